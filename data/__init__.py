@@ -1,0 +1,1 @@
+"""Files in, events or rows out: listing, formats, columns and symbols."""

@@ -1,0 +1,37 @@
+"""Every error that Spectrail raises on purpose. Imports nothing, so any module may use it."""
+
+
+class SpectrailError(Exception):
+    """The work failed. The message names the place, the cause and the fix."""
+
+    exit_code = 1
+
+
+class InputError(SpectrailError):
+    """The call or the input is wrong, and trying again unchanged will not help."""
+
+    exit_code = 2
+
+
+class BadFileError(InputError):
+    """One log file cannot be read; `--skip-bad-files` goes on without it."""
+
+    def __init__(self, url: str, cause: str) -> None:
+        super().__init__(url, cause)
+        self.url = url
+        self.cause = cause
+
+    def __str__(self) -> str:
+        return f"{self.url}: {self.cause}"
+
+
+class DamagedError(SpectrailError):
+    """A stored object is missing or fails its checksum."""
+
+    def __init__(self, key: str, cause: str) -> None:
+        super().__init__(key, cause)
+        self.key = key
+        self.cause = cause
+
+    def __str__(self) -> str:
+        return f"{self.key} {self.cause}. Run `spectrail build` to repair the store from the logs."

@@ -1,0 +1,1 @@
+"""The mathematics, on arrays: bases, sketch kernels, solvers and predictors."""

@@ -1,0 +1,88 @@
+"""What the pipeline needs from a model family: a basis, an additive sketch and a solver."""
+
+from dataclasses import dataclass
+from typing import Any, Generic, Protocol, TypeVar
+
+import numpy as np
+
+Sketch = dict[str, np.ndarray]
+"""Named int64 arrays. Sketches under one basis merge by addition."""
+
+Batch = TypeVar("Batch")
+Batch_contra = TypeVar("Batch_contra", contravariant=True)
+Fitted = TypeVar("Fitted")
+
+HELD_OUT_ONE_IN = 10
+
+
+@dataclass(frozen=True)
+class Packed:
+    """A basis or a predictor as plain data, ready to store."""
+
+    meta: dict[str, Any]  # strict JSON: no NaN, no NumPy scalars
+    arrays: dict[str, np.ndarray]  # numbers or booleans, one dimension or more; no "/" in names
+
+
+@dataclass(frozen=True)
+class BasisOptions:
+    method: str = "best"  # "paper" needs a basis of its own
+    projection: str = "learned"
+    dim: int | None = None
+    max_test_length: int | None = None
+    seed: int = 0
+    open_ends: bool = False  # episodes were cut off: ends are neither learnt nor scored
+    tree: str | None = None  # the user's structure, as Newick text
+
+
+@dataclass(frozen=True)
+class SolveOptions:
+    method: str = "best"
+    rank: int | None = None  # None: chosen on held-out data
+    effort: str = "standard"  # quick, standard or thorough
+    seed: int = 0
+    threads: int = 1  # changes the time taken, never the model
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """One model that the solver tried."""
+
+    name: str  # such as "cpsr, rank 24"
+    loss: float  # held-out nats per event (ends included) or per row
+    weight: float = 0.0  # its share of the final model
+
+
+@dataclass(frozen=True)
+class Solution(Generic[Fitted, Batch]):
+    predictor: Fitted  # fitted on everything
+    trial: Fitted  # the same recipe, fitted without `held_out`
+    held_out: Batch  # may be empty for a tiny log
+    candidates: list[Candidate]
+
+
+class Basis(Protocol[Batch_contra]):
+    @property
+    def methods(self) -> tuple[str, ...]:
+        """The methods that sketches under this basis can serve."""
+
+    def empty_sketch(self) -> Sketch: ...
+
+    def add(self, sketch: Sketch, batch: Batch_contra, sign: int = 1) -> None:
+        """Add the batch to the sketch in place, or subtract it. Exact, and safe in threads."""
+
+    def pack(self) -> Packed: ...
+
+
+class Predictor(Protocol[Batch_contra]):
+    def surprisal(self, batch: Batch_contra) -> np.ndarray:
+        """Nats for each position of `Episodes`, or for each of `Rows`."""
+
+    def baseline_surprisal(self, batch: Batch_contra) -> np.ndarray:
+        """The same under a simple model: bigram counts, or independent columns."""
+
+    def pack(self) -> Packed: ...
+
+
+def is_held_out(keys: np.ndarray) -> np.ndarray:
+    """Which sampled items the solver tunes on. It follows the key, so it holds across nights."""
+    return keys % np.uint64(HELD_OUT_ONE_IN) == 0

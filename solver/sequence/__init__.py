@@ -1,0 +1,1 @@
+"""The sequence family: compressed predictive state representations."""

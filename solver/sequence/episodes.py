@@ -1,0 +1,86 @@
+"""Coded episodes, laid end to end.
+
+With V known symbols, codes 0..V-1 are those symbols and V is every other symbol. In a predicted
+distribution, entry V+1 is the end of the episode.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Episodes:
+    """An episode of n events has n+1 positions: one before each event, and one before its end."""
+
+    symbols: np.ndarray  # int32 (events,)
+    offsets: np.ndarray  # int64 (episodes + 1,), from zero
+    started: np.ndarray  # bool (episodes,); False for a stretch cut from a longer episode
+    ended: np.ndarray  # bool (episodes,); False if the end was not seen, and so is not scored
+    keys: np.ndarray  # uint64 (episodes,); evenly spread hashes in a sample, otherwise unused
+
+    @classmethod
+    def whole(cls, symbols: np.ndarray, offsets: np.ndarray, ended: bool = True) -> "Episodes":
+        count = len(offsets) - 1
+        return cls(
+            np.ascontiguousarray(symbols, np.int32),
+            np.ascontiguousarray(offsets, np.int64),
+            np.ones(count, bool),
+            np.full(count, ended),
+            np.arange(count, dtype=np.uint64),
+        )
+
+    @classmethod
+    def from_lists(cls, lists: list[list[int]], ended: bool = True) -> "Episodes":
+        symbols = np.array([code for episode in lists for code in episode], np.int32)
+        return cls.whole(symbols, offsets_of(np.array([len(e) for e in lists], np.int64)), ended)
+
+    @classmethod
+    def concatenate(cls, parts: "list[Episodes]") -> "Episodes":
+        return cls(
+            np.concatenate([part.symbols for part in parts]),
+            offsets_of(np.concatenate([part.lengths for part in parts])),
+            np.concatenate([part.started for part in parts]),
+            np.concatenate([part.ended for part in parts]),
+            np.concatenate([part.keys for part in parts]),
+        )
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return np.diff(self.offsets)
+
+    @property
+    def position_offsets(self) -> np.ndarray:
+        """Where each episode begins in an array with one entry per position."""
+        return self.offsets + np.arange(len(self.offsets))
+
+    @property
+    def scored(self) -> int:
+        """How many things a model predicts here: the events, and the ends that were seen."""
+        return len(self.symbols) + int(self.ended.sum())
+
+    def take(self, chosen: np.ndarray) -> "Episodes":
+        """The episodes picked by a mask or by indices."""
+        lengths = self.lengths[chosen]
+        return Episodes(
+            self.symbols[spread(self.offsets[:-1][chosen], lengths)],
+            offsets_of(lengths),
+            self.started[chosen],
+            self.ended[chosen],
+            self.keys[chosen],
+        )
+
+
+def offsets_of(lengths: np.ndarray) -> np.ndarray:
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+def spread(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """The indices of the ranges [start, start + length), one range after another."""
+    offsets = offsets_of(lengths)
+    return np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])

@@ -1,0 +1,1 @@
+"""The tree family: latent trees over the columns of a table."""

@@ -1,0 +1,1 @@
+"""Objects, Zarr arrays, receipts and manifests. Knows no model family."""

@@ -1,0 +1,1 @@
+"""What Dask runs: sketching, stitching, reducing, sampling and scoring."""

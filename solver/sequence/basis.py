@@ -1,0 +1,135 @@
+"""The sequence basis: which contexts and tests the sketch counts, and the tests' features."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from spectrail.solver.family import BasisOptions, Packed, Sketch
+from spectrail.solver.sequence.episodes import Episodes
+from spectrail.solver.sequence.trie import Trie
+
+if TYPE_CHECKING:
+    from spectrail.solver.sequence.automaton import Automaton
+    from spectrail.solver.sequence.paper_basis import PaperBasis
+
+
+@dataclass(frozen=True, eq=False)
+class SequenceBasis:
+    """The sketch has a row per context: positions, last positions, and their futures' features.
+
+    A position counts under its longest context only. With open ends no episode has an end mark,
+    and the second column counts where episodes were cut off.
+    """
+
+    n_symbols: int
+    open_ends: bool
+    contexts: Trie  # code V + 1 is the start mark; symbol c alone is context c + 1
+    tests: Trie  # each held reversed; code V + 1 is the end mark
+    features: np.ndarray  # int16 (tests, d), by the longest test that a future begins with
+
+    methods = ("best", "cpsr", "refined", "markov")
+
+    @property
+    def reach(self) -> int:
+        return self.contexts.depth + self.tests.depth
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return self.contexts.lengths
+
+    @property
+    def suffix(self) -> np.ndarray:
+        return self.contexts.suffix
+
+    @property
+    def prefix(self) -> np.ndarray:
+        return self.contexts.prefix
+
+    @property
+    def last(self) -> np.ndarray:
+        return self.contexts.last
+
+    @property
+    def start_context(self) -> int:
+        return self.n_symbols + 2
+
+    def step(self, context: int, code: int) -> int:
+        return self.contexts.step(context, code)
+
+    def contexts_of(self, episodes: Episodes) -> np.ndarray:
+        """The longest context at each position."""
+        from spectrail.solver.sequence.automaton import frame
+
+        return self._forwards.match(frame(episodes, self.n_symbols, episodes.ended)).view(np.int32)
+
+    def pairs_of(self, episodes: Episodes) -> tuple[np.ndarray, np.ndarray]:
+        """The longest context and the longest test at each position."""
+        from spectrail.solver.sequence.automaton import frame
+
+        text = frame(episodes, self.n_symbols, episodes.ended & (not self.open_ends))
+        return self._forwards.match(text), self._backwards.match(text)
+
+    def empty_sketch(self) -> Sketch:
+        return {"table": np.zeros((len(self.contexts), 2 + self.features.shape[1]), np.int64)}
+
+    def add(self, sketch: Sketch, batch: Episodes, sign: int = 1) -> None:
+        from spectrail.solver.sequence.sketch import accumulate
+
+        table = sketch["table"]
+        if table.shape != (len(self.contexts), 2 + self.features.shape[1]):
+            raise ValueError("The sketch was made under another basis")
+        contexts, tests = self.pairs_of(batch)
+        accumulate(table, self.features, contexts, tests, sign)
+        stops = batch.position_offsets[1:] - 1
+        np.add.at(table[:, 1], contexts[stops if self.open_ends else stops[batch.ended]], sign)
+
+    def pack(self) -> Packed:
+        return Packed(
+            {"kind": "contexts", "n_symbols": self.n_symbols, "open_ends": self.open_ends},
+            {
+                **self.contexts.to_arrays("context"),
+                **self.tests.to_arrays("test"),
+                "features": self.features,
+            },
+        )
+
+    @cached_property
+    def _forwards(self) -> "Automaton":
+        from spectrail.solver.sequence.automaton import Automaton
+
+        return Automaton(self.contexts, self.n_symbols, backwards=False)
+
+    @cached_property
+    def _backwards(self) -> "Automaton":
+        from spectrail.solver.sequence.automaton import Automaton
+
+        return Automaton(self.tests, self.n_symbols, backwards=True)
+
+
+def choose_basis(
+    pilot: Episodes, n_symbols: int, options: BasisOptions
+) -> "SequenceBasis | PaperBasis":
+    """A basis fitted to the pilot. It does not depend on the order of the pilot's episodes."""
+    if options.method == "paper":
+        from spectrail.solver.sequence.paper_basis import choose_paper_basis
+
+        return choose_paper_basis(pilot, int(n_symbols), options)
+    from spectrail.solver.sequence.choosing import choose_context_basis
+
+    return choose_context_basis(pilot, int(n_symbols), options)
+
+
+def unpack_basis(packed: Packed) -> "SequenceBasis | PaperBasis":
+    if packed.meta["kind"] == "paper":
+        from spectrail.solver.sequence.paper_basis import PaperBasis
+
+        return PaperBasis.unpack(packed)
+    return SequenceBasis(
+        packed.meta["n_symbols"],
+        packed.meta["open_ends"],
+        Trie.from_arrays(packed.arrays, "context"),
+        Trie.from_arrays(packed.arrays, "test"),
+        np.ascontiguousarray(packed.arrays["features"]),
+    )

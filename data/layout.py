@@ -1,0 +1,61 @@
+"""Which columns of a log play which part. Cheap to import, since every model holds a layout."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from spectrail.data.files import LogFile
+
+
+@dataclass(frozen=True)
+class ReadSettings:
+    """The user's flags. For `episode` and `order`, "none" says that there is no such column."""
+
+    family: str = "sequence"
+    episode: str | None = None
+    order: str | None = None
+    observation: tuple[str, ...] = ()
+    action: str | None = None
+    date_format: str | None = None
+    where: tuple[str, ...] = ()
+    gap: str | None = None
+    columns: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The settings, resolved against the log's files."""
+
+    settings: ReadSettings
+    episode: str | None = None
+    order: str | None = None
+    observation: tuple[str, ...] = ()
+    action: str | None = None
+    columns: tuple[str, ...] = ()
+    is_list: bool = False  # a row holds a list of events
+    order_kind: str | None = None  # "integer", "real" or "time"
+    gap: float | None = None  # nanoseconds for a time, else in the order column's own units
+    day_first: bool | None = None  # what the log showed 01/02/2026 to mean, if it has such dates
+
+    def to_json(self) -> dict[str, Any]:
+        return _retyped(asdict(self), list) | {"settings": _retyped(asdict(self.settings), list)}
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> "Layout":
+        settings = ReadSettings(**_retyped(saved["settings"], tuple))
+        return cls(**_retyped(saved, tuple) | {"settings": settings})
+
+
+def resolve_layout(files: Sequence["LogFile"], settings: ReadSettings) -> Layout:
+    """Settle the columns and their kinds from a few of the files, and log what was chosen."""
+    from spectrail.data.resolving import resolve
+
+    return resolve(files, settings)
+
+
+def _retyped(fields: dict[str, Any], sequence: type) -> dict[str, Any]:
+    return {
+        name: sequence(value) if isinstance(value, list | tuple) else value
+        for name, value in fields.items()
+    }

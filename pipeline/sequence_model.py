@@ -113,7 +113,7 @@ class SequenceModel:
     def parameters(self) -> dict[str, Any]:
         """The CPSR: `c0`, `c_inf`, and in `C` an operator for each of `symbols`."""
         parameters = dict(self._predictor.parameters())
-        events = [self._event(code) for code in range(len(parameters["C"]))]
+        events = [self._event(code) for code in parameters.pop("codes").tolist()]
         return {**parameters, "symbols": events}
 
     def track(self, history: History = ()) -> Tracker:

@@ -72,7 +72,7 @@ def tally_episodes(
 def held_out_episodes(
     predictor: "SequencePredictor", coder: "EventCoder", episodes: Episodes
 ) -> Tally:
-    """Score sampled episodes. They keep no raw values, so new ones are drawn at their known rate."""
+    """Score sampled episodes. They keep no raw values, so new ones are drawn at their rate."""
     others = np.flatnonzero(coder.unknown(episodes.symbols))
     is_new = np.random.default_rng(0).random(len(others)) < coder.observations.new_share
     return tally_episodes(predictor, coder, episodes, others[is_new])[0]

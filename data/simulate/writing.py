@@ -1,0 +1,104 @@
+"""Write sampled episodes as Parquet, one row group in memory at a time."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+Sampler = Callable[[int, np.random.Generator], tuple[np.ndarray, np.ndarray]]
+"""So many episodes, as symbols and offsets."""
+
+GROUP_EVENTS = 1_000_000
+FILE_EVENTS = 20_000_000
+
+
+class EpisodeSource:
+    """Deals out exactly `events` events in whole episodes, but for the last, which is cut short.
+
+    Empty episodes are left out, since the long layout cannot hold them.
+    """
+
+    def __init__(self, sampler: Sampler, events: int, seed: int) -> None:
+        self.events = events
+        self.events_dealt = 0
+        self.episodes_dealt = 0
+        self._sampler = sampler
+        self._rng = np.random.default_rng([seed, 1])  # not the stream that made the machine
+        self._symbols = np.zeros(0, np.int32)
+        self._ends = np.zeros(0, np.int64)
+        self._drawn = (0, 0)  # episodes, events
+
+    def deal(self, at_least: int) -> tuple[np.ndarray, np.ndarray]:
+        while len(self._symbols) < at_least:
+            self._draw(at_least - len(self._symbols))
+        count = int(np.searchsorted(self._ends, at_least)) + 1
+        offsets = np.minimum(np.append(0, self._ends[:count]), self.events - self.events_dealt)
+        symbols, self._symbols = np.split(self._symbols, offsets[-1:])
+        self._ends = self._ends[count:] - len(symbols)
+        self.events_dealt += len(symbols)
+        self.episodes_dealt += count
+        return symbols, offsets
+
+    def _draw(self, wanted: int) -> None:
+        episodes, events = self._drawn
+        # The mean length is learnt on the way, so a draw grows no faster than the evidence.
+        count = min(wanted * episodes // max(events, 1), 8 * episodes) + 1
+        symbols, offsets = self._sampler(count, self._rng)
+        self._drawn = (episodes + count, events + len(symbols))
+        self._ends = np.append(self._ends, len(self._symbols) + np.unique(offsets)[1:])
+        self._symbols = np.append(self._symbols, symbols)
+
+
+def write_episodes(
+    source: EpisodeSource,
+    folders: Sequence[Path],
+    as_lists: bool = False,
+    first_episode: int = 0,
+    labels: Sequence[str] | None = None,
+) -> None:
+    """Share the source's events evenly among the folders."""
+    files = 0
+    for number, folder in enumerate(folders, 1):
+        folder_end = source.events * number // len(folders)
+        while source.events_dealt < folder_end:
+            folder.mkdir(exist_ok=True)
+            file_end = min(folder_end, source.events_dealt + FILE_EVENTS)
+            path = folder / f"part-{files:05}.parquet"
+            _write_file(source, path, file_end, as_lists, first_episode, labels)
+            files += 1
+
+
+def _write_file(
+    source: EpisodeSource,
+    path: Path,
+    file_end: int,
+    as_lists: bool,
+    first_episode: int,
+    labels: Sequence[str] | None,
+) -> None:
+    def next_group() -> pa.Table:
+        first = first_episode + source.episodes_dealt
+        symbols, offsets = source.deal(min(GROUP_EVENTS, file_end - source.events_dealt))
+        values = pa.array(symbols) if labels is None else pa.array(labels).take(symbols)
+        return _table(values, offsets, first, as_lists)
+
+    group = next_group()
+    with pq.ParquetWriter(path, group.schema) as writer, ThreadPoolExecutor(1) as pool:
+        while source.events_dealt < file_end:
+            following = pool.submit(next_group)
+            writer.write_table(group, row_group_size=len(group))
+            group = following.result()
+        writer.write_table(group, row_group_size=len(group))
+
+
+def _table(values: pa.Array, offsets: np.ndarray, first: int, as_lists: bool) -> pa.Table:
+    ids = first + np.arange(len(offsets) - 1, dtype=np.int64)
+    starts = offsets.astype(np.int32)
+    if as_lists:
+        return pa.table({"episode": ids, "observations": pa.ListArray.from_arrays(starts, values)})
+    lengths = np.diff(offsets)
+    steps = np.arange(len(values), dtype=np.int32) - np.repeat(starts[:-1], lengths)
+    return pa.table({"episode": np.repeat(ids, lengths), "step": steps, "observation": values})

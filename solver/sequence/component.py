@@ -1,0 +1,60 @@
+"""What the predictor needs from each model that it blends."""
+
+from typing import Protocol
+
+import numpy as np
+
+from spectrail.solver.sequence.episodes import Episodes
+
+
+class Component(Protocol):
+    @property
+    def size(self) -> int:
+        """The length of a state."""
+
+    def start(self, started: bool = True) -> np.ndarray: ...
+
+    def advance(self, state: np.ndarray, code: int) -> np.ndarray: ...
+
+    def distribution(self, state: np.ndarray) -> np.ndarray: ...
+
+    def scan(self, episodes: Episodes, states: np.ndarray, stride: int = 0) -> np.ndarray:
+        """Filter each episode, turning its row of `states` from the first state into the last.
+
+        Row 0 of the result is, for each position, the chance of what happened there. With a
+        stride, row 1 is the chance of its whole block of codes and row 2 that of the end.
+        """
+
+
+class Linear(Component, Protocol):
+    """A model whose future is linear in a vector of probability mass over its inner states."""
+
+    @property
+    def mass_size(self) -> int: ...
+
+    def branch(self, state: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Indices and amounts of the mass after each symbol, weighted by (V + 1,) `weights`."""
+
+    def flow(self, mass: np.ndarray, allowed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """One step: the mass that goes on by an allowed symbol, and the (V + 2,) mass emitted."""
+
+
+def first_states(component: Component, episodes: Episodes) -> np.ndarray:
+    return np.stack([component.start(False), component.start(True)])[episodes.started.astype(int)]
+
+
+def scored_positions(episodes: Episodes) -> np.ndarray:
+    """A mask of every position but the ends that were not seen."""
+    scored = np.ones(len(episodes.symbols) + len(episodes), bool)
+    scored[episodes.position_offsets[1:] - 1] = episodes.ended
+    return scored
+
+
+def chances_of(component: Component, episodes: Episodes) -> np.ndarray:
+    """The probability given to each thing that happened."""
+    chances = component.scan(episodes, first_states(component, episodes))[0]
+    return chances[scored_positions(episodes)]
+
+
+def mean_loss(chances: np.ndarray) -> float:
+    return float(-np.log(np.maximum(chances, 1e-300)).sum() / max(len(chances), 1))

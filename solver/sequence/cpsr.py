@@ -1,0 +1,110 @@
+"""The compressed predictive state representation, with a filter that survives sampling noise."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from spectrail.solver.sequence.episodes import Episodes
+from spectrail.solver.sequence.trie import Trie
+
+NEGATIVE_PULL = 4.0  # extra shrinkage for each unit of negative predicted mass
+SMALLEST_UPDATE = 1e-9  # a normaliser below this is noise, so the filter resets
+LARGEST_STATE = 1e6  # true states are of order one, so beyond this the filter has diverged
+
+
+@dataclass(frozen=True)
+class Cpsr:
+    """Its state is the node of the longest context, then the k numbers of the CPSR state.
+
+    Only the M commonest symbols have operators. The others share one outcome, and reset the state.
+    """
+
+    prefix: np.ndarray  # these three are the Trie of contexts
+    last: np.ndarray
+    suffix: np.ndarray
+    anchors: np.ndarray  # float32 (nodes, k): each context's mean state
+    c0: np.ndarray  # (k,)
+    c_inf: np.ndarray  # (k,)
+    C: np.ndarray  # (M, k, k): the state after codes[m] is proportional to C[m] @ state
+    codes: np.ndarray  # int32 (M,), increasing
+    readout: np.ndarray  # (M + 2, k): the chances of those symbols, of the rest and of the end
+    unigram: np.ndarray  # (V + 2,)
+    guards: np.ndarray  # (2,): the pull toward the anchor, and the unigram's share of a prediction
+
+    @property
+    def size(self) -> int:
+        return 1 + len(self.c0)
+
+    @cached_property
+    def trie(self) -> Trie:
+        return Trie(self.prefix, self.last, self.suffix)
+
+    @cached_property
+    def _outcome(self) -> np.ndarray:
+        """The row of `readout` for each code and for the end."""
+        outcome = np.full(len(self.unigram), len(self.codes), np.int32)
+        outcome[self.codes] = np.arange(len(self.codes))
+        outcome[-1] += 1
+        return outcome
+
+    @cached_property
+    def _part(self) -> np.ndarray:
+        """Each code's part of its outcome."""
+        totals = np.bincount(self._outcome, self.unigram)[self._outcome]
+        return self.unigram / np.maximum(totals, 1e-300)
+
+    @cached_property
+    def _floor(self) -> np.ndarray:
+        return self.guards[1] * np.bincount(self._outcome, self.unigram)
+
+    def start(self, started: bool = True) -> np.ndarray:
+        node = self.trie.start(started)
+        return np.append(node, self.c0 if started else self.anchors[node].astype(float))
+
+    def advance(self, state: np.ndarray, code: int) -> np.ndarray:
+        node = self.trie.step(int(state[0]), code)
+        result = np.empty(len(state))
+        result[0] = node
+        result[1:] = anchor = self.anchors[node]
+        if self._outcome[code] < len(self.codes):
+            moved = self.C[self._outcome[code]].dot(state[1:])
+            total = moved.dot(self.c_inf)
+            if total > SMALLEST_UPDATE and moved.dot(moved) < (LARGEST_STATE * total) ** 2:
+                negative = -np.minimum(self.readout.dot(moved), 0).sum() / total
+                pull = min(self.guards[0] + NEGATIVE_PULL * negative, 1.0)
+                result[1:] = moved * ((1 - pull) / total) + np.multiply(anchor, pull, dtype=float)
+        return result
+
+    def distribution(self, state: np.ndarray) -> np.ndarray:
+        chances = np.maximum(self.readout.dot(state[1:]), 0) + self._floor
+        return chances[self._outcome] * self._part / chances.sum()
+
+    def scan(self, episodes: Episodes, states: np.ndarray, stride: int = 0) -> np.ndarray:
+        from spectrail.solver.sequence.scanning import blank_chances, scan_cpsr
+
+        blocks = np.zeros((len(self.unigram) // stride + 1 if stride else 0, len(self.readout)))
+        if stride:
+            block = np.arange(len(self.unigram) - 1) // stride
+            np.add.at(blocks, (block, self._outcome[:-1]), self._part[:-1])
+        chances = blank_chances(episodes, stride)
+        scan_cpsr(
+            episodes.symbols,
+            episodes.offsets,
+            self.trie.first,
+            self.last,
+            self.suffix,
+            self.anchors,
+            np.ascontiguousarray(self.C.transpose(0, 2, 1)),
+            self.c_inf,
+            np.ascontiguousarray(self.readout.T),
+            self._floor,
+            self._outcome,
+            self._part,
+            np.array([self.guards[0], NEGATIVE_PULL, SMALLEST_UPDATE, LARGEST_STATE]),
+            blocks,
+            stride,
+            states,
+            chances,
+        )
+        return chances

@@ -1,0 +1,105 @@
+"""A set of substrings, closed under prefix and suffix, that follows the longest match.
+
+Nodes are numbered by length, then by (prefix, last code), so a node's children are a sorted run.
+Node 0 is the empty string and node 1 + c is the single code c, for every c. After the V + 1
+symbols come two marks: the end of an episode, and its start.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+ROOT = 0
+
+
+@dataclass(frozen=True)
+class Trie:
+    prefix: np.ndarray  # int32 (nodes,): the node without its last code; -1 for the root
+    last: np.ndarray  # int32 (nodes,)
+    suffix: np.ndarray  # int32 (nodes,): the node without its first code
+
+    @classmethod
+    def linked(cls, prefix: np.ndarray, last: np.ndarray) -> "Trie":
+        """Work out the suffix links of nodes that are already in order."""
+        trie = cls(prefix.astype(np.int32), last.astype(np.int32), np.zeros(len(last), np.int32))
+        for level in trie.levels[2:]:
+            trie.suffix[level] = trie.find(trie.suffix[prefix[level]], last[level])
+        return trie
+
+    def __len__(self) -> int:
+        return len(self.last)
+
+    @cached_property
+    def first(self) -> np.ndarray:
+        """The children of node n are first[n] up to first[n + 1]."""
+        children = np.bincount(self.prefix + 1, minlength=len(self) + 1)
+        return np.cumsum(children).astype(np.int32)
+
+    @cached_property
+    def width(self) -> int:
+        """How many codes there are, marks included."""
+        return int(self.first[1]) - 1
+
+    @cached_property
+    def levels(self) -> list[slice]:
+        """The nodes of each length."""
+        levels = [slice(0, 1)]
+        while levels[-1].stop < len(self):
+            levels.append(slice(levels[-1].stop, int(self.first[levels[-1].stop])))
+        return levels
+
+    @cached_property
+    def _keys(self) -> np.ndarray:
+        return self.prefix.astype(np.int64) * self.width + self.last
+
+    def find(self, nodes: np.ndarray, codes: np.ndarray) -> np.ndarray:
+        """Each node's child by its code, or -1. A node of -1 has no children."""
+        keys = nodes.astype(np.int64) * self.width + codes
+        found = np.minimum(np.searchsorted(self._keys, keys), len(self) - 1)
+        return np.where((self._keys[found] == keys) & (nodes >= 0), found, -1)
+
+    def start(self, started: bool) -> int:
+        """The match before an episode's first event, or before a stretch with an unknown past."""
+        return self.width if started else ROOT
+
+    def step(self, node: int, code: int) -> int:
+        """The longest match after one more code."""
+        keys = self._keys
+        while node != ROOT:
+            key = node * self.width + code
+            found = int(keys.searchsorted(key))
+            if found < len(keys) and keys[found] == key:
+                return found
+            node = int(self.suffix[node])
+        return 1 + code
+
+    def steps(self, nodes: np.ndarray, codes: np.ndarray) -> np.ndarray:
+        """`step` for many pairs at once."""
+        result = self.find(nodes, codes)
+        waiting = np.flatnonzero(result < 0)
+        nodes = nodes[waiting]
+        while len(waiting):
+            nodes = self.suffix[nodes]
+            found = result[waiting] = self.find(nodes, codes[waiting])
+            waiting, nodes = waiting[found < 0], nodes[found < 0]
+        return result
+
+    def subset(self, wanted: np.ndarray) -> tuple["Trie", np.ndarray]:
+        """The largest closed trie within a mask, and the numbers that its nodes have here."""
+        kept = wanted.copy()
+        kept[: 1 + self.width] = True
+        for level in self.levels[2:]:
+            kept[level] &= kept[self.prefix[level]] & kept[self.suffix[level]]
+        old = np.flatnonzero(kept)
+        new = (np.cumsum(kept) - 1).astype(np.int32)
+        prefix = new[self.prefix[old]]
+        prefix[ROOT] = -1
+        return Trie(prefix, self.last[old], new[self.suffix[old]]), old
+
+    def locate(self, other: "Trie") -> np.ndarray:
+        """For each node of another trie, the same string here, or -1."""
+        found = np.zeros(len(other), np.int64)
+        for level in other.levels[1:]:
+            found[level] = self.find(found[other.prefix[level]], other.last[level])
+        return found

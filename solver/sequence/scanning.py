@@ -1,0 +1,224 @@
+"""Compiled filters over whole batches. Each matches its model's `advance` and `distribution`."""
+
+import numpy as np
+
+from spectrail.jit import kernel
+from spectrail.solver.sequence.episodes import Episodes
+
+REORDER = {"reassoc", "contract", "nsz"}  # lets sums vectorise, and keeps NaN and infinity intact
+
+
+def blank_chances(episodes: Episodes, stride: int) -> np.ndarray:
+    return np.ones((3 if stride else 1, len(episodes.symbols) + len(episodes)))
+
+
+def block_sums(rows: np.ndarray, stride: int) -> np.ndarray:
+    return np.add.reduceat(rows, np.arange(0, len(rows), stride)) if stride else rows[:0]
+
+
+@kernel(inline="always")
+def _first_child_from(first: np.ndarray, last: np.ndarray, node: int, code: int) -> int:
+    low, high = first[node], first[node + 1]
+    while low < high:
+        middle = (low + high) >> 1
+        if last[middle] < code:
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
+@kernel()
+def _step(first: np.ndarray, last: np.ndarray, suffix: np.ndarray, node: int, code: int) -> int:
+    while node != 0:
+        child = _first_child_from(first, last, node, code)
+        if child < first[node + 1] and last[child] == code:
+            return child
+        node = suffix[node]
+    return 1 + code
+
+
+@kernel()
+def match_contexts(
+    symbols: np.ndarray,
+    offsets: np.ndarray,
+    first: np.ndarray,
+    last: np.ndarray,
+    suffix: np.ndarray,
+    starts: np.ndarray,
+    nodes: np.ndarray,
+) -> None:
+    for episode in range(len(offsets) - 1):
+        node = starts[episode]
+        for event in range(offsets[episode], offsets[episode + 1]):
+            nodes[event + episode] = node
+            node = _step(first, last, suffix, node, np.int64(symbols[event]))
+        nodes[offsets[episode + 1] + episode] = node
+
+
+@kernel()
+def scan_markov(
+    symbols: np.ndarray,
+    offsets: np.ndarray,
+    first: np.ndarray,
+    last: np.ndarray,
+    suffix: np.ndarray,
+    share: np.ndarray,
+    backoff: np.ndarray,
+    chance: np.ndarray,
+    stride: int,
+    states: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    end = first[1] - 3
+    for episode in range(len(offsets) - 1):
+        node = int(states[episode, 0])
+        stop = offsets[episode + 1]
+        for event in range(offsets[episode], stop + 1):
+            code = symbols[event] if event < stop else end
+            if stride and event < stop:
+                low = code - code % stride
+                high = min(low + stride, end)
+                block, ending, weight, context = 0.0, 0.0, 1.0, node
+                while weight > 0:
+                    child = _first_child_from(first, last, context, low)
+                    while child < first[context + 1] and last[child] < high:
+                        block += weight * share[child]
+                        child += 1
+                    child = _first_child_from(first, last, context, end)
+                    if child < first[context + 1] and last[child] == end:
+                        ending += weight * share[child]
+                    weight *= backoff[context]
+                    context = suffix[context]
+                out[1, event + episode], out[2, event + episode] = block, ending
+            weight, context, child = 1.0, node, 1 + code
+            while context != 0:
+                found = _first_child_from(first, last, context, code)
+                if found < first[context + 1] and last[found] == code:
+                    child = found
+                    break
+                weight *= backoff[context]
+                context = suffix[context]
+            out[0, event + episode] = weight * chance[child]
+            if event < stop:
+                node = child
+        states[episode, 0] = node
+
+
+@kernel(fastmath=REORDER, inline="always")
+def _dot(rows: np.ndarray, row: int, vector: np.ndarray) -> float:
+    total = 0.0
+    for i in range(len(vector)):
+        total += rows[row, i] * vector[i]
+    return total
+
+
+@kernel(fastmath=REORDER, inline="always")
+def _times(vector: np.ndarray, matrix: np.ndarray, out: np.ndarray) -> None:
+    """out = vector @ matrix, four rows at a time so that `out` is loaded and stored less often."""
+    for j in range(len(out)):
+        out[j] = 0.0
+    whole = len(vector) - len(vector) % 4
+    for block in range(whole // 4):
+        i = 4 * block
+        a, b, c, d = vector[i], vector[i + 1], vector[i + 2], vector[i + 3]
+        for j in range(len(out)):
+            out[j] += (a * matrix[i, j] + b * matrix[i + 1, j]) + (
+                c * matrix[i + 2, j] + d * matrix[i + 3, j]
+            )
+    for i in range(whole, len(vector)):
+        for j in range(len(out)):
+            out[j] += vector[i] * matrix[i, j]
+
+
+@kernel(fastmath=REORDER)
+def scan_refined(
+    symbols: np.ndarray,
+    offsets: np.ndarray,
+    emit: np.ndarray,
+    leave: np.ndarray,
+    move: np.ndarray,
+    group: np.ndarray,
+    blocks: np.ndarray,
+    stride: int,
+    states: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    end, size = len(emit) - 1, states.shape[1]
+    leaving = np.empty(size)
+    for episode in range(len(offsets) - 1):
+        belief = states[episode]
+        for event in range(offsets[episode], offsets[episode + 1]):
+            code = symbols[event]
+            chance = out[0, event + episode] = _dot(emit, code, belief)
+            if stride:
+                out[1, event + episode] = _dot(blocks, code // stride, belief)
+                out[2, event + episode] = _dot(emit, end, belief)
+            scale = 1 / chance
+            for i in range(size):
+                leaving[i] = belief[i] * leave[code, i] * scale
+            _times(leaving, move[group[code]], belief)
+        out[0, offsets[episode + 1] + episode] = _dot(emit, end, belief)
+
+
+@kernel(fastmath=REORDER)
+def scan_cpsr(
+    symbols: np.ndarray,
+    offsets: np.ndarray,
+    first: np.ndarray,
+    last: np.ndarray,
+    suffix: np.ndarray,
+    anchors: np.ndarray,
+    operators: np.ndarray,
+    c_inf: np.ndarray,
+    readout: np.ndarray,
+    floor: np.ndarray,
+    outcome: np.ndarray,
+    part: np.ndarray,
+    guards: np.ndarray,
+    blocks: np.ndarray,
+    stride: int,
+    states: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """`operators` and `readout` come transposed, to act on a row vector."""
+    rank, outcomes, end = len(c_inf), len(floor), len(part) - 1
+    state, moved, chances = np.empty(rank), np.empty(rank), np.empty(outcomes)
+    for episode in range(len(offsets) - 1):
+        node = int(states[episode, 0])
+        for i in range(rank):
+            state[i] = states[episode, 1 + i]
+        stop = offsets[episode + 1]
+        for event in range(offsets[episode], stop + 1):
+            code = symbols[event] if event < stop else end
+            _times(state, readout, chances)
+            total = 0.0
+            for m in range(outcomes):
+                chances[m] = max(chances[m], 0.0) + floor[m]
+                total += chances[m]
+            out[0, event + episode] = chances[outcome[code]] * part[code] / total
+            if event == stop:
+                break
+            if stride:
+                out[1, event + episode] = _dot(blocks, code // stride, chances) / total
+                out[2, event + episode] = chances[outcomes - 1] / total
+            node = _step(first, last, suffix, node, np.int64(code))
+            pull, keep = 1.0, 0.0
+            if outcome[code] < len(operators):
+                _times(state, operators[outcome[code]], moved)
+                total, square = 0.0, 0.0
+                for i in range(rank):
+                    total += moved[i] * c_inf[i]
+                    square += moved[i] * moved[i]
+                if total > guards[2] and square < (guards[3] * total) ** 2:
+                    _times(moved, readout, chances)
+                    negative = 0.0
+                    for m in range(outcomes):
+                        negative -= min(chances[m], 0.0)
+                    pull = min(guards[0] + guards[1] * negative / total, 1.0)
+                    keep = (1 - pull) / total
+            for i in range(rank):
+                state[i] = pull * anchors[node, i] + (keep * moved[i] if keep else 0.0)
+        states[episode, 0] = node
+        for i in range(rank):
+            states[episode, 1 + i] = state[i]

@@ -4,6 +4,7 @@ from typing import Protocol
 
 import numpy as np
 
+from spectrail.solver.sequence.chains import Chain
 from spectrail.solver.sequence.episodes import Episodes
 
 
@@ -18,6 +19,8 @@ class Component(Protocol):
 
     def distribution(self, state: np.ndarray) -> np.ndarray: ...
 
+    def distributions(self, states: np.ndarray) -> np.ndarray: ...
+
     def scan(self, episodes: Episodes, states: np.ndarray, stride: int = 0) -> np.ndarray:
         """Filter each episode, turning its row of `states` from the first state into the last.
 
@@ -25,18 +28,11 @@ class Component(Protocol):
         stride, row 1 is the chance of its whole block of codes and row 2 that of the end.
         """
 
+    def branch(self, states: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """The chain's mass after each state's every symbol, weighted by (states, V + 1) weights."""
 
-class Linear(Component, Protocol):
-    """A model whose future is linear in a vector of probability mass over its inner states."""
-
-    @property
-    def mass_size(self) -> int: ...
-
-    def branch(self, state: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Indices and amounts of the mass after each symbol, weighted by (V + 1,) `weights`."""
-
-    def flow(self, mass: np.ndarray, allowed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """One step: the mass that goes on by an allowed symbol, and the (V + 2,) mass emitted."""
+    def chain(self, allowed: np.ndarray) -> Chain:
+        """The linear system that follows the symbols of a (V + 1,) mask."""
 
 
 def first_states(component: Component, episodes: Episodes) -> np.ndarray:
@@ -48,6 +44,11 @@ def scored_positions(episodes: Episodes) -> np.ndarray:
     scored = np.ones(len(episodes.symbols) + len(episodes), bool)
     scored[episodes.position_offsets[1:] - 1] = episodes.ended
     return scored
+
+
+def outcomes_of(episodes: Episodes, n_symbols: int) -> np.ndarray:
+    """What happened at each position, taking every episode to have ended."""
+    return np.insert(episodes.symbols, episodes.offsets[1:], n_symbols + 1)
 
 
 def chances_of(component: Component, episodes: Episodes) -> np.ndarray:

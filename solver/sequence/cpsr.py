@@ -5,8 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
+from spectrail.solver.sequence.chains import DenseChain
 from spectrail.solver.sequence.episodes import Episodes
-from spectrail.solver.sequence.trie import Trie
+from spectrail.solver.sequence.matcher import Matcher
 
 NEGATIVE_PULL = 4.0  # extra shrinkage for each unit of negative predicted mass
 SMALLEST_UPDATE = 1e-9  # a normaliser below this is noise, so the filter resets
@@ -20,7 +21,7 @@ class Cpsr:
     Only the M commonest symbols have operators. The others share one outcome, and reset the state.
     """
 
-    prefix: np.ndarray  # these three are the Trie of contexts
+    prefix: np.ndarray  # these three are the Matcher of contexts
     last: np.ndarray
     suffix: np.ndarray
     anchors: np.ndarray  # float32 (nodes, k): each context's mean state
@@ -37,8 +38,8 @@ class Cpsr:
         return 1 + len(self.c0)
 
     @cached_property
-    def trie(self) -> Trie:
-        return Trie(self.prefix, self.last, self.suffix)
+    def matcher(self) -> Matcher:
+        return Matcher(self.prefix, self.last, self.suffix)
 
     @cached_property
     def _outcome(self) -> np.ndarray:
@@ -59,11 +60,11 @@ class Cpsr:
         return self.guards[1] * np.bincount(self._outcome, self.unigram)
 
     def start(self, started: bool = True) -> np.ndarray:
-        node = self.trie.start(started)
+        node = self.matcher.start(started)
         return np.append(node, self.c0 if started else self.anchors[node].astype(float))
 
     def advance(self, state: np.ndarray, code: int) -> np.ndarray:
-        node = self.trie.step(int(state[0]), code)
+        node = self.matcher.step(int(state[0]), code)
         result = np.empty(len(state))
         result[0] = node
         result[1:] = anchor = self.anchors[node]
@@ -80,6 +81,35 @@ class Cpsr:
         chances = np.maximum(self.readout.dot(state[1:]), 0) + self._floor
         return chances[self._outcome] * self._part / chances.sum()
 
+    def distributions(self, states: np.ndarray) -> np.ndarray:
+        chances = np.maximum(states[:, 1:] @ self.readout.T, 0) + self._floor
+        return chances[:, self._outcome] * self._part / chances.sum(axis=1, keepdims=True)
+
+    def branch(self, states: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        # A symbol that is merely at the floor has no operator worth following.
+        raw = states[:, 1:] @ self.readout[: len(self.codes)].T
+        followed = np.where(raw > self._floor[: len(self.codes)], weights[:, self.codes], 0)
+        leaving = (followed / np.maximum(raw, SMALLEST_UPDATE)).T @ states[:, 1:]
+        resetting = weights.sum(axis=0)
+        resetting[self.codes] -= followed.sum(axis=0)
+        return np.einsum("mij,mj->i", self.C, leaving) + resetting @ self._after_symbols
+
+    def chain(self, allowed: np.ndarray) -> DenseChain:
+        readout = self.readout[self._outcome] * self._part[:, None]
+        resetting = allowed & (self._outcome[:-1] == len(self.codes))
+        matrix = self.C[allowed[self.codes]].sum(axis=0).T
+        matrix = matrix + readout[:-1][resetting].T @ self._after_symbols[resetting]
+        # Sampling noise can leave the operators with a mode that grows without bound.
+        return DenseChain(matrix / max(np.abs(np.linalg.eigvals(matrix)).max(), 1.0), readout)
+
+    @property
+    def _after_symbols(self) -> np.ndarray:
+        return self.anchors[1 : len(self.unigram)].astype(float)
+
+    def parameters(self) -> dict[str, np.ndarray]:
+        named = {"c0": self.c0, "c_inf": self.c_inf, "c_end": self.readout[-1], "C": self.C}
+        return {name: array.copy() for name, array in {**named, "codes": self.codes}.items()}
+
     def scan(self, episodes: Episodes, states: np.ndarray, stride: int = 0) -> np.ndarray:
         from spectrail.solver.sequence.scanning import blank_chances, scan_cpsr
 
@@ -91,7 +121,7 @@ class Cpsr:
         scan_cpsr(
             episodes.symbols,
             episodes.offsets,
-            self.trie.first,
+            self.matcher.first,
             self.last,
             self.suffix,
             self.anchors,

@@ -5,15 +5,16 @@ from functools import cached_property
 
 import numpy as np
 
-from spectrail.solver.sequence.episodes import Episodes
-from spectrail.solver.sequence.trie import ROOT, Trie
+from spectrail.solver.sequence.chains import SparseChain
+from spectrail.solver.sequence.episodes import Episodes, spread
+from spectrail.solver.sequence.matcher import ROOT, Matcher
 
 
 @dataclass(frozen=True)
 class Markov:
     """Its state is one number, the node of the longest match."""
 
-    prefix: np.ndarray  # these three are a Trie
+    prefix: np.ndarray  # these three are a Matcher
     last: np.ndarray
     suffix: np.ndarray
     share: np.ndarray  # float32 (nodes,); the root's children hold a whole distribution
@@ -22,8 +23,8 @@ class Markov:
     size = 1
 
     @cached_property
-    def trie(self) -> Trie:
-        return Trie(self.prefix, self.last, self.suffix)
+    def matcher(self) -> Matcher:
+        return Matcher(self.prefix, self.last, self.suffix)
 
     @cached_property
     def _weights(self) -> tuple[np.ndarray, np.ndarray]:
@@ -36,32 +37,30 @@ class Markov:
         """P(o | h) for each node h o."""
         share, backoff = self._weights
         chances = share.copy()
-        for level in self.trie.levels[2:]:
+        for level in self.matcher.levels[2:]:
             chances[level] += backoff[self.prefix[level]] * chances[self.suffix[level]]
         return chances
 
     def start(self, started: bool = True) -> np.ndarray:
-        return np.array([self.trie.start(started)], float)
+        return np.array([self.matcher.start(started)], float)
 
     def advance(self, state: np.ndarray, code: int) -> np.ndarray:
-        return np.array([self.trie.step(int(state[0]), code)], float)
+        return np.array([self.matcher.step(int(state[0]), code)], float)
 
     def distribution(self, state: np.ndarray) -> np.ndarray:
-        first, chances, backoff = self.trie.first, self._chances, self._weights[1]
+        first, chances, backoff = self.matcher.first, self._chances, self._weights[1]
         runs = []
         node, weight = int(state[0]), 1.0
         while node != ROOT:
             runs.append((slice(first[node], first[node + 1]), weight))
             weight *= backoff[node]
             node = self.suffix[node]
-        result = chances[1 : self.trie.width] * weight
+        result = chances[1 : self.matcher.width] * weight
         for run, weight in reversed(runs):
             result[self.last[run]] = chances[run] * weight
         return result
 
-    def scan(
-        self, episodes: Episodes, states: np.ndarray, stride: int = 0
-    ) -> np.ndarray:
+    def scan(self, episodes: Episodes, states: np.ndarray, stride: int = 0) -> np.ndarray:
         from spectrail.solver.sequence.scanning import blank_chances, scan_markov
 
         chances = blank_chances(episodes, stride)
@@ -69,7 +68,7 @@ class Markov:
         scan_markov(
             episodes.symbols,
             episodes.offsets,
-            self.trie.first,
+            self.matcher.first,
             self.last,
             self.suffix,
             share,
@@ -81,32 +80,49 @@ class Markov:
         )
         return chances
 
-    def branch(self, state: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        codes = np.arange(len(weights))
-        node, nodes, passed = int(state[0]), codes + 1, []
-        while node != ROOT:
-            passed.append(np.arange(self.trie.first[node], self.trie.first[node + 1]))
-            node = self.suffix[node]
-        for run in reversed(passed):
-            run = run[self.last[run] < len(weights)]
-            nodes[self.last[run]] = run
-        return nodes, weights
+    def distributions(self, states: np.ndarray) -> np.ndarray:
+        nodes, index = np.unique(states[:, 0].astype(np.int64), return_inverse=True)
+        result, _ = self._continuations(nodes)
+        return result[index]
 
-    @property
-    def mass_size(self) -> int:
-        return len(self.last)
+    def branch(self, states: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        _, children = self._continuations(states[:, 0].astype(np.int64))
+        return np.bincount(children[:, :-1].ravel(), weights.ravel(), len(self.last))
 
-    def flow(self, mass: np.ndarray, allowed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        levels, backoff = self.trie.levels, self._weights[1]
+    def chain(self, allowed: np.ndarray) -> SparseChain:
+        goes_on = np.append(allowed, [False, False])[self.last]
+        return SparseChain(self._flow, self.last, goes_on, len(allowed) + 1)
+
+    def _continuations(self, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For each node and outcome, its chance and the node that it leads to."""
+        first, backoff = self.matcher.first, self._weights[1]
+        rows, weights, runs = np.arange(len(nodes)), np.ones(len(nodes)), []
+        while len(rows := rows[nodes != ROOT]):
+            nodes = nodes[nodes != ROOT]
+            sizes = first[nodes + 1] - first[nodes]
+            owners = np.repeat(rows, sizes)
+            runs.append((owners, spread(first[nodes], sizes), weights[owners]))
+            weights[rows] *= backoff[nodes]
+            nodes = self.suffix[nodes]
+        children = np.tile(np.arange(1, self.matcher.width), (len(weights), 1))
+        chances = self._chances[children] * weights[:, None]
+        for owners, run, weight in reversed(runs):
+            children[owners, self.last[run]] = run
+            chances[owners, self.last[run]] = self._chances[run] * weight
+        return chances, children
+
+    def _flow(self, mass: np.ndarray) -> np.ndarray:
+        levels, backoff = self.matcher.levels, self._weights[1]
         asking = mass.copy()
-        for level in levels[:0:-1]:
-            passed = np.bincount(self.suffix[level], asking[level] * backoff[level])
-            asking[: len(passed)] += passed
+        for shorter, level in zip(levels[-2::-1], levels[:0:-1], strict=True):
+            asking[shorter] += np.bincount(
+                self.suffix[level] - shorter.start,
+                asking[level] * backoff[level],
+                shorter.stop - shorter.start,
+            )
         # Mass reaches h o from all that backs off to h, less what a longer n-gram has claimed.
         longer = slice(levels[1].stop, None)
         claimed = (asking * backoff)[self.prefix[longer]]
         moved = asking[self.prefix] - np.bincount(self.suffix[longer], claimed, len(mass))
-        moved *= self._chances
         moved[ROOT] = 0
-        emitted = np.bincount(self.last, moved)[: len(allowed) + 1]
-        return moved * np.append(allowed, [False, False])[self.last], emitted
+        return moved * self._chances

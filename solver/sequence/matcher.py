@@ -14,18 +14,18 @@ ROOT = 0
 
 
 @dataclass(frozen=True)
-class Trie:
+class Matcher:
     prefix: np.ndarray  # int32 (nodes,): the node without its last code; -1 for the root
     last: np.ndarray  # int32 (nodes,)
     suffix: np.ndarray  # int32 (nodes,): the node without its first code
 
     @classmethod
-    def linked(cls, prefix: np.ndarray, last: np.ndarray) -> "Trie":
+    def linked(cls, prefix: np.ndarray, last: np.ndarray) -> "Matcher":
         """Work out the suffix links of nodes that are already in order."""
-        trie = cls(prefix.astype(np.int32), last.astype(np.int32), np.zeros(len(last), np.int32))
-        for level in trie.levels[2:]:
-            trie.suffix[level] = trie.find(trie.suffix[prefix[level]], last[level])
-        return trie
+        matcher = cls(prefix.astype(np.int32), last.astype(np.int32), np.zeros(len(last), np.int32))
+        for level in matcher.levels[2:]:
+            matcher.suffix[level] = matcher.find(matcher.suffix[prefix[level]], last[level])
+        return matcher
 
     def __len__(self) -> int:
         return len(self.last)
@@ -48,6 +48,10 @@ class Trie:
         while levels[-1].stop < len(self):
             levels.append(slice(levels[-1].stop, int(self.first[levels[-1].stop])))
         return levels
+
+    @cached_property
+    def lengths(self) -> np.ndarray:
+        return np.repeat(np.arange(len(self.levels)), [s.stop - s.start for s in self.levels])
 
     @cached_property
     def _keys(self) -> np.ndarray:
@@ -74,19 +78,8 @@ class Trie:
             node = int(self.suffix[node])
         return 1 + code
 
-    def steps(self, nodes: np.ndarray, codes: np.ndarray) -> np.ndarray:
-        """`step` for many pairs at once."""
-        result = self.find(nodes, codes)
-        waiting = np.flatnonzero(result < 0)
-        nodes = nodes[waiting]
-        while len(waiting):
-            nodes = self.suffix[nodes]
-            found = result[waiting] = self.find(nodes, codes[waiting])
-            waiting, nodes = waiting[found < 0], nodes[found < 0]
-        return result
-
-    def subset(self, wanted: np.ndarray) -> tuple["Trie", np.ndarray]:
-        """The largest closed trie within a mask, and the numbers that its nodes have here."""
+    def subset(self, wanted: np.ndarray) -> tuple["Matcher", np.ndarray]:
+        """The largest closed matcher within a mask, and the numbers that its nodes have here."""
         kept = wanted.copy()
         kept[: 1 + self.width] = True
         for level in self.levels[2:]:
@@ -95,10 +88,10 @@ class Trie:
         new = (np.cumsum(kept) - 1).astype(np.int32)
         prefix = new[self.prefix[old]]
         prefix[ROOT] = -1
-        return Trie(prefix, self.last[old], new[self.suffix[old]]), old
+        return Matcher(prefix, self.last[old], new[self.suffix[old]]), old
 
-    def locate(self, other: "Trie") -> np.ndarray:
-        """For each node of another trie, the same string here, or -1."""
+    def locate(self, other: "Matcher") -> np.ndarray:
+        """For each node of another matcher, the same string here, or -1."""
         found = np.zeros(len(other), np.int64)
         for level in other.levels[1:]:
             found[level] = self.find(found[other.prefix[level]], other.last[level])

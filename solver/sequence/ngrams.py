@@ -6,7 +6,7 @@ import numpy as np
 
 from spectrail.jit import kernel
 from spectrail.solver.sequence.episodes import Episodes
-from spectrail.solver.sequence.trie import Trie
+from spectrail.solver.sequence.matcher import Matcher
 
 LONGEST = 24
 RAREST_SHARE = 32  # under pressure, an n-gram is dropped before its context if this much rarer
@@ -15,14 +15,14 @@ COMPLETE = 0.9  # the share of a context's count that the sketch must split by n
 
 @dataclass(frozen=True)
 class Ngrams:
-    trie: Trie
+    matcher: Matcher
     counts: np.ndarray  # float64 (nodes,): how often the last code followed the prefix
     totals: np.ndarray  # float64 (nodes,): how often anything followed, dropped n-grams included
 
     def up_to(self, length: int) -> "Ngrams":
-        levels = self.trie.levels[: length + 1]
-        trie, old = self.trie.subset(np.arange(len(self.trie)) < levels[-1].stop)
-        return Ngrams(trie, self.counts[old], self.totals[old])
+        levels = self.matcher.levels[: length + 1]
+        matcher, old = self.matcher.subset(np.arange(len(self.matcher)) < levels[-1].stop)
+        return Ngrams(matcher, self.counts[old], self.totals[old])
 
 
 def count_ngrams(episodes: Episodes, n_symbols: int, most: int) -> Ngrams:
@@ -32,7 +32,11 @@ def count_ngrams(episodes: Episodes, n_symbols: int, most: int) -> Ngrams:
     places = np.flatnonzero(text >= 0).astype(np.int32)
     spare = np.empty_like(places)
     room = np.empty((3, len(places) + width), np.int32)
-    begins, sizes, nodes = np.zeros(1, np.int32), np.array([len(places)], np.int32), np.zeros(1, int)
+    begins, sizes, nodes = (
+        np.zeros(1, np.int32),
+        np.array([len(places)], np.int32),
+        np.zeros(1, int),
+    )
     prefix, last, counts = [np.array([-1])], [np.array([0])], [sizes]
     worth, totals = [np.array([np.inf])], []
     least, numbered = 2.0, 1
@@ -56,19 +60,23 @@ def count_ngrams(episodes: Episodes, n_symbols: int, most: int) -> Ngrams:
         counts.append(children)
         worth.append(value[kept])
         growing = np.flatnonzero((children >= least) & (codes != n_symbols + 1))
-        begins, sizes, nodes = begins[growing].astype(np.int32), children[growing], numbered + growing
+        begins, sizes, nodes = (
+            begins[growing].astype(np.int32),
+            children[growing],
+            numbered + growing,
+        )
         numbered += len(codes)
         if not len(nodes):
             break
     total = np.zeros(numbered)
     for nodes, followed in totals:
         total[nodes] = followed
-    whole = Trie.linked(np.concatenate(prefix), np.concatenate(last))
-    trie, old = whole.subset(np.concatenate(worth) >= least)
+    whole = Matcher.linked(np.concatenate(prefix), np.concatenate(last))
+    matcher, old = whole.subset(np.concatenate(worth) >= least)
     count = np.concatenate(counts).astype(float)
     total[0] -= count[width]  # the start mark is a context, and never an outcome
     count[width] = 0
-    return Ngrams(trie, count[old], total[old])
+    return Ngrams(matcher, count[old], total[old])
 
 
 def topped_up(sample: Ngrams, sketch: Ngrams) -> Ngrams:
@@ -76,18 +84,18 @@ def topped_up(sample: Ngrams, sketch: Ngrams) -> Ngrams:
 
     What the sketch leaves unexplained is shared out as in the sample.
     """
-    trie, size = sample.trie, len(sample.trie)
-    there = sketch.trie.locate(trie)
+    matcher, size = sample.matcher, len(sample.matcher)
+    there = sketch.matcher.locate(matcher)
     known = there >= 0
     full = np.where(known, sketch.counts[there], 0)
     totals = np.where(known, sketch.totals[there], 0)
-    explained = np.bincount(trie.prefix[1:], full[1:], size)
+    explained = np.bincount(matcher.prefix[1:], full[1:], size)
     complete = (explained >= COMPLETE * totals) & (totals > sample.totals)
-    rest = sample.totals - np.bincount(trie.prefix[1:], (sample.counts * known)[1:], size)
+    rest = sample.totals - np.bincount(matcher.prefix[1:], (sample.counts * known)[1:], size)
     scale = np.maximum((totals - explained) / np.maximum(rest, 1), 1)
-    counts = np.where(known, np.maximum(full, sample.counts), sample.counts * scale[trie.prefix])
-    counts = np.where(complete[trie.prefix], counts, sample.counts)
-    return Ngrams(trie, counts, np.where(complete, totals, sample.totals))
+    counts = np.where(known, np.maximum(full, sample.counts), sample.counts * scale[matcher.prefix])
+    counts = np.where(complete[matcher.prefix], counts, sample.counts)
+    return Ngrams(matcher, counts, np.where(complete, totals, sample.totals))
 
 
 def _framed(episodes: Episodes, n_symbols: int) -> np.ndarray:

@@ -9,7 +9,10 @@ from functools import cached_property
 
 import numpy as np
 
+from spectrail.solver.sequence.chains import DenseChain
 from spectrail.solver.sequence.episodes import Episodes
+
+OPERATOR_CELLS = 1 << 25  # `parameters` leaves out the rarest symbols beyond this
 
 
 @dataclass(frozen=True)
@@ -22,10 +25,6 @@ class Refined:
     @property
     def size(self) -> int:
         return self.emit.shape[1]
-
-    @property
-    def mass_size(self) -> int:
-        return self.size
 
     @cached_property
     def _emit(self) -> np.ndarray:
@@ -68,20 +67,35 @@ class Refined:
         )
         return chances
 
-    def branch(self, state: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        moved = self._moved(state, weights / self._emit[:-1].dot(state))
-        return np.arange(self.size), moved
+    def distributions(self, states: np.ndarray) -> np.ndarray:
+        return states @ self._emit.T
 
-    def flow(self, mass: np.ndarray, allowed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return self._moved(mass, allowed), self._emit.dot(mass)
-
-    @cached_property
-    def _members(self) -> np.ndarray:
-        return (self.group == np.arange(len(self.move))[:, None]).astype(float)
-
-    def _moved(self, mass: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        leaving = (self._members * weights) @ self._emit[:-1] * mass
+    def branch(self, states: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        emit = self._emit[:-1]
+        leaving = self._by_group((weights / (states @ emit.T)).T @ states * emit)
         return leaving.ravel() @ self._move.reshape(-1, self.size)
+
+    def chain(self, allowed: np.ndarray) -> DenseChain:
+        leaving = self._by_group(self._emit[:-1] * allowed[:, None])
+        return DenseChain(np.einsum("gi,gij->ij", leaving, self._move), self._emit)
+
+    def parameters(self) -> dict[str, np.ndarray]:
+        likeliest = np.argsort(-self._emit[:-1].dot(self.start(False)), kind="stable")
+        codes = np.sort(likeliest[: OPERATOR_CELLS // self.size**2])
+        operators = self._move[self.group[codes]]
+        operators *= self._emit[codes, :, None]
+        return {
+            "c0": self.start(),
+            "c_inf": np.ones(self.size),
+            "c_end": self._emit[-1].copy(),
+            "C": operators.transpose(0, 2, 1),
+            "codes": codes,
+        }
+
+    def _by_group(self, rows: np.ndarray) -> np.ndarray:
+        sums = np.zeros((len(self.move), self.size))
+        np.add.at(sums, self.group, rows)
+        return sums
 
 
 def _normalised(values: np.ndarray, axis: int) -> np.ndarray:

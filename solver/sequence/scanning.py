@@ -9,7 +9,9 @@ REORDER = {"reassoc", "contract", "nsz"}  # lets sums vectorise, and keeps NaN a
 
 
 def blank_chances(episodes: Episodes, stride: int) -> np.ndarray:
-    return np.ones((3 if stride else 1, len(episodes.symbols) + len(episodes)))
+    chances = np.ones((3 if stride else 1, len(episodes.symbols) + len(episodes)))
+    chances[2:] = 0  # so that conditioning on an action leaves the ends alone
+    return chances
 
 
 def block_sums(rows: np.ndarray, stride: int) -> np.ndarray:

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from spectrail.solver.sequence.component import scored_positions
+from spectrail.solver.sequence.component import outcomes_of, scored_positions
 from spectrail.solver.sequence.episodes import Episodes
 from spectrail.solver.sequence.markov import Markov
+from spectrail.solver.sequence.matcher import ROOT, Matcher
 from spectrail.solver.sequence.ngrams import Ngrams
 from spectrail.solver.sequence.scanning import match_contexts
-from spectrail.solver.sequence.trie import ROOT, Trie
 
 DEPTHS = 10  # longer contexts share the last row of settings
 USUAL = np.array([1.0, 0.0, 0.0])  # logit flat, logit growth, log strength
@@ -31,43 +31,48 @@ class _Tables:
     """What every smoothing with one power has in common."""
 
     def __init__(self, ngrams: Ngrams, power: float, open_ends: bool) -> None:
-        trie, size = ngrams.trie, len(ngrams.trie)
+        matcher, size = ngrams.matcher, len(ngrams.matcher)
         raw = ngrams.counts
-        own = np.maximum(raw - np.bincount(trie.suffix[1:], raw[1:], size), 0)
+        own = np.maximum(raw - np.bincount(matcher.suffix[1:], raw[1:], size), 0)
         self.counts = own.copy()
-        for level in trie.levels[:1:-1]:
-            passed = np.bincount(trie.suffix[level], self.counts[level] ** power * (raw[level] > 0))
+        for level in matcher.levels[:1:-1]:
+            passed = np.bincount(
+                matcher.suffix[level], self.counts[level] ** power * (raw[level] > 0)
+            )
             self.counts[: len(passed)] += passed
         self.counts[ROOT] = 0
         self.seen = (self.counts > 0).astype(float)
         self.logs = np.log(np.maximum(self.counts, 1))
 
         def by_context(values: np.ndarray) -> np.ndarray:
-            return np.bincount(trie.prefix[1:], values[1:], size)
+            return np.bincount(matcher.prefix[1:], values[1:], size)
 
         dropped = np.maximum(ngrams.totals - by_context(raw), 0)
         self.kinds, self.log_sums = by_context(self.seen), by_context(self.logs)
         self.kept = by_context(self.counts)
         # Dropped n-grams all go to the backoff, in the same proportion after any change of counts.
         self.dropped = dropped * self.kept / np.maximum(by_context(raw), 1)
-        self.base = np.zeros(trie.width)
-        outcomes = trie.width - 1 - open_ends
+        self.base = np.zeros(matcher.width)
+        outcomes = matcher.width - 1 - open_ends
         self.base[:outcomes] = 1 / outcomes
 
 
 def smooth(ngrams: Ngrams, smoothing: Smoothing, open_ends: bool) -> Markov:
-    trie, tables = ngrams.trie, _Tables(ngrams, smoothing.power, open_ends)
-    lengths = np.repeat(np.arange(len(trie.levels)), [s.stop - s.start for s in trie.levels])
-    flat, growth, strength = _natural(smoothing.settings)[np.minimum(lengths, DEPTHS - 1)].T
+    matcher, tables = ngrams.matcher, _Tables(ngrams, smoothing.power, open_ends)
+    flat, growth, strength = _natural(smoothing.settings)[np.minimum(matcher.lengths, DEPTHS - 1)].T
     totals = tables.kept + tables.dropped + strength
     backoff = (strength + tables.dropped + flat * tables.kinds + growth * tables.log_sums) / totals
-    context = trie.prefix
+    context = matcher.prefix
     share = tables.counts - flat[context] * tables.seen - growth[context] * tables.logs
     share /= totals[context]
-    share[trie.levels[1]] += backoff[ROOT] * tables.base
+    share[matcher.levels[1]] += backoff[ROOT] * tables.base
     backoff[ROOT] = 0
     return Markov(
-        trie.prefix, trie.last, trie.suffix, share.astype(np.float32), backoff.astype(np.float32)
+        matcher.prefix,
+        matcher.last,
+        matcher.suffix,
+        share.astype(np.float32),
+        backoff.astype(np.float32),
     )
 
 
@@ -77,7 +82,7 @@ def tune_smoothing(ngrams: Ngrams, tuning: Episodes, open_ends: bool, steps: int
     usual = np.tile(USUAL, (DEPTHS, 1))
     if not tuning.scored:
         return Smoothing(0.0, usual)
-    questions = _Questions(ngrams.trie, tuning)
+    questions = _Questions(ngrams.matcher, tuning)
 
     def improved(power: float, settings: np.ndarray, steps: int) -> tuple[float, Smoothing]:
         result = minimize(
@@ -100,12 +105,18 @@ def tune_smoothing(ngrams: Ngrams, tuning: Episodes, open_ends: bool, steps: int
     return best[1]
 
 
-def contexts_of(trie: Trie, episodes: Episodes) -> np.ndarray:
+def contexts_of(matcher: Matcher, episodes: Episodes) -> np.ndarray:
     """The longest match at each position."""
     nodes = np.empty(len(episodes.symbols) + len(episodes), np.int32)
-    starts = np.where(episodes.started, trie.start(True), trie.start(False))
+    starts = np.where(episodes.started, matcher.start(True), matcher.start(False))
     match_contexts(
-        episodes.symbols, episodes.offsets, trie.first, trie.last, trie.suffix, starts, nodes
+        episodes.symbols,
+        episodes.offsets,
+        matcher.first,
+        matcher.last,
+        matcher.suffix,
+        starts,
+        nodes,
     )
     return nodes
 
@@ -117,18 +128,18 @@ def _natural(settings: np.ndarray) -> np.ndarray:
 class _Questions:
     """The distinct (context, outcome) pairs of the tuning set, longest contexts first."""
 
-    def __init__(self, trie: Trie, tuning: Episodes) -> None:
-        outcomes = np.insert(tuning.symbols, tuning.offsets[1:], trie.width - 2)
-        keys = contexts_of(trie, tuning).astype(np.int64) * trie.width + outcomes
+    def __init__(self, matcher: Matcher, tuning: Episodes) -> None:
+        outcomes = outcomes_of(tuning, matcher.width - 3)
+        keys = contexts_of(matcher, tuning).astype(np.int64) * matcher.width + outcomes
         keys, repeats = np.unique(keys[scored_positions(tuning)], return_counts=True)
-        nodes, self.codes = np.divmod(keys[::-1], trie.width)
+        nodes, self.codes = np.divmod(keys[::-1], matcher.width)
         self.repeats = repeats[::-1]
         self.pairs: list[tuple[np.ndarray, np.ndarray]] = []  # by length: contexts and n-grams
-        for level in trie.levels[::-1]:
+        for level in matcher.levels[::-1]:
             here = nodes[: np.count_nonzero(nodes >= level.start)].copy()
             if len(here):
-                self.pairs.insert(0, (here, trie.find(here, self.codes[: len(here)])))
-                nodes[: len(here)] = trie.suffix[here]
+                self.pairs.insert(0, (here, matcher.find(here, self.codes[: len(here)])))
+                nodes[: len(here)] = matcher.suffix[here]
 
     def look_up(self, tables: _Tables) -> tuple[np.ndarray, list[tuple[np.ndarray, ...]]]:
         rows = []

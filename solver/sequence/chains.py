@@ -1,0 +1,86 @@
+"""Linear systems that carry probability mass forward, one event at a time."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+LONGEST_WALK = 3000  # steps taken one by one; after them the mass is taken to decay evenly
+SETTLED = 1e-9
+
+
+class Chain(Protocol):
+    def step(self, mass: np.ndarray) -> np.ndarray: ...
+
+    def emitted(self, mass: np.ndarray) -> np.ndarray:
+        """The (V + 2,) mass that leaves by each outcome at the next step."""
+
+    def walk(self, mass: np.ndarray, steps: int) -> tuple[np.ndarray, np.ndarray]:
+        """The sum of the masses before each of so many steps, and the mass after the last."""
+
+    def visits(self, mass: np.ndarray) -> np.ndarray:
+        """That sum over all steps to come."""
+
+
+@dataclass(frozen=True)
+class DenseChain:
+    matrix: np.ndarray  # (k, k), acting on a row vector
+    readout: np.ndarray  # (V + 2, k)
+
+    def step(self, mass: np.ndarray) -> np.ndarray:
+        return mass @ self.matrix
+
+    def emitted(self, mass: np.ndarray) -> np.ndarray:
+        return self.readout @ mass
+
+    def walk(self, mass: np.ndarray, steps: int) -> tuple[np.ndarray, np.ndarray]:
+        total, power, powers = np.zeros(len(mass)), self.matrix, np.eye(len(mass))
+        steps = min(steps, 1 << 40)  # beyond this, squaring would amplify rounding errors
+        while steps:
+            if steps & 1:
+                total, mass = total + mass @ powers, mass @ power
+            steps >>= 1
+            if steps:
+                powers, power = powers + powers @ power, power @ power
+        return total, mass
+
+    def visits(self, mass: np.ndarray) -> np.ndarray:
+        return np.linalg.lstsq(np.eye(len(mass)) - self.matrix.T, mass, rcond=1e-15)[0]
+
+
+@dataclass(frozen=True)
+class SparseChain:
+    """A chain with too many states for its matrix to be written down."""
+
+    flow: Callable[[np.ndarray], np.ndarray]  # mass to the mass that arrives in each state
+    arrival: np.ndarray  # int (states,): the outcome that leads into each state
+    allowed: np.ndarray  # bool (states,): whether mass goes on from there
+    n_outcomes: int
+
+    def step(self, mass: np.ndarray) -> np.ndarray:
+        return self.flow(mass) * self.allowed
+
+    def emitted(self, mass: np.ndarray) -> np.ndarray:
+        return np.bincount(self.arrival, self.flow(mass))[: self.n_outcomes]
+
+    def walk(self, mass: np.ndarray, steps: int) -> tuple[np.ndarray, np.ndarray]:
+        total, decay = np.zeros(len(mass)), 0.0
+        for _ in range(LONGEST_WALK):
+            before = mass.sum()
+            if not steps or before < SETTLED**2:
+                return total, mass
+            total += mass
+            earlier, mass, steps = mass, self.step(mass), steps - 1
+            decay = min(mass.sum() / before, 1.0)
+            if np.abs(mass - decay * earlier).sum() < SETTLED * before:
+                break
+        left = decay ** min(steps, 1 << 40)
+        return total + mass * (steps if decay == 1 else (1 - left) / (1 - decay)), mass * left
+
+    def visits(self, mass: np.ndarray) -> np.ndarray:
+        from scipy.sparse.linalg import LinearOperator, gmres
+
+        system = LinearOperator((len(mass),) * 2, lambda x: x - self.step(x), dtype=float)
+        total, unfinished = gmres(system, mass, rtol=SETTLED, restart=60, maxiter=5)
+        return self.walk(mass, 1 << 40)[0] if unfinished else total

@@ -8,6 +8,7 @@ import numpy as np
 
 from spectrail.solver.family import BasisOptions, Packed, Sketch
 from spectrail.solver.sequence.episodes import Episodes
+from spectrail.solver.sequence.scratch import Allocate, Scratch
 from spectrail.solver.sequence.trie import Trie
 
 if TYPE_CHECKING:
@@ -62,28 +63,33 @@ class SequenceBasis:
         """The longest context at each position."""
         from spectrail.solver.sequence.automaton import frame
 
-        return self._forwards.match(frame(episodes, self.n_symbols, episodes.ended)).view(np.int32)
+        return self._forwards.match(frame(episodes, self.n_symbols, episodes.ended)).astype(
+            np.int32
+        )
 
-    def pairs_of(self, episodes: Episodes) -> tuple[np.ndarray, np.ndarray]:
+    def pairs_of(
+        self, episodes: Episodes, empty: Allocate = np.empty
+    ) -> tuple[np.ndarray, np.ndarray]:
         """The longest context and the longest test at each position."""
         from spectrail.solver.sequence.automaton import frame
 
-        text = frame(episodes, self.n_symbols, episodes.ended & (not self.open_ends))
-        return self._forwards.match(text), self._backwards.match(text)
+        text = frame(episodes, self.n_symbols, episodes.ended & (not self.open_ends), empty)
+        return self._forwards.match(text, empty), self._backwards.match(text, empty)
 
     def empty_sketch(self) -> Sketch:
         return {"table": np.zeros((len(self.contexts), 2 + self.features.shape[1]), np.int64)}
 
     def add(self, sketch: Sketch, batch: Episodes, sign: int = 1) -> None:
-        from spectrail.solver.sequence.sketch import accumulate
+        from spectrail.solver.sequence.sketch import accumulate, count_ends
 
         table = sketch["table"]
         if table.shape != (len(self.contexts), 2 + self.features.shape[1]):
             raise ValueError("The sketch was made under another basis")
-        contexts, tests = self.pairs_of(batch)
-        accumulate(table, self.features, contexts, tests, sign)
+        empty = self._scratch.reuse()
+        contexts, tests = self.pairs_of(batch, empty)
+        accumulate(table, self._panels, contexts, tests, sign, empty)
         stops = batch.position_offsets[1:] - 1
-        np.add.at(table[:, 1], contexts[stops if self.open_ends else stops[batch.ended]], sign)
+        count_ends(table, contexts[stops if self.open_ends else stops[batch.ended]], sign)
 
     def pack(self) -> Packed:
         return Packed(
@@ -94,6 +100,19 @@ class SequenceBasis:
                 "features": self.features,
             },
         )
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return unpack_basis, (self.pack(),)  # without the automata, which are large
+
+    @cached_property
+    def _scratch(self) -> Scratch:
+        return Scratch()
+
+    @cached_property
+    def _panels(self) -> np.ndarray:
+        from spectrail.solver.sequence.sketch import as_panels
+
+        return as_panels(self.features)
 
     @cached_property
     def _forwards(self) -> "Automaton":

@@ -10,7 +10,7 @@ from spectrail.solver.family import BasisOptions
 from spectrail.solver.sequence.basis import choose_basis, unpack_basis
 from spectrail.solver.sequence.episodes import Episodes
 from spectrail.solver.sequence.moments import summed
-from spectrail.solver.sequence.sketch import FEATURE_LIMIT, accumulate
+from spectrail.solver.sequence.sketch import FEATURE_LIMIT, accumulate, as_panels
 
 
 def sketch_of(basis, episodes):
@@ -98,8 +98,8 @@ def test_no_counter_overflows_below_ten_trillion_events(extreme):
     positions = 2 * 10**13  # every event an episode of its own
     batch = 1_200_003  # more than the kernel's 32-bit sums can hold
     table = np.array([[1, 0] + [extreme] * 96]) * (positions - batch)
-    zeros = np.zeros(batch, np.uint32)
-    accumulate(table, np.full((1, 96), extreme, np.int16), zeros, zeros, 1)
+    zeros = np.zeros(batch, np.uint16)
+    accumulate(table, as_panels(np.full((1, 96), extreme, np.int16)), zeros, zeros, 1)
     assert table[0].tolist() == [positions, 0] + [positions * extreme] * 96
 
 

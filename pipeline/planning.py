@@ -1,0 +1,70 @@
+"""Cutting a log into units: small files are batched, large ones split, and days never mixed."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from spectrail.data.files import LogFile
+from spectrail.data.layout import Layout
+from spectrail.errors import BadFileError, InputError
+from spectrail.running import Runner, in_batches
+from spectrail.workers.spans import Span, Unit
+from spectrail.workers.surveying import Survey, survey_files
+
+FEWEST_UNIT_EVENTS = 4_000_000
+MOST_UNIT_EVENTS = 32_000_000
+MOST_UNIT_FILES = 2_000
+
+Work = tuple[Span, Sequence[int]]  # and the events in each of the span's row groups
+
+
+def survey(
+    files: Sequence[LogFile], layout: Layout, runner: Runner, today: int | None = None
+) -> list[Survey | BadFileError]:
+    batches = in_batches(files, runner.threads, least=16, most=1_000)
+    return [each for batch in runner.map(survey_files, batches, layout, today) for each in batch]
+
+
+def plan_units(
+    files: Sequence[LogFile], layout: Layout, runner: Runner, unit_events: int | None = None
+) -> list[Unit]:
+    """Units that cover all of `files`."""
+    work = []
+    for file, found in zip(files, survey(files, layout, runner), strict=True):
+        if isinstance(found, BadFileError):
+            raise found
+        work.append((Span(file, 0, len(found.sizes)), found.sizes))
+    return cut_units(work, unit_events)
+
+
+def cut_units(work: Sequence[Work], unit_events: int | None) -> list[Unit]:
+    """The cuts do not follow the number of threads, so that the model does not either."""
+    if unit_events is not None and unit_events < 1:
+        raise InputError(f"--unit-events must be at least 1, not {unit_events}.")
+    total = sum(sum(sizes) for _, sizes in work)
+    most = unit_events or min(max(total // 4 + 1, FEWEST_UNIT_EVENTS), MOST_UNIT_EVENTS)
+    by_day = defaultdict(list)
+    for span, sizes in work:
+        by_day[span.file.day, span.days].append((span, sizes))
+    return [unit for day in by_day.values() for unit in _even_units(day, most)]
+
+
+def _even_units(work: Sequence[Work], most: int) -> Iterable[Unit]:
+    total = sum(sum(sizes) for _, sizes in work)
+    count = max(-(-total // most), 1)
+    spans: list[Span] = []
+    passed = events = share = 0
+    for span, sizes in work:
+        first = span.first
+        for group, size in zip(span.groups, sizes, strict=True):
+            # A row group belongs to the equal share of the events in which its middle lies.
+            own_share = (2 * passed + size) * count // (2 * total + 1)
+            if (own_share > share and events) or len(spans) >= MOST_UNIT_FILES:
+                if group > first:
+                    spans.append(Span(span.file, first, group, span.days))
+                yield Unit(tuple(spans), events)
+                spans, first, events = [], group, 0
+            share, passed, events = own_share, passed + size, events + size
+        if span.stop > first:
+            spans.append(Span(span.file, first, span.stop, span.days))
+    if spans:
+        yield Unit(tuple(spans), events)

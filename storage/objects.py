@@ -1,0 +1,214 @@
+"""Named byte strings in a folder or a bucket. A write is whole and durable, or did not happen."""
+
+import os
+import secrets
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from typing import NamedTuple, Protocol
+
+from spectrail.errors import InputError, SpectrailError
+from spectrail.storage.remote import connect, first_line, is_remote, local_path
+
+TEMPORARY = ".tmp-"  # in the name of a local file that is still being written
+
+
+class Entry(NamedTuple):
+    key: str
+    size: int  # bytes
+    modified: float  # seconds, by the store's own clock
+
+
+class Readable(Protocol):
+    url: str
+
+    def get(self, key: str, start: int = 0, stop: int | None = None) -> bytes | None:
+        """The object or a range of it; None if there is no such object."""
+
+
+class Objects(Readable, Protocol):
+    def put(self, key: str, content: bytes) -> None: ...
+
+    def create(self, key: str, content: bytes) -> bool:
+        """Write unless the key is taken, and say whether it now holds this content."""
+
+    def list(self, prefix: str = "") -> list[Entry]:
+        """Everything under the folder `prefix`, at any depth."""
+
+    def delete(self, keys: Iterable[str]) -> None: ...
+
+
+def absolute(location: str | os.PathLike[str]) -> str:
+    """One spelling of a location, which means the same on every worker."""
+    url = os.fspath(location)
+    if not url:
+        raise InputError("The path is empty. Name a folder, a file or a URL.")
+    if is_remote(url):
+        return url.rstrip("/")
+    return os.path.abspath(os.path.expanduser(local_path(url)))
+
+
+def open_objects(location: str | os.PathLike[str]) -> Objects:
+    url = absolute(location)
+    return Bucket(url) if is_remote(url) else Folder(url)
+
+
+class Folder:
+    def __init__(self, url: str) -> None:
+        self.url = url
+
+    def get(self, key: str, start: int = 0, stop: int | None = None) -> bytes | None:
+        try:
+            with open(f"{self.url}/{key}", "rb") as file:
+                file.seek(start)
+                return file.read(-1 if stop is None else stop - start)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except OSError as error:
+            raise self._failure(key, "read", error) from error
+
+    def put(self, key: str, content: bytes) -> None:
+        with self._staged(key, content) as (temporary, path):
+            os.replace(temporary, path)
+
+    def create(self, key: str, content: bytes) -> bool:
+        # Unlike a rename, a link fails if its name is taken.
+        with self._staged(key, content) as (temporary, path), suppress(FileExistsError):
+            os.link(temporary, path)
+        return self.get(key) == content
+
+    def list(self, prefix: str = "") -> list[Entry]:
+        entries, folders = [], [prefix.strip("/")]
+        while folders:
+            folder = folders.pop()
+            try:
+                children = list(os.scandir(f"{self.url}/{folder}"))
+            except (FileNotFoundError, NotADirectoryError):
+                continue
+            except OSError as error:
+                raise self._failure(folder, "listed", error) from error
+            for child in children:
+                key = f"{folder}/{child.name}" if folder else child.name
+                if child.is_dir(follow_symlinks=False):
+                    folders.append(key)
+                    continue
+                with suppress(FileNotFoundError):
+                    status = child.stat()
+                    entries.append(Entry(key, status.st_size, status.st_mtime))
+        return entries
+
+    def delete(self, keys: Iterable[str]) -> None:
+        folders = set()
+        for key in keys:
+            try:
+                os.unlink(f"{self.url}/{key}")
+            except FileNotFoundError:
+                pass
+            except OSError as error:
+                raise self._failure(key, "deleted", error) from error
+            while key := os.path.dirname(key):
+                folders.add(key)
+        for folder in sorted(folders, key=len, reverse=True):
+            with suppress(OSError):  # it is not empty
+                os.rmdir(f"{self.url}/{folder}")
+
+    @contextmanager
+    def _staged(self, key: str, content: bytes) -> Iterator[tuple[str, str]]:
+        path = f"{self.url}/{key}"
+        temporary = f"{path}{TEMPORARY}{secrets.token_hex(4)}"
+        try:
+            with open(_create_file(temporary), "wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            yield temporary, path
+            _sync_folder(os.path.dirname(path))
+        except OSError as error:
+            raise self._failure(key, "written", error) from error
+        finally:
+            with suppress(OSError):
+                os.unlink(temporary)
+
+    def _failure(self, key: str, verb: str, error: OSError) -> SpectrailError:
+        return SpectrailError(
+            f"{self.url}/{key} cannot be {verb}: {error.strerror or error}. Check the disk's free "
+            "space and permissions, then run the same command again."
+        )
+
+
+def _create_file(path: str) -> int:
+    flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
+    for _ in range(4):  # another process may remove the folder while it is still empty
+        try:
+            return os.open(path, flags, 0o666)
+        except FileNotFoundError:
+            with suppress(FileNotFoundError):
+                _make_folder(os.path.dirname(path))
+    return os.open(path, flags, 0o666)
+
+
+def _make_folder(path: str) -> None:
+    if not os.path.isdir(parent := os.path.dirname(path)):
+        _make_folder(parent)
+    with suppress(FileExistsError):
+        os.mkdir(path)
+    _sync_folder(parent)
+
+
+def _sync_folder(path: str) -> None:
+    """A new name survives a power cut only once its folder is synced. Windows cannot do that."""
+    if os.name == "posix":
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+class Bucket:
+    def __init__(self, url: str) -> None:
+        self.url = url
+        self._store, prefix = connect(url)
+        self._prefix = prefix and prefix + "/"
+
+    def get(self, key: str, start: int = 0, stop: int | None = None) -> bytes | None:
+        with self._explained(key, "read"), suppress(FileNotFoundError):
+            if stop is None:
+                return bytes(self._store.get(self._prefix + key).bytes())[start:]
+            return bytes(self._store.get_range(self._prefix + key, start=start, end=stop))
+        return None
+
+    def put(self, key: str, content: bytes) -> None:
+        with self._explained(key, "written"):
+            self._store.put(self._prefix + key, content, use_multipart=False)
+
+    def create(self, key: str, content: bytes) -> bool:
+        from obstore.exceptions import AlreadyExistsError, PreconditionError
+
+        with self._explained(key, "written"), suppress(AlreadyExistsError, PreconditionError):
+            self._store.put(self._prefix + key, content, mode="create")
+            return True
+        return self.get(key) == content  # our own write may have landed and lost its reply
+
+    def list(self, prefix: str = "") -> list[Entry]:
+        with self._explained(prefix, "listed"):
+            found = self._store.list((self._prefix + prefix).strip("/") or None, chunk_size=1000)
+            return [
+                Entry(each["path"][len(self._prefix) :], each["size"], modified)
+                for each in found.collect()
+                for modified in [each["last_modified"].timestamp()]
+            ]
+
+    def delete(self, keys: Iterable[str]) -> None:
+        if paths := [self._prefix + key for key in keys]:
+            with self._explained(paths[0][len(self._prefix) :], "deleted"):
+                self._store.delete(paths)
+
+    @contextmanager
+    def _explained(self, key: str, verb: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # obstore raises several unrelated classes
+            raise SpectrailError(
+                f"{self.url}/{key} cannot be {verb}: {first_line(error)}. Check the URL and the "
+                "credentials, then run the same command again."
+            ) from error

@@ -1,0 +1,41 @@
+"""The parts of a log that tasks are given to read."""
+
+from dataclasses import dataclass
+
+from spectrail.data.files import LogFile, has_changed
+from spectrail.errors import BadFileError
+
+Days = tuple[int, int]  # the first and the last, counted from 1970
+
+
+class ChangedFileError(BadFileError):
+    """A file was rewritten or removed between its listing and the end of its reading."""
+
+
+@dataclass(frozen=True, slots=True)
+class Span:
+    """A run of one file's row groups."""
+
+    file: LogFile
+    first: int
+    stop: int
+    days: Days | None = None  # only rows of these days count, if the window cuts the file
+
+    @property
+    def groups(self) -> range:
+        return range(self.first, self.stop)
+
+
+@dataclass(frozen=True, slots=True)
+class Unit:
+    """What one task reads, and the most that is lost when it dies."""
+
+    spans: tuple[Span, ...]
+    events: int  # by the footers
+
+
+def check_unchanged(file: LogFile) -> None:
+    if has_changed(file):
+        raise ChangedFileError(
+            file.url, "it changed while it was being read. Run again once it is complete."
+        )

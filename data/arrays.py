@@ -3,7 +3,9 @@
 Conversions go through buffers because pyarrow's own import pandas wherever it is installed.
 """
 
+import unicodedata
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,6 +20,7 @@ _DTYPES = {
     for dtype in map(np.dtype, ("i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8"))
 }
 _ALREADY_PLAIN = {pa.string(), pa.bool_(), *_DTYPES} - {pa.uint64(), pa.float32(), pa.float64()}
+_FIRST_ACCENT_BYTE = 0xCC  # in UTF-8
 
 
 class UnreadableError(ValueError):
@@ -80,6 +83,13 @@ def value_type(kind: pa.DataType) -> pa.DataType:
 
 def decoded(array: pa.Array) -> pa.Array:
     return array.dictionary_decode() if types.is_dictionary(array.type) else array
+
+
+def field_at(array: pa.Array, path: Sequence[str]) -> pa.Array:
+    """A field of nested records, null where any record above it is."""
+    for name in path:
+        array = array.flatten()[array.type.get_field_index(name)]
+    return array
 
 
 def plain(array: pa.Array) -> pa.Array:
@@ -160,10 +170,20 @@ def as_text(array: pa.Array) -> pa.Array:
         return map_distinct(array.cast(pa.timestamp("us"), safe=False), str)
     if kind != pa.string():
         return array.cast(pa.string())
-    array = without_point_zero(array)
+    array = composed(without_point_zero(array))
     if is_true(pc.is_in(array, value_set=from_texts(list(TRUTHS)))).any():
         return map_distinct(array, canonical)
     return array
+
+
+def composed(texts: pa.Array) -> pa.Array:
+    """Letters and their accents as single characters, where macOS and others keep them apart."""
+    data = texts.buffers()[2]
+    if data is None or np.frombuffer(data, np.uint8).max(initial=0) < _FIRST_ACCENT_BYTE:
+        return texts
+    if not pc.match_substring_regex(texts, r"[\pM\x{1100}-\x{11ff}]").true_count:
+        return texts
+    return map_distinct(texts, partial(unicodedata.normalize, "NFC"))
 
 
 def without_point_zero(texts: pa.Array) -> pa.Array:

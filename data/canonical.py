@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from decimal import Decimal
 from typing import Any
 
@@ -20,7 +21,7 @@ def canonical(value: Any) -> str:
     if isinstance(value, str):
         if value.endswith(".0") and _is_whole(value[:-2]):
             return value[:-2]
-        return TRUTHS.get(value, value)
+        return TRUTHS.get(value) or unicodedata.normalize("NFC", value)
     if isinstance(value, bool | np.bool_):
         return "true" if value else "false"
     if isinstance(value, Decimal) and value.is_finite() and value == int(value):
@@ -34,7 +35,7 @@ def canonical(value: Any) -> str:
 
 
 def spellings(text: str) -> tuple[str, ...]:
-    """Every string whose canonical text is `text`."""
+    """Every string with composed accents whose canonical text is `text`."""
     if _is_whole(text):
         return text, text + ".0"
     return text, *(spelling for spelling, truth in TRUTHS.items() if truth == text)

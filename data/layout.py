@@ -21,6 +21,7 @@ class ReadSettings:
     where: tuple[str, ...] = ()
     gap: str | None = None
     columns: tuple[str, ...] = ()
+    encoding: str | None = None  # of text files without a byte-order mark
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,9 @@ class Layout:
     order_kind: str | None = None  # "integer", "real" or "time"
     gap: float | None = None  # nanoseconds for a time, else in the order column's own units
     day_first: bool | None = None  # what the log showed 01/02/2026 to mean, if it has such dates
+    numbers: tuple[str, ...] = ()  # columns in which text stands for numbers
+    booleans: tuple[str, ...] = ()  # and those in which it stands for true and false
+    folder_columns: tuple[str, ...] = ()  # those of --where that only hive folders give
 
     def to_json(self) -> dict[str, Any]:
         return _retyped(asdict(self), list) | {"settings": _retyped(asdict(self.settings), list)}

@@ -66,7 +66,8 @@ class ValueLookup:
         recent = self._recent  # batches of one row group share a dictionary
         if recent is not None and recent[0].equals(dictionary):
             return recent[1]
-        texts = dictionary if dictionary.type == pa.string() else arrays.as_text(dictionary)
+        is_text = dictionary.type == pa.string()
+        texts = arrays.composed(dictionary) if is_text else arrays.as_text(dictionary)
         if len(texts) > 256 + len(self._spellings) // 4:  # enough to repay hashing the vocabulary
             known, codes = self._spelling_arrays
             places = pc.index_in(texts, value_set=known)

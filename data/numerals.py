@@ -1,5 +1,6 @@
 """Numbers that were written as text."""
 
+from collections.abc import Callable
 from contextlib import suppress
 
 import numpy as np
@@ -7,9 +8,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from spectrail.data import arrays
+from spectrail.data.arrays import UnreadableError
 from spectrail.data.canonical import NUMBER
 
-_NO_VALUE = r"(?i)^(|-|\?|#?n/?a|nan|nat|null|none|<na>|\\N)$"
+SURELY_NO_VALUE = r"(?i)^(#?n/?a|nan|nat|null|<na>|\\N|#(div/0|value|ref|num)!)$"
+_NO_VALUE = rf"{SURELY_NO_VALUE}|^\s*(|-|\?|none)\s*$"
 _GROUP_MARK = "[ '\u2019\u00a0\u202f]"
 
 
@@ -57,16 +60,32 @@ def _other(point: str) -> str:
     return "," if point == "." else "."
 
 
-def decimal_marks(texts: pa.Array) -> str:
-    """Those of "." and "," under which every value is a number."""
-    present = texts.drop_null()
-    return "".join(point for point in ".," if matches(present, _spelt_with(point)).all())
+def decimal_mark(texts: pa.Array) -> str | None:
+    """The mark under which some values are numbers that are none under the other, if just one."""
+    point, comma = (matches(texts, _spelt_with(mark)) for mark in ".,")
+    only_point, only_comma = (point & ~comma).any(), (comma & ~point).any()
+    return None if only_point == only_comma else "." if only_point else ","
 
 
-def with_decimal_point(texts: pa.Array, point: str) -> pa.Array:
+def with_decimal_point(texts: pa.Array, file_mark: Callable[[], str | None]) -> pa.Array:
     """Numbers such as 1.234,5 respelt as 1234.5. Other text is left as it is."""
+    point = decimal_mark(texts) or file_mark()
+    if point is None:
+        unclear = matches(texts, "^[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}$")
+        if unclear.any():
+            raise UnreadableError(
+                f"nothing shows whether the mark in {texts[int(unclear.argmax())].as_py()!r} "
+                "is a decimal one or separates thousands. Write the numbers without separators "
+                "for thousands, and the file with commas between its columns"
+            )
+        point = "."
     if not matches(texts, f"{_GROUP_MARK}|[\u2212,{_other(point)}]").any():
         return texts
     bare = pc.replace_substring_regex(texts, f"{_GROUP_MARK}|[{_other(point)}]", "")
     bare = pc.replace_substring(pc.replace_substring(bare, ",", "."), "\u2212", "-")
     return pc.if_else(arrays.from_numpy(matches(texts, _spelt_with(point))), bare, texts)
+
+
+def are_numbers(texts: pa.Array) -> np.ndarray:
+    """Which texts are numbers under either decimal mark."""
+    return matches(pc.utf8_trim_whitespace(texts), f"{_spelt_with('.')}|{_spelt_with(',')}")

@@ -94,6 +94,13 @@ def partitions_and_day(root: str, folder: str) -> tuple[tuple[tuple[str, str], .
     return tuple(partitions.items()), _day(partitions, unquote("/".join(parts)))
 
 
+def date_keys(partitions: Sequence[tuple[str, str]]) -> set[str]:
+    """The hive columns that only say when the rows were logged."""
+    dated = {key for key, value in partitions if _DATE.search(value)}
+    calendar = {key for key, _ in partitions if key.lower() in ("year", "month", "day", "hour")}
+    return dated | calendar if dated or len(calendar) > 1 else set()
+
+
 def _day(partitions: dict[str, str], folder: str) -> int | None:
     keys = {key.lower(): value for key, value in partitions.items()}
     spelt = [(match[1], match[3], match[4]) for match in _DATE.finditer(folder)][-1:]

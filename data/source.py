@@ -1,0 +1,40 @@
+"""What a file format gives the reader."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterator, Sequence
+
+import pyarrow as pa
+
+Chunk = tuple[range, list[pa.Array]]
+"""Row numbers in the file, and those rows of each column that was asked for."""
+
+
+class Source(ABC):
+    """One open file. A field of a nested record is a column named parent.child."""
+
+    names: list[str]
+    is_empty: bool  # it has no rows, so its columns do not matter
+    is_untyped = False  # every value is text, whatever it stands for
+    n_groups = 1
+
+    @property
+    def decimal_mark(self) -> str | None:
+        """What decides whether 1.234 is about one or about a thousand; None if nothing does."""
+        return "."
+
+    def search(self, names: Collection[str]) -> None:  # noqa: B027
+        """Extend `self.names` by looking further for these, where rows name their own columns."""
+
+    def bounds(self, group: int, name: str) -> pa.Array | None:
+        """The least and greatest value in a row group, if the file states them."""
+        return None
+
+    @abstractmethod
+    def group_sizes(self, list_column: str | None) -> list[int]:
+        """The rows of each row group, or the values in its lists. May be an estimate."""
+
+    @abstractmethod
+    def chunks(
+        self, names: Sequence[str], groups: Sequence[int], size: int, symbols: Collection[str]
+    ) -> Iterator[Chunk]:
+        """At most `size` rows at a time. The columns in `symbols` have few distinct values."""

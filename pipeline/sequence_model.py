@@ -96,8 +96,8 @@ class SequenceModel:
         max_length: int = 10_000,
     ) -> list[list[Any]]:
         """Draw `n` episodes, or `n` ways for `history` to go on, cut off at `max_length`."""
-        _check_count("n", n, least=0)
-        _check_count("max_length", max_length, least=0)
+        check_count("n", n, least=0)
+        check_count("max_length", max_length, least=0)
         random = np.random.default_rng(seed)
         start = self.track(history)._state
         return [self._draw(start, random, max_length) for _ in range(n)]
@@ -206,7 +206,7 @@ class SequenceModel:
     def _predict(
         self, state: np.ndarray, first: bool, ahead: int, action: Any, top: int | None
     ) -> dict[Any, float]:
-        _check_count("ahead", ahead)
+        check_count("ahead", ahead)
         predictor, stride = self._predictor, self._coder.stride
         if action is None:
             joint = predictor.distribution(state) if ahead == 1 else predictor.ahead(state, ahead)
@@ -220,7 +220,7 @@ class SequenceModel:
 
     def _named(self, chances: np.ndarray, top: int | None = None) -> dict[Any, float]:
         if top is not None:
-            _check_count("top", top)
+            check_count("top", top)
         if self._predictor.open_ends:
             chances = chances[:-1] / chances[:-1].sum()
         order = (-chances).argsort(kind="stable")[:top]
@@ -231,7 +231,7 @@ class SequenceModel:
         if within is None:
             self._need_ends("Say how far to look with `within` (--within)")
         else:
-            _check_count("within", within, least=0)
+            check_count("within", within, least=0)
         coder, targets = self._coder, set()
         for target in symbol if isinstance(symbol, list | set | frozenset) else [symbol]:
             code = self._observation_code(target)
@@ -276,7 +276,7 @@ def _listed(items: Any, name: str) -> list[Any]:
     return list(items)
 
 
-def _check_count(name: str, value: Any, least: int = 1) -> None:
+def check_count(name: str, value: Any, least: int = 1) -> None:
     if not isinstance(value, int | Integral) or value < least:
         raise InputError(f"`{name}` must be a whole number of at least {least}, not {value!r}.")
 

@@ -1,8 +1,8 @@
 """From surprisals to an anomaly score that means the same at every length.
 
 An item is strange if its surprisal is high throughout (its *level*) or at one step (its *peak*).
-Each is measured against held-out items of the same size and turned into a tail probability. The
-rarer of the two is ranked among the held-out items once more, which pays for looking twice.
+Each is measured against held-out items of about the same size and turned into a tail probability.
+The rarer of the two is ranked among those items once more, which pays for looking twice.
 """
 
 import math
@@ -11,10 +11,14 @@ from typing import Any
 
 import numpy as np
 
+BAND_ITEMS = 1000  # the fewest held-out items in a band of sizes, where there are several
+BAND_RATIO = 1.4  # the narrowest band: its greatest size over the next band's
 FEWEST_FOR_TREND = 30  # held-out items needed to fit how a statistic changes with size
 # Differences below these, in nats, are the model's own noise, however regular the log is.
 LEAST_LEVEL_SPREAD = 0.05
 LEAST_PEAK_SPREAD = 0.5
+_KNOTS = 40
+_DECIMALS = 4
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,13 @@ class Evidence:
     size: np.ndarray  # steps scored, or cells observed
     level: np.ndarray  # nats: root-mean-square surprisal of the steps, or mean of the cells
     peak: np.ndarray  # nats: the largest surprisal
+
+    @classmethod
+    def of(cls, steps: np.ndarray, squares: np.ndarray, peak: np.ndarray) -> "Evidence":
+        return cls(steps, np.sqrt(squares / np.maximum(steps, 1)), peak)
+
+    def take(self, chosen: np.ndarray) -> "Evidence":
+        return Evidence(self.size[chosen], self.level[chosen], self.peak[chosen])
 
 
 @dataclass(frozen=True)
@@ -38,13 +49,15 @@ class Tail:
     def fit(cls, values: np.ndarray) -> "Tail":
         if not len(values):
             return cls([0.0], [0.0], math.log(10))
-        ordered = np.sort(values)
-        ranks = np.unique(np.geomspace(1, len(ordered), 80).round().astype(int))
+        ordered = np.sort(values.round(_DECIMALS))
+        ranks = np.unique(np.geomspace(1, len(ordered), _KNOTS).round().astype(int))
         knots = np.unique(ordered[-ranks])
-        shares = 1 - np.searchsorted(ordered, knots) / len(ordered)
+        # A new ordinary item is itself one of those at least this large.
+        shares = 1 - np.searchsorted(ordered, knots) / (len(ordered) + 1)
         top = ordered[-max(2, len(ordered) // 10) :]
         excess = max(float(top.mean() - top[0]), 0.4)
-        return cls(knots.tolist(), np.log10(1 / shares).tolist(), excess * math.log(10))
+        rarities = np.log10(1 / shares).round(_DECIMALS)
+        return cls(knots.tolist(), rarities.tolist(), excess * math.log(10))
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
         beyond = np.maximum(values - self.knots[-1], 0) / self.decade
@@ -84,9 +97,10 @@ def _line(x: np.ndarray, y: np.ndarray) -> list[float]:
 
 
 @dataclass(frozen=True)
-class Calibration:
-    items: int  # held-out episodes or rows behind it
-    sizes: list[int]  # their least and greatest size; the trends are not followed further
+class Band:
+    """The scale for one range of sizes."""
+
+    sizes: list[int]  # the least and greatest held out; the trends are not followed further
     level: Trend
     peak: Trend
     level_tail: Tail
@@ -94,8 +108,8 @@ class Calibration:
     tail: Tail
 
     @classmethod
-    def fit(cls, held_out: Evidence) -> "Calibration":
-        size = np.maximum(held_out.size, 1)
+    def fit(cls, held_out: Evidence) -> "Band":
+        size = held_out.size
         level = Trend.fit(1 / size, held_out.level, LEAST_LEVEL_SPREAD)
         peak = Trend.fit(np.log(size), held_out.peak, LEAST_PEAK_SPREAD)
         levels = level.standardise(1 / size, held_out.level)
@@ -103,10 +117,9 @@ class Calibration:
         level_tail, peak_tail = Tail.fit(levels), Tail.fit(peaks)
         tail = Tail.fit(np.maximum(level_tail(levels), peak_tail(peaks)))
         sizes = [int(size.min()), int(size.max())] if len(size) else [1, 1]
-        return cls(len(size), sizes, level, peak, level_tail, peak_tail, tail)
+        return cls(sizes, level, peak, level_tail, peak_tail, tail)
 
     def anomaly(self, evidence: Evidence) -> np.ndarray:
-        """-log10 of the share of ordinary items that are this strange: 2 is one in a hundred."""
         size = np.clip(evidence.size, *self.sizes)
         # Ten times the steps are ten times the chances of one rare step.
         peak = evidence.peak - np.log(np.maximum(evidence.size / size, 1))
@@ -114,11 +127,50 @@ class Calibration:
         peaks = self.peak_tail(self.peak.standardise(np.log(size), peak))
         return self.tail(np.maximum(levels, peaks))
 
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> "Band":
+        trends = (Trend(**saved[name]) for name in ("level", "peak"))
+        tails = (Tail(**saved[name]) for name in ("level_tail", "peak_tail", "tail"))
+        return cls(saved["sizes"], *trends, *tails)
+
+
+@dataclass(frozen=True)
+class Calibration:
+    items: int  # held-out episodes or rows behind it
+    bands: list[Band]  # by rising size
+
+    @classmethod
+    def fit(cls, held_out: Evidence) -> "Calibration":
+        held_out = held_out.take(held_out.size > 0)
+        edges = _band_edges(held_out.size)
+        band_of = np.searchsorted(edges, held_out.size, side="right")
+        bands = [Band.fit(held_out.take(band_of == band)) for band in range(len(edges) + 1)]
+        return cls(len(band_of), bands)
+
+    def anomaly(self, evidence: Evidence) -> np.ndarray:
+        """-log10 of the share of ordinary items that are this strange: 2 is one in a hundred."""
+        edges = [band.sizes[0] for band in self.bands[1:]]
+        band_of = np.searchsorted(edges, evidence.size, side="right")
+        anomaly = np.zeros(len(band_of))
+        for number, band in enumerate(self.bands):
+            chosen = np.flatnonzero((band_of == number) & (evidence.size > 0))
+            anomaly[chosen] = band.anomaly(evidence.take(chosen))
+        return anomaly
+
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "Calibration":
-        trends = (Trend(**saved[name]) for name in ("level", "peak"))
-        tails = (Tail(**saved[name]) for name in ("level_tail", "peak_tail", "tail"))
-        return cls(saved["items"], saved["sizes"], *trends, *tails)
+        return cls(saved["items"], [Band.from_json(band) for band in saved["bands"]])
+
+
+def _band_edges(sizes: np.ndarray) -> list[int]:
+    """Where bands begin, cut from the long end, which has the fewest items to spare."""
+    left, edges = np.sort(sizes), []
+    while len(left) >= 2 * BAND_ITEMS:
+        edge = min(int(left[-BAND_ITEMS]), int(left[-1] / BAND_RATIO) + 1)
+        left = left[: np.searchsorted(left, edge)]
+        if len(left) >= BAND_ITEMS:
+            edges.append(edge)
+    return edges[::-1]

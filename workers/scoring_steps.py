@@ -31,7 +31,7 @@ class Tally:
 
     @property
     def evidence(self) -> Evidence:
-        return Evidence(self.steps, np.sqrt(self.squares / np.maximum(self.steps, 1)), self.peak)
+        return Evidence.of(self.steps, self.squares, self.peak)
 
 
 def action_stride(coder: "EventCoder") -> int | None:

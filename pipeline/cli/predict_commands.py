@@ -56,7 +56,9 @@ def predict(
     loaded = load(model, version)
     if not isinstance(loaded, SequenceModel):
         if symbols or history or ahead or action:
-            raise InputError(f"{model} is a tree model. Ask with --given COL=VALUE and --target COL.")
+            raise InputError(
+                f"{model} is a tree model. Ask with --given COL=VALUE and --target COL."
+            )
         return _predict_cells(loaded, given or [], target, top, as_json)
     if given or target:
         raise InputError(
@@ -76,7 +78,9 @@ def predict(
         return say_json({**results[-1], "steps": results} if len(plan) > 1 else results[0])
     heading = "Next" if (ahead or 1) == 1 else f"{ahead} steps on"
     for number, chances in enumerate(steps):
-        say(f"{heading}, {'having taken ' + ', '.join(plan[: number + 1]) if plan else _after(events)}:")
+        say(
+            f"{heading}, {'having taken ' + ', '.join(plan[: number + 1]) if plan else _after(events)}:"
+        )
         _show(chances, top)
 
 

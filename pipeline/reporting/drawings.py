@@ -119,7 +119,9 @@ def latent_tree(names: Sequence[str], edges: Sequence[tuple[int, int, float]]) -
         if node < len(names):
             leader = f"M{_at(place[node])} L{_at(_polar(rim + 5, angle[node]))}"
             parts += [tag("path", d=leader, class_="leader"), _spoke(names[node], rim, angle[node])]
-        parts.append(tag("circle", cx=x, cy=y, r=4, class_="state" if node < len(names) else "hidden"))
+        parts.append(
+            tag("circle", cx=x, cy=y, r=4, class_="state" if node < len(names) else "hidden")
+        )
     reach = rim + 20 + 7 * min(24, max(map(len, names)))
     width = max(2 * reach, WIDTH)
     box = f"{-width / 2:.0f} {-reach:.0f} {width:.0f} {2 * reach:.0f}"

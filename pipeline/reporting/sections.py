@@ -37,7 +37,9 @@ def quality(family: str, version: dict[str, Any]) -> Markup:
             tag("b", name) if kind else name,
             f"{loss * scale:.3f}",
             tag(
-                "div", tag("div", class_=f"bar {kind}", style=f"width:{loss / worst:.1%}"), class_="track"
+                "div",
+                tag("div", class_=f"bar {kind}", style=f"width:{loss / worst:.1%}"),
+                class_="track",
             ),
             f"{weight:.0%}" if weight else "",
         )

@@ -106,7 +106,9 @@ def new_folder(out: str | os.PathLike[str]) -> Iterator[Path]:
             raise InputError(f"{name} is already in use. Name a new or empty folder.")
         staging.mkdir(parents=True)
     except OSError as error:
-        raise InputError(f"{name} cannot be made: {error.strerror}. Name another folder.") from error
+        raise InputError(
+            f"{name} cannot be made: {error.strerror}. Name another folder."
+        ) from error
     try:
         yield staging
         for child in sorted(staging.iterdir()):

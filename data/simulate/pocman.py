@@ -81,7 +81,9 @@ def _board() -> _Board:
                 sensed[cell, number[ahead]] |= 1 << heading
                 ahead = (ahead[0] + dy, ahead[1] + dx)
     around = [(dy, dx) for dy in (-1, 0, 1) for dx in (-1, 0, 1)]
-    square = [[number.get((y + dy, x + dx), c) for dy, dx in around] for (y, x), c in number.items()]
+    square = [
+        [number.get((y + dy, x + dx), c) for dy, dx in around] for (y, x), c in number.items()
+    ]
     return _Board(
         neighbours,
         np.array(square),

@@ -56,7 +56,7 @@ def choose_context_basis(pilot: Episodes, n_symbols: int, options: BasisOptions)
     check_options(options, n_symbols)
     text = frame(pilot, n_symbols, pilot.ended & (not options.open_ends))
     contexts, context_counts = frequent_substrings(
-        _marked(text[:-1], n_symbols, NO_START),
+        marked(text[:-1], n_symbols, NO_START),
         n_symbols + 2,
         CONTEXTS,
         LONGEST_CONTEXT,
@@ -94,7 +94,7 @@ def _choose_tests(
     singles = np.arange(n_symbols + (1 if options.open_ends else 2))
     required = singles if len(singles) <= most // 2 else singles[n_symbols + 1 :][: most - 1]
     tests, counts = frequent_substrings(
-        _marked(text[:0:-1], n_symbols, NO_END),
+        marked(text[:0:-1], n_symbols, NO_END),
         n_symbols + 2,
         most - len(required),
         options.max_test_length or LONGEST_TEST,
@@ -107,13 +107,13 @@ def _choose_tests(
     return tests, counts
 
 
-def _marked(text: np.ndarray, n_symbols: int, lacks_mark: int) -> np.ndarray:
+def marked(text: np.ndarray, n_symbols: int, lacks_mark: int) -> np.ndarray:
     """The text with each boundary turned into a break, then the mark if it has one."""
     mark = n_symbols + 1
     boundaries = np.flatnonzero(text >= mark)
-    marked = text.astype(np.int32)
-    marked[boundaries] = np.where((marked[boundaries] - mark) & lacks_mark, BREAK, mark)
-    return np.concatenate([np.insert(marked, boundaries, BREAK), _padding(n_symbols)])
+    codes = text.astype(np.int32)
+    codes[boundaries] = np.where((codes[boundaries] - mark) & lacks_mark, BREAK, mark)
+    return np.concatenate([np.insert(codes, boundaries, BREAK), _padding(n_symbols)])
 
 
 def _padding(n_symbols: int) -> np.ndarray:

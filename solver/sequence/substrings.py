@@ -6,16 +6,21 @@ from spectrail.jit import kernel
 from spectrail.solver.sequence.trie import Trie
 
 BREAK = -1  # no substring crosses it
-_LEAST_COUNT = 2
 
 
 def frequent_substrings(
-    text: np.ndarray, n_codes: int, most: int, longest: int, required: np.ndarray
+    text: np.ndarray,
+    n_codes: int,
+    most: int,
+    longest: int,
+    required: np.ndarray,
+    least_count: int = 2,
 ) -> tuple[Trie, np.ndarray]:
     """The `required` single codes and the `most` commonest other substrings, with their counts.
 
     `text` is int32 and ends with BREAK. Ties go to the shorter string, which closes the set under
     prefix and suffix, and then to the lower codes, so the order of the text's parts is irrelevant.
+    A string of two codes or more must occur `least_count` times.
     """
     is_required = np.zeros(n_codes, bool)
     is_required[required] = True
@@ -39,7 +44,7 @@ def frequent_substrings(
         groups = groups[exempt | (groups[:, 2] >= (rivals[0] if is_full else 1))]
         if not len(groups):
             break
-        least = max(_LEAST_COUNT, int(rivals[0]) + 1 if is_full else 0)
+        least = max(least_count, int(rivals[0]) + 1 if is_full else 0)
         parents, codes, counts, starts = groups[np.lexsort((groups[:, 1], groups[:, 0]))].T.copy()
         previous = found[-1].shape[1]
         found.append(np.stack([parents + first, codes, counts, np.full(len(codes), length)]))

@@ -33,7 +33,7 @@ OTHER = Other.OTHER
 
 
 class Alphabet:
-    """Codes 0 to size - 1 for the values of one column or the tuples of several; `size` is other."""
+    """Codes from 0 for the values of one column or the tuples of several; `size` is other."""
 
     def __init__(
         self,
@@ -41,6 +41,8 @@ class Alphabet:
         symbols: Sequence[Sequence[int]] | None = None,
         pooled: int = 0,
         distinct_share: float = 0.0,
+        rare: str | None = None,
+        new_share: float = 1.0,
     ) -> None:
         self._columns = tuple(columns)
         # For a compound: each symbol's index in each column's vocabulary.
@@ -48,6 +50,8 @@ class Alphabet:
         self.size = columns[0].size if symbols is None else len(symbols)
         self.pooled = pooled  # distinct values of the pilot that count as other
         self.distinct_share = distinct_share  # distinct values / values, in the pilot
+        self._rare = rare  # a Bloom filter of the pooled values
+        self.new_share = new_share  # of the events that count as other, those that `is_new` flags
 
     @classmethod
     def from_pilot(
@@ -58,7 +62,7 @@ class Alphabet:
 
         if bins is not None and not 2 <= bins <= MAX_BINS:
             raise InputError(f"--bins must be from 2 to {MAX_BINS:,}, not {bins:,}.")
-        return cls(*take_census(batches, max_symbols, bins))
+        return cls(**take_census(batches, max_symbols, bins))
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -66,6 +70,8 @@ class Alphabet:
             "symbols": None if self._symbols is None else list(map(list, self._symbols)),
             "pooled": self.pooled,
             "distinct_share": self.distinct_share,
+            "rare": self._rare,
+            "new_share": self.new_share,
         }
 
     @classmethod
@@ -93,6 +99,23 @@ class Alphabet:
             codes = join.encode(codes.astype(np.int64) * (column.size + 1) + indices)
         codes[null] = -1
         return codes
+
+    def is_new(self, columns: Sequence["pa.Array"]) -> np.ndarray:
+        """Which rows hold a symbol that the pilot never saw, not even as a rare one."""
+        is_other = self.encode(tuple(columns)) == self.size
+        if self._rare is None or not is_other.any():
+            return is_other
+        from spectrail.data import arrays
+        from spectrail.data.rare import recall
+
+        places = arrays.from_numpy(np.flatnonzero(is_other))
+        parts = [arrays.plain(array).take(places) for array in columns]
+        for place, column in enumerate(self._columns):
+            if isinstance(column, Bins):
+                bins = arrays.from_numpy(column.encode(parts[place]))
+                parts[place] = arrays.from_texts([*column.values, ""]).take(bins)
+        is_other[is_other] = ~recall(self._rare, parts)
+        return is_other
 
     def code_of(self, value: Any) -> int:
         if value is OTHER or value is None:

@@ -34,11 +34,11 @@ class _Column:
 
 def take_census(
     batches: Sequence[tuple[pa.Array, ...]], max_symbols: int, bins: int | None
-) -> tuple[list[Vocabulary], list[list[int]] | None, int, float]:
-    """Vocabularies, a compound's symbols, the number pooled, and the share that is distinct."""
+) -> dict[str, Any]:
+    """The arguments of an `Alphabet`."""
     columns = [_survey(chunks, bins) for chunks in zip(*batches, strict=True)]
     if not columns:
-        return [Vocabulary([])], None, 0, 0.0
+        return {"columns": [Vocabulary([])]}
     present = np.logical_and.reduce([column.ranks >= 0 for column in columns])
     ranks = [column.ranks[present] for column in columns]
     keys = ranks[0]
@@ -46,12 +46,31 @@ def take_census(
         keys = np.unique(keys * len(column.spelt) + more, return_inverse=True)[1]
     counts = np.bincount(keys)
     distinct = int(np.count_nonzero(counts))
-    kept = np.argsort(-counts, kind="stable")[: min(distinct, max_symbols)]
+    kept, pooled = np.split(np.argsort(-counts, kind="stable")[:distinct], [max_symbols])
     example = np.zeros(len(counts), np.int64)
     example[keys] = np.arange(len(keys))
     parts = [c.vocabulary(r[example[kept]]) for c, r in zip(columns, ranks, strict=True)]
     symbols = np.column_stack([part[1] for part in parts]).tolist() if parts[1:] else None
-    return [part[0] for part in parts], symbols, distinct - len(kept), distinct / max(len(keys), 1)
+    return {
+        "columns": [part[0] for part in parts],
+        "symbols": symbols,
+        "pooled": len(pooled),
+        "distinct_share": distinct / max(len(keys), 1),
+        **_rare(columns, [each[example[pooled]] for each in ranks], counts[pooled]),
+    }
+
+
+def _rare(columns: list[_Column], ranks: list[np.ndarray], counts: np.ndarray) -> dict[str, Any]:
+    """What is kept of the pooled symbols, which are given commonest first."""
+    if not len(counts):
+        return {}
+    from spectrail.data.rare import MOST_REMEMBERED, remember
+
+    pairs = zip(columns, ranks, strict=True)
+    spelt = [column.spelt.take(arrays.from_numpy(each[:MOST_REMEMBERED])) for column, each in pairs]
+    # Good and Turing: new symbols will be as common as those that were seen once.
+    new = np.count_nonzero(counts[:MOST_REMEMBERED] == 1) + counts[MOST_REMEMBERED:].sum()
+    return {"rare": remember(spelt), "new_share": float((new + 1) / (counts.sum() + 1))}
 
 
 def _survey(chunks: Sequence[pa.Array], bins: int | None) -> _Column:

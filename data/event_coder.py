@@ -1,6 +1,7 @@
 """Events to the solver's codes: an observation, with its action if the log has any."""
 
 import logging
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -19,6 +20,7 @@ DEFAULT_SYMBOLS = 10_000
 MAX_SYMBOLS = 65_000  # with actions, (action, observation) pairs
 MAX_ACTIONS = 1000
 _EVENTS_TO_JUDGE_UNIQUENESS = 50
+_SYMBOLS_TO_PROOFREAD = 1000
 
 
 @dataclass(frozen=True)
@@ -129,6 +131,12 @@ def _advise(observations: Alphabet, events: int, bins: int | None) -> None:
             "wrong column. Choose another with --observation, or group numbers with --bins.",
             100 * observations.distinct_share,
         )
+    if twins := _near_twins(observations):
+        log.warning(
+            "The symbols %r and %r differ only in case, spacing or punctuation, and are kept "
+            "apart. If they mean the same, spell them alike in the log.",
+            *twins,
+        )
     if observations.pooled:
         log.info(
             "Keeping the %s commonest symbols, and pooling at least %s rarer ones as other "
@@ -136,3 +144,14 @@ def _advise(observations: Alphabet, events: int, bins: int | None) -> None:
             f"{observations.size:,}",
             f"{observations.pooled:,}",
         )
+
+
+def _near_twins(observations: Alphabet) -> tuple[str, str] | None:
+    """Two words that look like slips of typing. Among many symbols such pairs are normal."""
+    seen: dict[str, str] = {}
+    for code in range(observations.size if observations.size <= _SYMBOLS_TO_PROOFREAD else 0):
+        if isinstance(value := observations.value_of(code), str):
+            folded = unicodedata.normalize("NFKC", value).casefold().strip(" \t\0.,;")
+            if len(folded) > 1 and seen.setdefault(folded, value) != value:
+                return seen[folded], value
+    return None

@@ -7,6 +7,7 @@ import posixpath
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
+from itertools import takewhile
 from stat import S_ISREG
 from typing import Any
 
@@ -73,7 +74,8 @@ def list_logs(
             raise InputError(_nothing_at(source))
         roots.append(root)
         found.update((entry[0], entry) for entry in entries)
-    root = "/".join(os.path.commonprefix([root.split("/") for root in roots]))
+    levels = zip(*(root.split("/") for root in roots), strict=False)
+    root = "/".join(level[0] for level in takewhile(lambda level: len(set(level)) == 1, levels))
     folders: dict[str, tuple] = {}
     files = []
     for url, size, stamp in found.values():

@@ -46,7 +46,7 @@ class RowBatch:
 def group_sizes(file: LogFile, layout: Layout) -> list[int]:
     """The events in each row group: an estimate for text, and none for a file with no rows.
 
-    A group that --where rules out has size zero. A file in a folder that it rules out has no groups.
+    A group that --where rules out has size zero, and a file in such a folder has no groups.
     """
     with open_selection(file, layout) as selection:
         if selection is None:

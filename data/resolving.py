@@ -44,7 +44,7 @@ def resolve(files: Sequence[LogFile], settings: ReadSettings) -> Layout:
     samples = survey.samples([*symbols, *filter(None, [layout.order])])
     if is_tree:
         layout = _without_nested(layout, samples)
-    kinds = {name: _stands_for(samples[name]) for name in symbols}
+    kinds = {name: _stands_for(name, samples[name]) for name in symbols}
     layout = replace(
         layout,
         numbers=tuple(name for name, kind in kinds.items() if kind is float),
@@ -176,7 +176,7 @@ def _without_nested(layout: Layout, samples: dict[str, list[Sample]]) -> Layout:
     ]
     if len(nested) == len(layout.columns) or (nested and layout.settings.columns):
         raise InputError(
-            f"A tree needs columns of single values, but {names.listed(nested)} hold lists or maps. "
+            f"A tree needs single values, but {names.listed(nested)} hold lists or maps. "
             "Choose others with --columns, or model sequences without --family tree."
         )
     if nested:
@@ -184,7 +184,7 @@ def _without_nested(layout: Layout, samples: dict[str, list[Sample]]) -> Layout:
     return replace(layout, columns=tuple(name for name in layout.columns if name not in nested))
 
 
-def _stands_for(samples: list[Sample]) -> type:
+def _stands_for(name: str, samples: list[Sample]) -> type:
     kinds: set[type] = set()
     for sample in samples:
         column = sample.values.flatten() if sample.is_list else sample.values
@@ -194,6 +194,14 @@ def _stands_for(samples: list[Sample]) -> type:
         elif column.null_count < len(column):
             is_text = sample.is_untyped and kind == pa.string()
             kinds.add(values.text_stands_for(column, sample.spelling()) if is_text else str)
+    texts = [s.values for s in samples if s.is_untyped and s.values.type == pa.string()]
+    if str in kinds and texts and (stray := values.spoilt_number(texts[0])):
+        log.warning(
+            "Column %r looks like numbers, but values such as %r are not, so it is read as text. "
+            "To have numbers, remove units and notes from its cells.",
+            name,
+            stray,
+        )
     return kinds.pop() if len(kinds) == 1 else str
 
 

@@ -1,7 +1,7 @@
 """What a file format gives the reader."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import pyarrow as pa
 
@@ -38,3 +38,14 @@ class Source(ABC):
         self, names: Sequence[str], groups: Sequence[int], size: int, symbols: Collection[str]
     ) -> Iterator[Chunk]:
         """At most `size` rows at a time. The columns in `symbols` have few distinct values."""
+
+
+def numbered(blocks: Iterable[list[pa.Array]], size: int) -> Iterator[Chunk]:
+    """Blocks of columns as chunks of at most `size` rows."""
+    first = 0
+    for columns in blocks:
+        count = len(columns[0])
+        for start in range(0, count, size):
+            stop = min(start + size, count)
+            yield range(first + start, first + stop), [column[start:stop] for column in columns]
+        first += count

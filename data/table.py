@@ -9,7 +9,10 @@ import pyarrow as pa
 
 from spectrail.data import arrays, dates, names, paths
 from spectrail.data.arrays import UnreadableError
+from spectrail.data.delimited import DelimitedSource
 from spectrail.data.files import LogFile
+from spectrail.data.json_lines import JsonSource, is_json
+from spectrail.data.lines import Lines
 from spectrail.data.opening import faults_of, open_bytes, open_for_arrow
 from spectrail.data.parquet import MAGIC, ParquetSource
 from spectrail.data.source import Source
@@ -114,9 +117,9 @@ def open_table(file: LogFile, hints: Collection[str], encoding: str | None) -> I
             with open_for_arrow(file) as stream:
                 yield Table(ParquetSource(stream, is_remote(file.url)), file)
         else:
-            from spectrail.data.text import open_text
-
-            yield Table(open_text(file, hints, encoding), file)
+            lines = Lines(file, encoding)
+            source = JsonSource(lines) if is_json(lines) else DelimitedSource(lines, hints)
+            yield Table(source, file)
 
 
 @contextmanager

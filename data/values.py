@@ -16,6 +16,7 @@ from spectrail.data.numerals import matches
 EPOCH_UNITS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}  # as --date-format takes them
 _TRUTH = "(?i)^(true|false)$"
 _CODE = r"^(-?0[0-9]|\+|[0-9]+[eE][0-9]+$|-?[0-9]{19})"  # looks like a number, but is a name
+_WITH_UNIT = r"^(\p{Sc} ?-?[0-9][0-9.,]*|-?[0-9][0-9.,]*( ?[\p{Sc}%]| [^0-9 ]{1,4}))$"
 _MANY = 50  # distinct numbers, above which a column surely holds measurements
 
 
@@ -103,6 +104,16 @@ def text_stands_for(texts: pa.Array, spelling: Spelling) -> type:
     is_padded = matches(fractions, "0$").any()
     is_even = len(set(pc.utf8_length(fractions).to_pylist()) - {0}) <= 1
     return str if is_padded and not is_even else float
+
+
+def spoilt_number(texts: pa.Array) -> str | None:
+    """A value that keeps a column of measurements from being numbers, such as 12 kg or a note."""
+    texts = numerals.without_markers(texts.unique()).drop_null()
+    are_numbers = numerals.are_numbers(texts)
+    measured = are_numbers.sum() + matches(texts, _WITH_UNIT).sum()
+    if are_numbers.all() or len(texts) < 12 or measured < 0.9 * len(texts):
+        return None
+    return texts[int(are_numbers.argmin())].as_py()
 
 
 def typed(array: pa.Array, kind: type, spelling: Spelling) -> pa.Array:

@@ -26,3 +26,15 @@ class Rows:
     def take(self, chosen: np.ndarray) -> "Rows":
         """The rows picked by a mask or by indices."""
         return Rows(np.ascontiguousarray(self.codes[:, chosen]), self.keys[chosen])
+
+
+def chances_of(chances: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """From (states, rows), the chance of each row's own state; one where it is missing."""
+    own = chances[np.minimum(codes, len(chances) - 1), np.arange(len(codes))]
+    return np.where(codes == MISSING, 1.0, own)
+
+
+def draw(weights: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """A state for each row, in proportion to (states, rows)."""
+    cumulative = weights.cumsum(axis=0)
+    return (cumulative[:-1] < random.random(weights.shape[1]) * cumulative[-1]).sum(axis=0)

@@ -1,0 +1,125 @@
+"""Fitting a latent tree's tables to the sample by stepwise EM."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from spectrail.solver.tree import em_kernel
+from spectrail.solver.tree.bayes_tree import BayesTree
+from spectrail.solver.tree.lanes import LANES
+from spectrail.solver.tree.shape import Tree
+
+BATCH = 256
+FIRST_RATE, LAST_RATE = 0.8, 0.08
+PRIOR = 1.0  # rows added to each distribution
+STAGES = 30
+REFIT = 3
+
+
+@dataclass(frozen=True)
+class Fit:
+    """A model, and the expected counts that it was made from."""
+
+    model: BayesTree
+    counts: np.ndarray
+    rows: int
+
+
+class Trainer:
+    """EM for one tree and one number of hidden states. Not to be shared between threads."""
+
+    def __init__(self, tree: Tree, rank: int, marginals: list[np.ndarray], seed: list[int]) -> None:
+        self._tree, self._rank, self._marginals = tree, rank, marginals
+        self._random = np.random.default_rng(seed)
+        widths = np.array([*map(len, marginals), *[rank] * (len(tree) - len(marginals))])
+        heights = np.where(tree.parents < 0, 1, rank)
+        self._shapes = list(zip(heights.tolist(), widths.tolist(), strict=True))
+        self._starts = np.cumsum(heights * widths) - heights * widths
+        self._plan, lines = _lay_out(tree, heights, widths, self._starts)
+        spare = np.zeros((lines + 1) * LANES, np.float32)
+        aligned = -spare.ctypes.data % 64 // 4  # a load across two cache lines costs double
+        self._work = spare[aligned : aligned + lines * LANES].reshape(lines, LANES)
+        shares = [*marginals, *[np.full(rank, 1 / rank)] * (len(tree) - len(marginals))]
+        self._prior = PRIOR * np.concatenate(list(map(np.tile, shares, heights)))
+
+    def fit(
+        self, cells: np.ndarray, checks: np.ndarray, passes: int, work: float
+    ) -> tuple[Fit, np.ndarray]:
+        """What predicts `checks` best along the way, and its log P of each.
+
+        Both arrays are (rows, columns). `work` caps the rows visited times the cost of a row.
+        """
+        tables = self._start()
+        cost = len(tables) + 8 * len(self._work)
+        visits = min(passes * max(len(cells), 8 * min(BATCH, len(cells))), int(work / cost))
+        counts = tables.astype(np.float64) * len(cells) / self._rank
+        mean, found = np.zeros_like(counts), []
+        for place, rate in enumerate(np.linspace(FIRST_RATE, LAST_RATE, STAGES)):
+            seen = self._run(tables, counts, cells, max(visits // STAGES, 1), rate)
+            # The mean over late batches is free of the noise that each step leaves in `counts`.
+            mean = mean + (seen - mean) / max(1, place + 1 - STAGES * 3 // 4)
+            logs = em_kernel.score(self._plan, self._tables(mean), checks, self._work)
+            if not found or logs.mean() > found[1].mean():
+                found = [mean, logs]
+        return self._finish(found[0], len(cells)), found[1]
+
+    def refit(self, fit: Fit, cells: np.ndarray) -> BayesTree:
+        """Go on from a fit, with more rows."""
+        counts = fit.counts * len(cells) / fit.rows
+        tables = self._tables(counts)
+        for _ in range(REFIT):
+            seen = self._run(tables, counts, cells, len(cells), LAST_RATE)
+        return self._finish(seen, len(cells)).model
+
+    def _run(
+        self, tables: np.ndarray, counts: np.ndarray, cells: np.ndarray, visits: int, rate: float
+    ) -> np.ndarray:
+        """The mean expected counts over these visits."""
+        laps = [self._random.permutation(len(cells)) for _ in range(-(-visits // len(cells)))]
+        rows, seen = np.concatenate(laps)[:visits], np.zeros_like(counts)
+        batch = min(BATCH, len(cells))
+        em_kernel.run_steps(
+            self._plan, tables, cells, rows, self._work, batch, rate, self._prior, counts, seen
+        )
+        return seen * (len(cells) / len(rows))
+
+    def _start(self) -> np.ndarray:
+        """Transitions start near the identity, so that a state means the same across the tree."""
+        random, rank, tables = self._random, self._rank, []
+        for node, (height, width) in enumerate(self._shapes):
+            if node < len(self._marginals):
+                table = self._marginals[node] * random.gamma(4, size=(height, width))
+            elif node == self._tree.root:
+                table = np.ones((1, width))
+            else:
+                table = 0.8 * np.eye(rank) + 0.2 * random.dirichlet(np.ones(rank), rank)
+            tables.append((table / table.sum(axis=1, keepdims=True)).ravel())
+        return np.maximum(np.concatenate(tables), em_kernel.FLOOR).astype(np.float32)
+
+    def _tables(self, counts: np.ndarray) -> np.ndarray:
+        tables = np.empty(len(counts), np.float32)
+        em_kernel.maximise(self._plan, counts, self._prior, tables)
+        return tables
+
+    def _finish(self, counts: np.ndarray, rows: int) -> Fit:
+        parts = np.split(self._tables(counts).astype(np.float64), self._starts[1:])
+        tables = [part.reshape(shape) for part, shape in zip(parts, self._shapes, strict=True)]
+        model = BayesTree(self._tree, [t / t.sum(axis=1, keepdims=True) for t in tables])
+        return Fit(model, counts, rows)
+
+
+def _lay_out(
+    tree: Tree, heights: np.ndarray, widths: np.ndarray, starts: np.ndarray
+) -> tuple[np.ndarray, int]:
+    """The kernel's plan, and how many lines of work it needs. Line 0 is above the root."""
+    order = np.array(tree.downward[::-1])
+    sizes = (heights + widths + 2)[order]
+    own = np.zeros(len(tree) + 1, np.int64)
+    own[order] = 1 + np.cumsum(sizes) - sizes
+    is_first = np.zeros(len(tree), np.int64)
+    is_first[[tree.root, *(children[-1] for children in tree.children if children)]] = 1
+    nodes = np.arange(len(tree))
+    columns = np.where(nodes < tree.n_columns, nodes, -1)
+    fields = columns, heights, widths, starts, own[:-1], own[:-1] + widths + 1
+    plan = np.column_stack([*fields, own[tree.parents], is_first])
+    return np.ascontiguousarray(plan[order]), 1 + int(sizes.sum())

@@ -1,0 +1,66 @@
+"""Comparing and blending fitted trees on rows that they were not fitted to."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import optimize, special
+
+from spectrail.solver.tree.predictor import Member
+
+_LEAST_WEIGHT = 0.05  # a member below it costs more time than it gains
+
+
+@dataclass(frozen=True, eq=False)
+class Judged:
+    name: str
+    model: Member
+    losses: np.ndarray  # nats for each of the judge's rows
+
+    @property
+    def loss(self) -> float:
+        return float(self.losses.mean())
+
+    def beats(self, other: "Judged", errors: float = 0.0) -> bool:
+        """Whether it is better by more than so many standard errors."""
+        gain = other.losses - self.losses
+        return bool(gain.mean() > errors * gain.std() / np.sqrt(len(gain)) + 1e-9)
+
+
+@dataclass(frozen=True, eq=False)
+class Judge:
+    codes: np.ndarray
+    is_fitted_on: bool  # too few rows were held out, so these are the training rows
+
+    def weigh(self, name: str, model: Member, logs: np.ndarray) -> Judged:
+        """On training rows, each parameter costs a nat (Akaike's correction)."""
+        optimism = model.free_parameters / len(logs) if self.is_fitted_on else 0.0
+        return Judged(name, model, optimism - logs)
+
+
+def blend(members: list[Judged], most: int) -> tuple[dict[int, float], np.ndarray]:
+    """Weights by place, heaviest first, and the losses. One model stands unless a blend beats it."""
+    best = min(range(len(members)), key=lambda place: members[place].loss)
+    places = list(range(len(members)))
+    while len(places) > 1:
+        logs = -np.array([members[place].losses for place in places])
+        weights = _likeliest_weights(logs)
+        if len(places) <= most and weights.min() >= _LEAST_WEIGHT:
+            losses = -special.logsumexp(logs, axis=0, b=weights[:, None])
+            if Judged("blend", members[best].model, losses).beats(members[best], errors=1):
+                return {places[each]: float(weights[each]) for each in np.argsort(-weights)}, losses
+            break
+        places.pop(int(weights.argmin()))
+    return {best: 1.0}, members[best].losses
+
+
+def _likeliest_weights(logs: np.ndarray) -> np.ndarray:
+    chances = np.exp(logs - logs.max(axis=0))
+
+    def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
+        # The added sum makes the free minimum one whose weights sum to one.
+        mixed = weights @ chances
+        return weights.sum() - np.log(mixed).mean(), 1 - (chances / mixed).mean(axis=1)
+
+    start, bounds = np.full(len(logs), 1 / len(logs)), [(1e-9, 1)] * len(logs)
+    found = optimize.minimize(loss, start, jac=True, bounds=bounds, options={"ftol": 1e-13}).x
+    return found / found.sum()

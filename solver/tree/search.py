@@ -1,0 +1,178 @@
+"""Each method's search over its own settings, judged on held-out rows."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import numpy as np
+
+from spectrail.errors import InputError
+from spectrail.solver.family import Sketch, SolveOptions
+from spectrail.solver.tree.basis import GIVEN, TreeBasis
+from spectrail.solver.tree.chow_liu import fit_chow_liu
+from spectrail.solver.tree.judging import Judge, Judged
+from spectrail.solver.tree.limits import MAX_SPECTRAL_RANK
+from spectrail.solver.tree.paper import fit_paper, highest_rank
+from spectrail.solver.tree.predictor import Member, log_likelihood
+from spectrail.solver.tree.shape import Tree
+from spectrail.solver.tree.spectral import Settings, SpectralEstimator
+from spectrail.solver.tree.structure import candidate_trees
+
+
+class Data:
+    """A sketch and the sampled rows that it counts."""
+
+    def __init__(self, basis: TreeBasis, sketch: Sketch, codes: np.ndarray) -> None:
+        self.basis = basis
+        self.pairs, self.triples = basis.moments(sketch)
+        self.codes = codes
+
+    @cached_property
+    def cells(self) -> np.ndarray:
+        """(rows, columns), as EM reads them."""
+        return np.ascontiguousarray(self.codes.T)
+
+    @cached_property
+    def marginals(self) -> list[np.ndarray]:
+        return [self.pairs.marginal(column) for column in range(len(self.codes))]
+
+    def estimator(self, name: str) -> SpectralEstimator:
+        basis = self.basis
+        return SpectralEstimator(self.pairs, self.triples, basis.trees[name], basis.probes[name])
+
+
+@dataclass(frozen=True)
+class Tried:
+    judged: Judged
+    refit: Callable[[Data], Member]  # the same recipe on more data
+
+
+@dataclass(frozen=True)
+class Effort:
+    ranks: tuple[int, ...]  # of EM's hidden nodes
+    passes: int  # of EM over a small sample
+    work: float  # bounds one EM fit, in table entries times rows
+    restarts: int  # further EM fits for `best` to blend
+    rounds: int  # over the spectral settings
+
+
+EFFORTS = {
+    "quick": Effort((2, 4, 8), 10, 4e9, 0, 0),
+    "standard": Effort((2, 3, 4, 8, 16), 30, 3e10, 2, 2),
+    "thorough": Effort((2, 3, 4, 6, 8, 12, 16, 24, 32), 60, 2e11, 6, 3),
+}
+_SPECTRAL_CHOICES = {
+    "rank": (2, 3, 4, 6, 8),
+    "floor": (0.001, 0.03, 0.1, 0.2, 0.35),
+    "damping": (1.0, 0.96, 0.92, 0.88, 0.8),
+    "probe_ridge": (3.0, 10.0, 30.0, 100.0, 300.0),
+    "ridge": (10.0, 30.0, 100.0, 300.0),
+}
+_ROUGH = Settings(damping=0.92, ridge=100.0, floor=0.2)  # for tables that are no latent tree
+
+
+@dataclass(frozen=True)
+class Search:
+    data: Data
+    judge: Judge
+    options: SolveOptions
+
+    def chow_liu(self) -> list[Tried]:
+        judged = self._weigh("chow-liu", fit_chow_liu(self.data.pairs))
+        return [Tried(judged, lambda data: fit_chow_liu(data.pairs))]
+
+    def paper(self) -> list[Tried]:
+        plan, asked = self.data.basis.paper, self.options.rank
+        assert plan is not None
+        highest = highest_rank(plan, self.data.basis.states)
+        if asked and asked > highest:
+            raise InputError(
+                f"--method paper allows no more hidden states than any column has, which here is "
+                f"{highest}. Lower --rank, or use --method spectral."
+            )
+
+        def fit(rank: int, data: Data) -> Member:
+            return fit_paper(plan, data.pairs, data.triples, rank)
+
+        return [
+            Tried(self._weigh(f"paper, rank {rank}", fit(rank, self.data)), partial(fit, rank))
+            for rank in ([asked] if asked else range(2, min(highest, MAX_SPECTRAL_RANK) + 1))
+        ]
+
+    def spectral(self) -> list[Tried]:
+        return [self._tune_spectral(name) for name in self.data.basis.trees]
+
+    def em(self, with_restarts: bool) -> list[Tried]:
+        """Climb the ranks on the first tree until they stop helping, then try the other trees."""
+        given, effort = self.data.basis.trees.get(GIVEN), EFFORTS[self.options.effort]
+        trees = list(({GIVEN: given} if given else candidate_trees(self.data.pairs)).items())
+        climbed: dict[int, Tried] = {}
+        for rank in [self.options.rank] if self.options.rank else effort.ranks:
+            climbed[rank] = self._fit_em(*trees[0], rank, 0)
+            best = min(climbed, key=lambda each: climbed[each].judged.loss)
+            if best in list(climbed)[:-2]:
+                break
+        count = len(trees) + (effort.restarts if with_restarts else 0)
+
+        def fit(place: int) -> Tried:
+            return self._fit_em(*trees[place % len(trees)], best, place // len(trees))
+
+        with ThreadPoolExecutor(max(self.options.threads, 1)) as pool:
+            return [*climbed.values(), *pool.map(fit, range(1, count))]
+
+    def _fit_em(self, name: str, tree: Tree, rank: int, start: int) -> Tried:
+        from spectrail.solver.tree.em import Trainer
+
+        effort, seed = (
+            EFFORTS[self.options.effort],
+            [self.options.seed % 2**64, start, *name.encode()],
+        )
+        trainer = partial(Trainer, tree, rank, self.data.marginals, seed)
+        fit, logs = trainer().fit(self.data.cells, self._checks, effort.passes, effort.work)
+        label = f"em, rank {rank}, {name} tree" + (f", start {start + 1}" if start else "")
+        judged = self.judge.weigh(label, fit.model, logs)
+        return Tried(judged, lambda data: trainer().refit(fit, data.cells))
+
+    def _tune_spectral(self, name: str) -> Tried:
+        """One setting at a time, each moved only for a clear gain."""
+        estimator, asked = self.data.estimator(name), self.options.rank
+        seen: dict[Settings, Judged] = {}
+
+        def judged(settings: Settings) -> Judged:
+            if settings not in seen:
+                label = f"spectral, rank {settings.rank}, {name} tree"
+                seen[settings] = self._weigh(label, estimator.fit(settings))
+            return seen[settings]
+
+        def climb(settings: Settings, field: str) -> Settings:
+            choices = _SPECTRAL_CHOICES[field]
+            if field == "rank" and asked:
+                return settings
+            here = choices.index(getattr(settings, field))
+            for onward in (choices[here + 1 :], choices[:here][::-1]):
+                start = settings
+                for value in onward:
+                    moved = replace(settings, **{field: value})
+                    if judged(moved).beats(judged(settings), errors=1):
+                        settings = moved
+                    elif judged(settings).beats(judged(moved)):
+                        break
+                if settings != start:
+                    break
+            return settings
+
+        rank = min(asked or 2, MAX_SPECTRAL_RANK)
+        exact, rough = (climb(replace(each, rank=rank), "rank") for each in (Settings(), _ROUGH))
+        settings = rough if judged(rough).beats(judged(exact), errors=1) else exact
+        for _ in range(EFFORTS[self.options.effort].rounds):
+            for field in reversed(_SPECTRAL_CHOICES):
+                settings = climb(settings, field)
+        return Tried(judged(settings), lambda data: data.estimator(name).fit(settings))
+
+    def _weigh(self, name: str, model: Member) -> Judged:
+        return self.judge.weigh(name, model, log_likelihood(model, self.judge.codes))
+
+    @cached_property
+    def _checks(self) -> np.ndarray:
+        return np.ascontiguousarray(self.judge.codes.T)

@@ -1,0 +1,121 @@
+"""From a tree sketch and its sample to a predictor."""
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from spectrail.errors import InputError
+from spectrail.solver.family import Candidate, Sketch, Solution, SolveOptions, is_held_out
+from spectrail.solver.tree.basis import GIVEN, TreeBasis
+from spectrail.solver.tree.describing import edge_strengths, spectrum
+from spectrail.solver.tree.judging import Judge, blend
+from spectrail.solver.tree.limits import MAX_HIDDEN_STATES, MAX_SPECTRAL_RANK
+from spectrail.solver.tree.predictor import Member, TreePredictor, log_likelihood
+from spectrail.solver.tree.rows import Rows
+from spectrail.solver.tree.search import EFFORTS, Data, Search, Tried
+
+_FEWEST_TO_JUDGE = 10  # held-out rows
+_MOST_BLENDED = 4
+
+
+def solve(
+    basis: TreeBasis, sketch: Sketch, sample: Rows, options: SolveOptions
+) -> Solution[TreePredictor, Rows]:
+    """Choose settings without the held-out rows, then fit again with them."""
+    _check(basis, sample, options)
+    held = is_held_out(sample.keys)
+    if held.all():
+        held[:] = False
+    held_out, training = sample.take(held), sample.take(~held)
+    without = {name: counts.copy() for name, counts in sketch.items()}
+    basis.add(without, held_out, -1)
+    is_tiny = len(held_out) < _FEWEST_TO_JUDGE
+    judge = Judge((training if is_tiny else held_out).codes, is_tiny)
+
+    with threadpool_limits(1, "blas"):  # the products are small, and the model must not vary
+        data = Data(basis, without, training.codes)
+        tried, chosen = _choose(Search(data, judge, options))
+        weights = np.array(list(chosen.values()))
+        models = [tried[place].judged.model for place in chosen]
+        trial = predictor = _predictor(options.method, models, weights, data)
+        if len(held_out):
+            data = Data(basis, sketch, sample.codes)
+            models = [tried[place].refit(data) for place in chosen]
+            predictor = _predictor(options.method, models, weights, data)
+    candidates = [
+        Candidate(each.judged.name, each.judged.loss, chosen.get(place, 0.0))
+        for place, each in enumerate(tried)
+    ]
+    return Solution(predictor, trial, held_out, candidates)
+
+
+def _choose(search: Search) -> tuple[list[Tried], dict[int, float]]:
+    """Every candidate, and the weights of the chosen ones by place."""
+    method = search.options.method
+    if method != "best":
+        tried = {
+            "paper": search.paper,
+            "spectral": search.spectral,
+            "chow-liu": search.chow_liu,
+            "em": lambda: search.em(with_restarts=False),
+        }[method]()
+        return tried, {_first_unbeaten(tried): 1.0}
+
+    # Only models with exact queries are blended, so that the blend's are exact too.
+    exact = search.em(with_restarts=True)
+    if GIVEN not in search.data.basis.trees:
+        exact += search.chow_liu()
+    chosen, losses = blend([each.judged for each in exact], _MOST_BLENDED)
+    if (search.options.rank or 0) > MAX_SPECTRAL_RANK:
+        return exact, chosen
+    spectral = search.spectral()
+    place = _first_unbeaten(spectral)
+    gain = losses - spectral[place].judged.losses
+    is_clear = abs(gain.mean()) > 2 * gain.std() / np.sqrt(len(gain))
+    if not is_clear and search.data.pairs.rows > 2 * search.data.codes.shape[1]:
+        members = {exact[each].judged.model: weight for each, weight in chosen.items()}
+        wins = _wins_on_sample(spectral[place].judged.model, members, search.data)
+    else:
+        wins = is_clear and gain.mean() > 0
+    return exact + spectral, {len(exact) + place: 1.0} if wins else chosen
+
+
+def _first_unbeaten(tried: list[Tried]) -> int:
+    """The simplest candidates come first, and yield only to a clear gain."""
+    best = min(tried, key=lambda each: each.judged.loss).judged
+    return next(place for place, each in enumerate(tried) if not best.beats(each.judged, errors=1))
+
+
+def _wins_on_sample(spectral: Member, members: dict[Member, float], data: Data) -> bool:
+    """Settle a close call on the training sample, which has nine times the rows.
+
+    On a table far larger than its sample, those rows are all but new to the spectral model. EM
+    was fitted to them, and pays a nat for each parameter (Akaike's correction).
+    """
+    each = [np.log(weight) + log_likelihood(model, data.codes) for model, weight in members.items()]
+    optimism = sum(weight * model.free_parameters for model, weight in members.items())
+    return log_likelihood(spectral, data.codes).sum() > np.logaddexp.reduce(each).sum() - optimism
+
+
+def _predictor(method: str, models: list[Member], weights: np.ndarray, data: Data) -> TreePredictor:
+    tree = models[0].structure
+    strengths = edge_strengths(data.pairs, tree)
+    return TreePredictor(
+        method, models, weights, data.marginals, strengths, spectrum(data.pairs, tree)
+    )
+
+
+def _check(basis: TreeBasis, sample: Rows, options: SolveOptions) -> None:
+    if options.method not in basis.methods:
+        raise InputError(
+            f"This sketch cannot serve --method {options.method}. Use {', '.join(basis.methods)}."
+        )
+    if options.effort not in EFFORTS:
+        raise InputError(f"--effort must be one of {', '.join(EFFORTS)}, not {options.effort!r}.")
+    most = MAX_SPECTRAL_RANK if options.method == "spectral" else MAX_HIDDEN_STATES
+    if options.rank is not None and not 1 <= options.rank <= most:
+        raise InputError(
+            f"For trees with --method {options.method}, --rank must be from 1 to {most}, "
+            f"not {options.rank}."
+        )
+    if not len(sample):
+        raise InputError("The table has no rows to learn from. Check the files and --where.")

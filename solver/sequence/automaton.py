@@ -56,7 +56,8 @@ class Automaton:
     def match(self, text: np.ndarray, empty: Allocate = np.empty) -> np.ndarray:
         """The longest string that ends (or begins) at each position."""
         found = empty(len(text), self._dtype)
-        _walk(*self._tables, text, -1 if self._backwards else 1, found)
+        table, heads = self._tables
+        _walk(table, heads, text, -1 if self._backwards else 1, found)
         return found[1:] if self._backwards else found[:-1]
 
 
@@ -135,21 +136,22 @@ def _interleave(
         text[stop + episode] = boundaries[episode]
     for event in range(len(symbols)):
         seen = max(seen, symbols[event])
-    return np.int64(seen)
+    return int(seen)
 
 
 @kernel(forceinline=True)
-def _next(table: np.ndarray, heads: np.ndarray, state: int, code: int) -> int:
+def _next(table: np.ndarray, heads: np.ndarray, state: np.uint64, code: np.uint32) -> np.uint64:
     if table.ndim == 2:  # dense; numba compiles only the branch that applies
         return np.uint64(table[code, state])
     else:
         while True:
             head = heads[state]
             cell = table[(head >> _HALF) + code]
-            missed = np.uint64(cell >> _HALF != code)
-            state = head & _LOW * missed
-            if not state:  # no branch on `missed` alone, which would be guessed wrongly
-                return table[((head >> _HALF) & (missed - np.uint64(1))) + code] & _LOW
+            # All ones or none. A comparison would become a branch, and be guessed wrongly.
+            missed = (np.uint64(0) - (cell >> _HALF ^ code)) >> _HALF
+            state = head & missed
+            if not state:
+                return table[(head >> _HALF & ~missed) + code] & _LOW
 
 
 @kernel()

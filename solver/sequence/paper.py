@@ -52,7 +52,7 @@ def regress(sketch: Sketch, start: int, rank: int) -> tuple[PaperFilter, np.ndar
     """
     counts, ends, futures = np.split(sketch["histories"].astype(np.float64), [1, 2], axis=1)
     right, values, left = np.linalg.svd(futures, full_matrices=False)
-    rank = max(1, min(rank, np.count_nonzero(values > _NOISE * values[0])))
+    rank = max(1, min(rank, int((values > _NOISE * values[0]).sum())))
     c_star = left[:rank] @ futures.sum(axis=0) / counts.sum()
     scale = np.linalg.norm(c_star) or 1.0  # any would do; this keeps states near unit length
     left = left[:rank] / scale

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
+from spectrail.data import names
 from spectrail.data.files import LogFile
 from spectrail.data.layout import Layout, ReadSettings, resolve_layout
 from spectrail.errors import InputError
@@ -45,10 +46,10 @@ class LogFlags:
 
     @classmethod
     def of(cls, keywords: dict[str, Any]) -> "LogFlags":
-        names = [field.name for field in fields(cls)]
-        for name in keywords.keys() - set(names):
+        known = [field.name for field in fields(cls)]
+        for name in keywords.keys() - set(known):
             raise InputError(
-                f"There is no keyword {name!r}. Those for logs are {', '.join(names)}."
+                f"There is no keyword {name!r}. Those for logs are {', '.join(known)}."
             )
         flags = cls(**keywords)
         _check_choice("ends", flags.ends, "observed", "open")
@@ -84,12 +85,8 @@ def work_for(model: Any, files: Sequence[LogFile], flags: LogFlags) -> EpisodeWo
             raise InputError(f"--{name.replace('_', '-')} is for sequences, and this is a tree.")
     columns = (*model._coder.names, *filter(None, [flags.episode]))
     layout = resolve_layout(files, replace(settings, columns=columns, episode=None, order=None))
-    named = (
-        resolve_layout(files, replace(layout.settings, columns=columns[-1:]))
-        if flags.episode
-        else None
-    )
-    return RowWork(model._predictor, model._coder, layout, named and named.columns[0])
+    id_column = names.find(flags.episode, layout.columns) if flags.episode else None
+    return RowWork(model._predictor, model._coder, layout, id_column)
 
 
 def _settings(own: ReadSettings, flags: LogFlags) -> ReadSettings:

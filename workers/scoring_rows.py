@@ -72,6 +72,9 @@ class RowWork:
         for piece in source:
             for batch in read_rows(piece.file, self.layout, piece.groups, batch_rows=batch_rows):
                 if len(batch):
+                    # The table may spell the model's columns in another case.
+                    renamed = dict(zip(self.coder.names, batch.columns.values(), strict=False))
+                    batch = RowBatch(batch.columns | renamed, batch.rows)
                     rows, unseen = self.coder.encode(batch)
                     totals.events += len(rows)
                     totals.unknown += unseen

@@ -36,9 +36,9 @@ class Stretch:
 
 
 def stretches(
-    batches: Iterable[pa.RecordBatch], reading: Reading, totals: Totals, size: int = STRETCH
+    batches: Iterable[pa.RecordBatch], reading: Reading, totals: Totals
 ) -> Iterator[Stretch]:
-    slices = (b.slice(start, size) for b in batches for start in range(0, len(b), size))
+    slices = (b.slice(start, STRETCH) for b in batches for start in range(0, len(b), STRETCH))
     resumes = False
     logged = before = np.zeros(0, np.int32)  # the open episode's last code, unpaired and paired
     for entries, following in pairwise(chain(slices, [None])):

@@ -76,11 +76,11 @@ def predict(
     if as_json:
         results = [_outcome(chances, top) for chances in steps]
         return say_json({**results[-1], "steps": results} if len(plan) > 1 else results[0])
-    heading = "Next" if (ahead or 1) == 1 else f"{ahead} steps on"
     for number, chances in enumerate(steps):
-        say(
-            f"{heading}, {'having taken ' + ', '.join(plan[: number + 1]) if plan else _after(events)}:"
-        )
+        distance = number + 1 if len(plan) > 1 else ahead or 1
+        heading = "Next" if distance == 1 else f"{distance} steps on"
+        taken = ", ".join(plan[: number + 1])
+        say(f"{heading}, {_after(events)}{f', taking {taken}' if plan else ''}:")
         _show(chances, top)
 
 

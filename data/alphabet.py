@@ -76,7 +76,7 @@ class Alphabet:
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "Alphabet":
-        return cls(**saved | {"columns": list(map(Vocabulary.from_json, saved["columns"]))})
+        return cls(**dict(saved, columns=list(map(Vocabulary.from_json, saved["columns"]))))
 
     @property
     def width(self) -> int:

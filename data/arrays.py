@@ -15,11 +15,13 @@ import pyarrow.compute as pc
 from spectrail.data.canonical import TRUTHS, WHOLE, bytes_text, canonical
 
 types = pa.types
-_DTYPES = {
-    pa.from_numpy_dtype(dtype): dtype
+_DTYPES = {  # by id, since hashing a type is slow
+    pa.from_numpy_dtype(dtype).id: dtype
     for dtype in map(np.dtype, ("i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8"))
 }
-_ALREADY_PLAIN = {pa.string(), pa.bool_(), *_DTYPES} - {pa.uint64(), pa.float32(), pa.float64()}
+_PLAIN_INTEGERS = _DTYPES.keys() - {pa.uint64().id, pa.float32().id, pa.float64().id}
+_ALREADY_PLAIN = _PLAIN_INTEGERS | {pa.string().id, pa.bool_().id}
+_TO_INT64 = pc.CastOptions.unsafe(pa.int64())
 _FIRST_ACCENT_BYTE = 0xCC  # in UTF-8
 
 
@@ -31,7 +33,7 @@ def to_numpy(array: pa.Array) -> np.ndarray:
     """A view of numbers, times or booleans. What lies under a null is arbitrary."""
     if array.type == pa.bool_():
         return to_numpy(array.cast(pa.uint8())).view(bool)
-    dtype = _DTYPES.get(array.type) or np.dtype(f"i{array.type.byte_width}")
+    dtype = _DTYPES.get(array.type.id) or np.dtype(f"i{array.type.byte_width}")
     if not len(array):
         return np.empty(0, dtype)
     return np.frombuffer(array.buffers()[1], dtype, len(array), array.offset * dtype.itemsize)
@@ -77,6 +79,16 @@ def is_number(kind: pa.DataType) -> bool:
     return types.is_integer(kind) or types.is_floating(kind) or types.is_decimal(kind)
 
 
+def is_plain_integer(array: pa.Array) -> bool:
+    return array.type.id in _PLAIN_INTEGERS
+
+
+def widened(integers: pa.Array) -> pa.Array:
+    if integers.type == pa.int64():
+        return integers
+    return pc.call_function("cast", [integers], _TO_INT64)
+
+
 def value_type(kind: pa.DataType) -> pa.DataType:
     return kind.value_type if types.is_dictionary(kind) else kind
 
@@ -99,7 +111,7 @@ def plain(array: pa.Array) -> pa.Array:
     strings with no null among them.
     """
     kind = array.type
-    if kind in _ALREADY_PLAIN or is_time(kind):
+    if kind.id in _ALREADY_PLAIN or is_time(kind):
         return array
     if types.is_dictionary(kind):
         if kind.value_type == pa.string() and not array.dictionary.null_count:

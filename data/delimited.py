@@ -40,7 +40,7 @@ class DelimitedSource(Source):
             raise UnreadableError("it does not begin with a header row")
 
     @cached_property
-    def decimal_mark(self) -> str | None:  # type: ignore[override]
+    def decimal_mark(self) -> str | None:
         shown = numerals.decimal_mark(arrays.from_texts(self._dialect.cells))
         if self._dialect.separator == ";":
             return shown
@@ -51,9 +51,7 @@ class DelimitedSource(Source):
     def group_sizes(self, list_column: str | None) -> list[int]:
         return [self._lines.estimated_count]
 
-    def chunks(
-        self, names: Sequence[str], groups: Sequence[int], size: int, symbols: Collection[str]
-    ) -> Iterator[Chunk]:
+    def chunks(self, names: Sequence[str], groups: Sequence[int], size: int) -> Iterator[Chunk]:
         places = [self.names.index(name) for name in names]
         blocks = self._without_totals(self._whole_rows()) if groups else ()
         return numbered((self._data_rows(block, places) for block in blocks), size)

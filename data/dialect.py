@@ -76,8 +76,14 @@ def _header_row(rows: list[list[str]], width: int, keys: set[str]) -> tuple[int,
     """Its place, and how many hints it holds. Titles and notes above it have fewer cells filled."""
     filled = [sum(map(bool, row)) for row in rows]
     most = max(count for count, row in zip(filled, rows, strict=True) if len(row) == width)
-    least = max(most - 1, min(most, 2))  # pandas leaves its index unnamed
-    first = next(place for place, count in enumerate(filled) if count >= least)
+    first = next(
+        place
+        for place, (count, row) in enumerate(zip(filled, rows, strict=True))
+        # pandas leaves its index unnamed, and a note is a label with one value.
+        if count >= most or (count == most - 1 and len(row) == width and (count > 2 or not row[0]))
+    )
+    if first and len(rows[first - 1]) == width and filled[first - 1] > 2 and _is_data(rows[first]):
+        first -= 1
     best, best_hits = first, 0
     for place, row in enumerate(rows):
         hits = len(keys.intersection(map(names.key, row)))
@@ -87,6 +93,10 @@ def _header_row(rows: list[list[str]], width: int, keys: set[str]) -> tuple[int,
         if best_hits > 1:
             break
     return best, best_hits
+
+
+def _is_data(row: list[str]) -> bool:
+    return any(re.fullmatch(r"[-+.,:/ ]*\d[-+.,:/ \d]*", cell) for cell in row)
 
 
 def _follows_note(rows: list[list[str]], place: int) -> bool:

@@ -37,7 +37,7 @@ class LogFile:
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "LogFile":
-        return cls(**saved | {"partitions": tuple(map(tuple, saved["partitions"]))})
+        return cls(**dict(saved, partitions=tuple(map(tuple, saved["partitions"]))))
 
 
 def natural_key(name: str) -> tuple:
@@ -50,7 +50,7 @@ def natural_key(name: str) -> tuple:
 def normalise_sources(logs: Sequence[str | os.PathLike]) -> tuple[str, ...]:
     """Absolute paths and URLs, the same however they were spelt or ordered."""
     sources = set()
-    for source in map(os.fspath, logs):
+    for source in map(os.fsdecode, logs):
         if not source:
             raise InputError("The path of a log is empty. Name a file, a folder, a glob or a URL.")
         if is_remote(source):

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Collection, Iterator, Sequence
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -39,20 +40,26 @@ class JsonSource(Source):
 
     def _note_keys(self, record: dict[str, Any], above: Path) -> None:
         for name, value in record.items():
+            path = (*above, name)
+            dotted = ".".join(path)
             if isinstance(value, dict):
-                self._note_keys(value, (*above, name))
-            elif (dotted := ".".join((*above, name))) not in self._paths:
-                self._paths[dotted] = (*above, name)
+                if self._paths.setdefault(dotted, path) == path and dotted in self.names:
+                    self.names.remove(dotted)  # it was null at first
+                self._note_keys(value, path)
+            elif dotted not in self._paths:
+                self._paths[dotted] = path
                 self.names.append(dotted)
 
-    def search(self, names: Collection[str]) -> None:
+    def search(self, names: Collection[str] | None) -> None:
         """Writers leave out null keys, so a column may first appear anywhere."""
-        missing = set(map(key, names)) - set(map(key, self.names))
-        for block in self._lines.blocks() if missing else ():
-            for record in _records(block.splitlines()):
-                self._note_keys(record, ())
-            if missing <= set(map(key, self.names)):
+        for block in islice(self._lines.blocks(), 2 if names is None else None):
+            known = set(map(key, self.names))
+            missing = [name for name in names or () if key(name) not in known]
+            if names is not None and not missing:
                 return
+            if names is None or any(_may_hold(block, name) for name in missing):
+                for record in _records(block.splitlines()):
+                    self._note_keys(record, ())
 
     def group_sizes(self, list_column: str | None) -> list[int]:
         if list_column is None:
@@ -61,9 +68,7 @@ class JsonSource(Source):
         lengths = [len(each) if isinstance(each, list) else 1 for each in lists]
         return [max(1, self._lines.estimated_count * sum(lengths) // max(len(lengths), 1))]
 
-    def chunks(
-        self, names: Sequence[str], groups: Sequence[int], size: int, symbols: Collection[str]
-    ) -> Iterator[Chunk]:
+    def chunks(self, names: Sequence[str], groups: Sequence[int], size: int) -> Iterator[Chunk]:
         return numbered(self._blocks([self._paths[name] for name in names]) if groups else (), size)
 
     def _blocks(self, paths: list[Path]) -> Iterator[list[pa.Array]]:
@@ -76,6 +81,13 @@ class JsonSource(Source):
             except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
                 columns = _columns(_records(block.splitlines()), paths)
             yield columns
+
+
+def _may_hold(block: bytes, name: str) -> bool:
+    """A quick test, which spares parsing a whole file for a key that it lacks."""
+    letters = key(name.rpartition(".")[2])
+    pattern = r"[\s_.:@-]*".join([*map(re.escape, letters), '"\\s*:'])
+    return not letters.isascii() or re.search(pattern.encode(), block, re.IGNORECASE) is not None
 
 
 def _by_arrow(block: bytes, paths: list[Path], kinds: list[pa.DataType]) -> list[pa.Array]:

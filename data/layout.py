@@ -38,7 +38,8 @@ class Layout:
     order_kind: str | None = None  # "integer", "real" or "time"
     gap: float | None = None  # nanoseconds for a time, else in the order column's own units
     day_first: bool | None = None  # what the log showed 01/02/2026 to mean, if it has such dates
-    numbers: tuple[str, ...] = ()  # columns in which text stands for numbers
+    clock: str | None = None  # the column with the time of day, where `order` has only the date
+    numbers: tuple[str, ...] = ()  # columns in which untyped text stands for numbers
     booleans: tuple[str, ...] = ()  # and those in which it stands for true and false
     folder_columns: tuple[str, ...] = ()  # those of --where that only hive folders give
 
@@ -48,7 +49,7 @@ class Layout:
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "Layout":
         settings = ReadSettings(**_retyped(saved["settings"], tuple))
-        return cls(**_retyped(saved, tuple) | {"settings": settings})
+        return cls(**dict(_retyped(saved, tuple), settings=settings))
 
 
 def resolve_layout(files: Sequence["LogFile"], settings: ReadSettings) -> Layout:

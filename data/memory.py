@@ -24,7 +24,7 @@ def write_table(obj: Any, folder: str) -> LogFile:
     path = os.path.join(os.path.abspath(folder), "table.parquet")
     os.makedirs(folder, exist_ok=True)
     try:
-        pq.write_table(_to_arrow(obj).replace_schema_metadata(), path, row_group_size=_GROUP_ROWS)
+        pq.write_table(to_arrow(obj).replace_schema_metadata(), path, row_group_size=_GROUP_ROWS)
     except (pa.ArrowException, TypeError, ValueError) as error:
         raise InputError(
             f"The {type(obj).__name__} cannot be read as a table: {error}. Pass an Arrow table "
@@ -35,7 +35,7 @@ def write_table(obj: Any, folder: str) -> LogFile:
     return LogFile(path, "table", os.path.getsize(path), CONTENT_STAMP + digest)
 
 
-def _to_arrow(obj: Any) -> Any:
+def to_arrow(obj: Any) -> Any:
     import pyarrow as pa
 
     if hasattr(obj, "iloc") and hasattr(obj, "columns"):

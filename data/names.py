@@ -70,7 +70,8 @@ def candidates(part: str, names: Sequence[str]) -> list[str]:
     for tier in USUAL[part]:
         keys = set(map(key, tier))
         if found := [name for name in names if key(name) in keys]:
-            return found
+            is_finer = any(key(name) not in ("date", "time") for name in found)
+            return [name for name in found if not (is_finer and key(name) == "date")]
     return []
 
 

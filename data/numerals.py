@@ -11,8 +11,8 @@ from spectrail.data import arrays
 from spectrail.data.arrays import UnreadableError
 from spectrail.data.canonical import NUMBER
 
-SURELY_NO_VALUE = r"(?i)^(#?n/?a|nan|nat|null|<na>|\\N|#(div/0|value|ref|num)!)$"
-_NO_VALUE = rf"{SURELY_NO_VALUE}|^\s*(|-|\?|none)\s*$"
+_NO_VALUE = r"(?i)^\s*(|\?|#?n/?a|nan|nat|null|<na>|\\N|#(div/0|value|ref|num)!)\s*$"
+_NO_ORDER = rf"{_NO_VALUE}|^(-|none)$"  # these two may be symbols, but never times
 _GROUP_MARK = "[ '\u2019\u00a0\u202f]"
 
 
@@ -20,9 +20,9 @@ def matches(texts: pa.Array, pattern: str) -> np.ndarray:
     return arrays.is_true(pc.match_substring_regex(texts, pattern))
 
 
-def without_markers(texts: pa.Array) -> pa.Array:
+def without_markers(texts: pa.Array, of_symbols: bool = False) -> pa.Array:
     """NA and its kin as nulls. For numbers and dates only: elsewhere NA may be a name."""
-    return arrays.null_where(texts, matches(texts, _NO_VALUE))
+    return arrays.null_where(texts, matches(texts, _NO_VALUE if of_symbols else _NO_ORDER))
 
 
 def as_numbers(array: pa.Array) -> pa.Array:

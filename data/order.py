@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from spectrail.data import arrays, dates, values
+from spectrail.data import arrays, values
 from spectrail.data.arrays import UnreadableError
 from spectrail.data.layout import Layout
 from spectrail.data.numerals import matches
@@ -26,7 +26,7 @@ def order_keys(array: pa.Array, kind: str | None, spelling: values.Spelling) -> 
     if kind == "time":
         return time_keys(values.to_times(array, spelling))
     if holds_clocks(array):
-        return dates.parse_clocks(arrays.decoded(array))
+        return values.to_clocks(array)
     numbers = values.to_numbers(array, spelling)
     try:  # a safe cast refuses to change any value
         numbers = numbers.cast(pa.float64() if kind == "real" else pa.int64())
@@ -43,11 +43,17 @@ def order_keys(array: pa.Array, kind: str | None, spelling: values.Spelling) -> 
 
 
 def holds_clocks(array: pa.Array) -> bool:
-    """Whether the values are all times of day, written as text."""
+    """Whether the values are times of day or durations, judging by the first few."""
     if arrays.value_type(array.type) != pa.string():
-        return False
-    texts = arrays.decoded(array).drop_null()
-    return bool(matches(texts[:1], r"^\d\d?:").any()) and not dates.parse_clocks(texts).null_count
+        return pa.types.is_time(array.type) or pa.types.is_duration(array.type)
+    return bool(matches(arrays.decoded(array.drop_null()[:8]), r"^\d\d?:\d\d[^/-]*$").any())
+
+
+def with_clock(keys: pa.Array, clocks: pa.Array) -> pa.Array:
+    """The keys of dates, moved on to these times of day."""
+    times = values.to_clocks(clocks)
+    valid = arrays.is_valid(keys) & arrays.is_valid(times)
+    return arrays.from_numpy(arrays.to_numpy(keys) + arrays.to_numpy(times), valid)
 
 
 def time_keys(times: pa.Array) -> pa.Array:

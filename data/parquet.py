@@ -1,7 +1,7 @@
 """Parquet files, streamed a few pages at a time."""
 
 import json
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import accumulate
 
 import numpy as np
@@ -23,7 +23,7 @@ class ParquetSource(Source):
     def __init__(self, stream: pa.NativeFile, is_remote: bool) -> None:
         self._stream = stream
         self._buffer = 1 << (23 if is_remote else 20)
-        self._footer = None
+        self._footer: pq.FileMetaData = None
         try:
             self._reader = self._open()
         except pa.ArrowInvalid as error:
@@ -96,13 +96,12 @@ class ParquetSource(Source):
             return values.cast(pa.int32()).view(pa.date32())
         return values if logical["Type"] == "None" or logical.get("isSigned") else None
 
-    def chunks(
-        self, names: Sequence[str], groups: Sequence[int], size: int, symbols: Collection[str]
-    ) -> Iterator[Chunk]:
+    def chunks(self, names: Sequence[str], groups: Sequence[int], size: int) -> Iterator[Chunk]:
         leaves = [leaf for name in names for leaf in self._leaves[name]]
         reader = self._reader
-        if self._footer.num_rows >= _ROWS_TO_REPAY_DICTIONARIES:
-            encoded = [leaf for name in symbols for leaf in self._leaves[name]]
+        if groups and self._footer.num_rows >= _ROWS_TO_REPAY_DICTIONARIES:
+            sample = self._footer.row_group(groups[0])
+            encoded = [leaf for leaf in leaves if _is_repetitive_text(sample.column(leaf))]
             reader = self._open(max(len(leaves), 1), read_dictionary=encoded)
         counts = self.group_sizes(None)
         starts = [0, *accumulate(counts)]
@@ -145,6 +144,15 @@ class ParquetSource(Source):
     def _column(self, batch: pa.RecordBatch, name: str) -> pa.Array:
         top, *fields = self._paths[name]
         return arrays.field_at(batch.column(top), fields)
+
+
+def _is_repetitive_text(column: pq.ColumnChunkMetaData) -> bool:
+    """As a dictionary, such text reads three times as fast, and other text far more slowly."""
+    return (
+        column.physical_type == "BYTE_ARRAY"
+        and column.has_dictionary_page
+        and column.total_uncompressed_size < 4 * column.num_values
+    )
 
 
 def _finest(microseconds: pa.Array, nanoseconds: pa.Array) -> pa.Array:

@@ -185,8 +185,11 @@ def _batch(
 def _ids(selected: Selected, layout: Layout) -> pa.Array | None:
     if layout.episode is None:
         return None
+    ids = selected.columns[layout.episode]
+    if arrays.is_plain_integer(ids):
+        return ids
     with in_column(layout.episode):
-        return values.to_ids(arrays.plain(selected.columns[layout.episode]))
+        return values.to_ids(arrays.plain(ids))
 
 
 def _lengths(lists: pa.Array) -> np.ndarray:

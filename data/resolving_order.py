@@ -49,6 +49,8 @@ def with_order(layout: Layout, samples: list[Sample], survey: Survey) -> Layout:
             "files' order."
         )
     kind = _common_kind(kinds)
+    if layout.clock and kind != "time":
+        raise InputError(f"{survey.first.url}: column {name!r} holds no dates. Check --order.")
     day_first = shown() if shown.cache_info().currsize else None
     if day_first is not None:
         log.info("Dates in %r have the %s first.", name, "day" if day_first else "month")
@@ -77,7 +79,7 @@ def _kinds(
     sample: Sample, spelling: values.Spelling, name: str, settings: ReadSettings
 ) -> list[str]:
     """The sample's kind, unless it has no values."""
-    if pa.types.is_time(sample.values.type) or pa.types.is_duration(sample.values.type):
+    if holds_clocks(sample.values):
         return ["clock"]
     array = arrays.decoded(arrays.plain(sample.values))
     if arrays.is_time(array.type):
@@ -86,8 +88,6 @@ def _kinds(
         array = numerals.without_markers(array).drop_null()
         if not len(array):
             return []
-        if holds_clocks(array):
-            return ["clock"]
         is_numeric = numerals.are_numbers(array).mean() > 0.5
         if settings.date_format or not is_numeric:
             # A faulty value is left for the reader, whose error --skip-bad-files can pass over.

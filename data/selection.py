@@ -12,7 +12,7 @@ from spectrail.data import arrays, names, values
 from spectrail.data.arrays import UnreadableError
 from spectrail.data.files import LogFile
 from spectrail.data.layout import Layout
-from spectrail.data.order import order_keys
+from spectrail.data.order import order_keys, with_clock
 from spectrail.data.table import Table, folder_column, in_column, open_table
 from spectrail.data.times import DAY
 from spectrail.data.where import Condition, parse_condition
@@ -67,13 +67,17 @@ class Selection:
 
     def symbols(self, name: str, array: pa.Array) -> pa.Array:
         """A plain array, with text turned into what it stands for in this column."""
+        if arrays.is_plain_integer(array):
+            return array
         with in_column(name):
             array = arrays.plain(array)
-            if name in self._kinds and not pa.types.is_integer(array.type):
+            if name in self._kinds and self.table.is_untyped(name):
                 return values.typed(array, self._kinds[name], self.spelling(name))
             return array
 
     def keys(self, array: pa.Array) -> pa.Array:
+        if self._layout.order_kind == "integer" and arrays.is_plain_integer(array):
+            return arrays.widened(array)
         name = self._layout.order or ""
         with in_column(name):
             return order_keys(arrays.plain(array), self._layout.order_kind, self.spelling(name))
@@ -109,17 +113,19 @@ class Selection:
         if self._conditions or days:
             groups = [group for group in groups if self.may_hold_rows(group, days)]
         tested = [condition.column for condition in self._conditions]
-        read = dict.fromkeys([*wanted, *tested, *filter(None, [layout.order])])
-        symbols = [name for name in read if name not in (layout.episode, layout.order)]
+        read = dict.fromkeys([*wanted, *tested, *filter(None, [layout.order, layout.clock])])
         seen = 0
         if limit:
             size = min(size, max(limit, _SIFTED_ROWS) if self._conditions or days else limit)
-        for rows, columns in self.table.chunks(read, groups, size, symbols):
+        for rows, columns in self.table.chunks(read, groups, size):
             selected = Selected(rows, columns, None)
             if self._conditions:
                 selected = selected.where(self._passes(columns))
             if layout.order:
                 keys = self.keys(selected.columns[layout.order])
+                if layout.clock:
+                    with in_column(layout.clock):
+                        keys = with_clock(keys, selected.columns[layout.clock])
                 selected = Selected(selected.rows, selected.columns, keys)
                 if days:
                     day = arrays.to_numpy(keys) // DAY
@@ -177,12 +183,14 @@ def _conditions(layout: Layout) -> list[Condition]:
     return [parse_condition(text) for text in layout.settings.where]
 
 
+@lru_cache(maxsize=8)
 def _flags(layout: Layout) -> dict[str, str]:
     """Each column that is read, and the flag that it serves."""
     flags = dict.fromkeys(layout.columns, "--columns")
     flags |= {condition.column: "--where" for condition in _conditions(layout)}
     flags |= dict.fromkeys(layout.observation, "--observation")
     single = {layout.episode: "--episode", layout.order: "--order", layout.action: "--action"}
+    single[layout.clock] = "--order"
     return flags | {name: flag for name, flag in single.items() if name is not None}
 
 

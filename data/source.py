@@ -22,8 +22,8 @@ class Source(ABC):
         """What decides whether 1.234 is about one or about a thousand; None if nothing does."""
         return "."
 
-    def search(self, names: Collection[str]) -> None:  # noqa: B027
-        """Extend `self.names` by looking further for these, where rows name their own columns."""
+    def search(self, names: Collection[str] | None) -> None:  # noqa: B027
+        """Where rows name their own columns, read on for these, or a little way for any more."""
 
     def bounds(self, group: int, name: str) -> pa.Array | None:
         """The least and greatest value in a row group, if the file states them."""
@@ -34,10 +34,8 @@ class Source(ABC):
         """The rows of each row group, or the values in its lists. May be an estimate."""
 
     @abstractmethod
-    def chunks(
-        self, names: Sequence[str], groups: Sequence[int], size: int, symbols: Collection[str]
-    ) -> Iterator[Chunk]:
-        """At most `size` rows at a time. The columns in `symbols` have few distinct values."""
+    def chunks(self, names: Sequence[str], groups: Sequence[int], size: int) -> Iterator[Chunk]:
+        """At most `size` rows at a time."""
 
 
 def numbered(blocks: Iterable[list[pa.Array]], size: int) -> Iterator[Chunk]:

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, islice
 
 import pyarrow as pa
 
@@ -46,7 +46,7 @@ class Survey:
         self._hints = [*given, *(names.USUAL_KEYS if settings.family != "tree" else ())]
         self._headers: dict[LogFile, list[str]] = {}
         self.folder_names: set[str] = set()
-        self._read_headers(given)
+        self._read_headers(given, wants_all=settings.family == "tree" and not settings.columns)
         spelt: dict[str, str] = {}
         self.names: list[str] = []  # each column once, as the first file to have it spells it
         for header in self._headers.values():
@@ -56,13 +56,14 @@ class Survey:
         self.shared_names = [name for name in self.names if names.key(name) in shared]
         self.first = next(iter(self._headers))
 
-    def _read_headers(self, given: Collection[str]) -> None:
+    def _read_headers(self, given: Collection[str], wants_all: bool) -> None:
         faults: list[BadFileError] = []
         for file in _spread(self._files):
             try:
                 with open_table(file, self._hints, self._encoding) as table:
                     if not table.source.is_empty:
-                        table.source.search([n for n in given if n not in table.names])
+                        missing = [name for name in given if name not in table.names]
+                        table.source.search(None if wants_all else missing)
                         self._headers[file] = table.names
                         self.folder_names.update(table.folder_names)
             except BadFileError as error:
@@ -76,7 +77,7 @@ class Survey:
             raise InputError(f"{where} has no rows, so there are no events to learn from.")
 
     def samples(self, wanted: Sequence[str]) -> dict[str, list[Sample]]:
-        """For each column, a sample from each surveyed file that has it."""
+        """For each column, a sample or two from each surveyed file that has it."""
         found: dict[str, list[Sample]] = {name: [] for name in wanted}
         faults = []
         size = max(min(_ROWS, _CELLS // max(len(found), 1)), 256)
@@ -85,13 +86,15 @@ class Survey:
                 with open_table(file, self._hints, self._encoding) as table:
                     table.bind(found)
                     present = list(filter(table.has, found))
-                    _, columns = next(table.chunks(present, size=size), (None, {}))
                     mark = table.source.decimal_mark
-                    for name, column in columns.items():
-                        found[name].append(Sample(file, column, table.is_untyped(name), mark))
+                    for rows, columns in islice(table.chunks(present, size=size), 2):
+                        for name, column in columns.items():
+                            found[name].append(Sample(file, column, table.is_untyped(name), mark))
+                        if len(rows) == size:
+                            break
             except BadFileError as error:
                 faults.append(error)
-        if len(faults) == len(self._headers):
+        if faults and not any(found.values()):
             raise faults[0]
         return found
 

@@ -43,11 +43,16 @@ class Table:
 
     def bind(self, wanted: Collection[str]) -> list[str]:
         """Find the columns, and return those that the file lacks."""
+        own = set(self.source.names)
+        if len(own) == len(self.source.names) and own.issuperset(wanted):
+            self._bound = {name: name for name in wanted}
+            self._is_in_file = dict.fromkeys(wanted, True)
+            return []
         for is_last_try in (False, True):
             present, folders = self.names, self.folder_names
             for name in wanted:
-                if (own := names.find(name, present, wanted)) is not None:
-                    self._bound[name], self._is_in_file[name] = own, own not in folders
+                if (spelt := names.find(name, present, wanted)) is not None:
+                    self._bound[name], self._is_in_file[name] = spelt, spelt not in folders
             missing = [name for name in wanted if name not in self._bound]
             if not missing or is_last_try:
                 break
@@ -58,7 +63,7 @@ class Table:
         return name in self._bound
 
     def is_untyped(self, name: str) -> bool:
-        return self.source.is_untyped or not self._is_in_file[name]
+        return self.source.is_untyped or not self._is_in_file.get(name)
 
     def group_sizes(self, list_column: str | None) -> list[int]:
         return self.source.group_sizes(self._bound[list_column] if list_column else None)
@@ -71,15 +76,13 @@ class Table:
         wanted: Collection[str],
         groups: Sequence[int] | None = None,
         size: int = 1 << 16,
-        symbols: Collection[str] = (),
     ) -> Iterator[tuple[range, dict[str, pa.Array]]]:
         """Row numbers and columns, as they were logged. A column that is not bound is null."""
         read = [name for name in wanted if self._is_in_file.get(name)]
         own = [self._bound[name] for name in read] or self.source.names[:1]
-        encoded = [self._bound[name] for name in symbols if self._is_in_file.get(name)]
         groups = range(self.source.n_groups) if groups is None else groups
         size = max(1, min(size, _CELLS // max(len(wanted), 1)))
-        for rows, columns in self.source.chunks(own, groups, size, encoded):
+        for rows, columns in self.source.chunks(own, groups, size):
             found = dict(zip(read, columns, strict=False))
             for name in wanted:
                 if name not in found:

@@ -50,7 +50,7 @@ def to_times(array: pa.Array, spelling: Spelling, strict: bool = True) -> pa.Arr
     date_format = None if unit else spelling.date_format
     if not arrays.is_number(array.type):
         array = _texts(array, "a date")
-    if not date_format and (unit or _have_epoch_size(numerals.as_numbers(array.drop_null()[:8]))):
+    if not date_format and (unit or _begins_with_epochs(array)):
         if arrays.is_number(array.type):
             return _since_epoch(array, unit)
         with suppress(UnreadableError):
@@ -61,6 +61,14 @@ def to_times(array: pa.Array, spelling: Spelling, strict: bool = True) -> pa.Arr
         return times
     fix = "Correct it, or give its form with --date-format, such as '%d/%m/%Y %H:%M'"
     return _whole(numerals.without_markers(texts), times, f"is not a date. {fix}")
+
+
+def to_clocks(array: pa.Array) -> pa.Array:
+    """Times of day as nanoseconds."""
+    if pa.types.is_time(array.type) or pa.types.is_duration(array.type):
+        return arrays.plain(array)
+    texts = numerals.without_markers(_texts(arrays.plain(array), "a time of day"))
+    return _whole(texts, dates.parse_clocks(texts), "is not a time of day, such as 13:05:07")
 
 
 def are_recent_epochs(numbers: np.ndarray) -> bool:
@@ -82,33 +90,36 @@ def to_ids(array: pa.Array) -> pa.Array:
     return array.cast(pa.int64()) if (numbers == np.trunc(numbers)).all() else arrays.as_text(array)
 
 
-def text_stands_for(texts: pa.Array, spelling: Spelling) -> type:
-    """bool, float or str, for a column of a format without types. 007 and 4.10 are names."""
-    texts = arrays.decoded(texts).unique().drop_null()
-    texts = texts.filter(arrays.from_numpy(~matches(texts, numerals.SURELY_NO_VALUE)))
-    if len(texts) and matches(texts, _TRUTH).all():
+def text_stands_for(texts: pa.Array, spelling: Spelling) -> type | None:
+    """bool, float or str, if a column of untyped text has values. 007 is a name."""
+    texts = _distinct_values(texts)
+    if not len(texts):
+        return None
+    if matches(texts, _TRUTH).all():
         return bool
-    is_many = len(texts) > _MANY
-    texts = numerals.without_markers(texts).drop_null() if is_many else texts
-    if not is_many and spelling.decimal_mark() == "." and numerals.decimal_mark(texts) == ",":
+    if (
+        len(texts) <= _MANY
+        and spelling.decimal_mark() == "."
+        and numerals.decimal_mark(texts) == ","
+    ):
         return str  # pairs such as 3,4
     try:
         texts = numerals.with_decimal_point(texts, spelling.decimal_mark)
     except UnreadableError:
         return str
-    if not len(texts) or not matches(texts, f"^({NUMBER}|-?inf)$").all():
+    if not matches(texts, f"^({NUMBER}|-?inf)$").all():
         return str
     if matches(texts, _CODE).any():
         return str
     fractions = pc.replace_substring_regex(texts, r"^[^.]*$|^.*[eE].*$|^.*\.0$|^.*\.", "")
     is_padded = matches(fractions, "0$").any()
     is_even = len(set(pc.utf8_length(fractions).to_pylist()) - {0}) <= 1
-    return str if is_padded and not is_even else float
+    return str if is_padded and not is_even else float  # 4.10 beside 4.2 is a version
 
 
 def spoilt_number(texts: pa.Array) -> str | None:
     """A value that keeps a column of measurements from being numbers, such as 12 kg or a note."""
-    texts = numerals.without_markers(texts.unique()).drop_null()
+    texts = _distinct_values(texts)
     are_numbers = numerals.are_numbers(texts)
     measured = are_numbers.sum() + matches(texts, _WITH_UNIT).sum()
     if are_numbers.all() or len(texts) < 12 or measured < 0.9 * len(texts):
@@ -121,7 +132,7 @@ def typed(array: pa.Array, kind: type, spelling: Spelling) -> pa.Array:
     if arrays.value_type(array.type) != pa.string():
         return array
     encoded = array if pa.types.is_dictionary(array.type) else array.dictionary_encode()
-    texts = numerals.without_markers(encoded.dictionary)
+    texts = numerals.without_markers(encoded.dictionary, of_symbols=True)
     if kind is bool:
         fits = matches(texts, _TRUTH)
         values = arrays.from_numpy(matches(texts, "(?i)^true$"), fits)
@@ -134,6 +145,10 @@ def typed(array: pa.Array, kind: type, spelling: Spelling) -> pa.Array:
     if fits.sum() < len(texts) - texts.null_count:
         values = pc.if_else(arrays.from_numpy(fits), arrays.as_text(values), texts)
     return values.take(encoded.indices)
+
+
+def _distinct_values(texts: pa.Array) -> pa.Array:
+    return numerals.without_markers(arrays.decoded(texts).unique(), of_symbols=True).drop_null()
 
 
 def _texts(array: pa.Array, wanted: str) -> pa.Array:
@@ -157,9 +172,9 @@ def _epoch_scales(numbers: np.ndarray) -> np.ndarray:
     return scales[np.searchsorted(edges, numbers, side="right")]
 
 
-def _have_epoch_size(numbers: pa.Array) -> bool:
-    values = arrays.to_numpy(numbers.drop_null())
-    return bool(_epoch_scales(np.array([values.max(initial=0)])).all())
+def _begins_with_epochs(array: pa.Array) -> bool:
+    numbers = arrays.to_numpy(numerals.as_numbers(array.drop_null()[:64]).drop_null())
+    return len(numbers) > 0 and bool(_epoch_scales(numbers[numbers != 0]).all())
 
 
 def _since_epoch(array: pa.Array, unit: int | None) -> pa.Array:

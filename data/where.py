@@ -63,6 +63,7 @@ class Condition:
         """Whether a value between these two could pass."""
         if bounds is None or self.test not in ("in", *_ORDERINGS):
             return True
+        targets: tuple
         if bounds.type == pa.string():  # text sorts unlike the numbers and dates that it spells
             is_plain = all(text.isascii() and len(spellings(text)) == 1 for text in self.texts)
             if self.numbers or self.times or self.test != "in" or not is_plain:

@@ -43,7 +43,19 @@ def to_arrow(obj: Any) -> Any:
         frame = obj.reset_index(named) if named else obj
         columns = [_pandas_column(column) for _, column in frame.items()]
         return pa.table(columns, names=list(map(str, frame.columns)))
-    return pa.table(obj.collect() if hasattr(obj, "collect") else obj)
+    table = pa.table(obj.collect() if hasattr(obj, "collect") else obj)
+    return table.cast(pa.schema(field.with_type(_writable(field.type)) for field in table.schema))
+
+
+def _writable(kind: Any) -> Any:
+    """Polars' categories are dictionaries of string views, which Parquet's writer refuses."""
+    import pyarrow as pa
+
+    if pa.types.is_dictionary(kind) and kind.value_type == pa.string_view():
+        return pa.dictionary(kind.index_type, pa.string())
+    if pa.types.is_large_list(kind):
+        return pa.large_list(_writable(kind.value_type))
+    return kind
 
 
 def _pandas_column(column: Any) -> Any:

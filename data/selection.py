@@ -46,7 +46,7 @@ class Selection:
         self._spellings: dict[str, values.Spelling] = {}
         self._kinds = dict.fromkeys(layout.numbers, float) | dict.fromkeys(layout.booleans, bool)
         self._flags = _flags(layout)
-        missing = table.bind(self._flags)
+        missing = table.bind(self._flags, set(layout.columns))
         if needed := [name for name in missing if self._flags[name] != "--columns"]:
             raise UnreadableError(self._lack(needed[0]))
         if layout.columns and set(missing) >= set(layout.columns):

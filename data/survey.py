@@ -84,7 +84,7 @@ class Survey:
         for file in self._headers:
             try:
                 with open_table(file, self._hints, self._encoding) as table:
-                    table.bind(found)
+                    table.bind(found, set(self.names))
                     present = list(filter(table.has, found))
                     mark = table.source.decimal_mark
                     for rows, columns in islice(table.chunks(present, size=size), 2):

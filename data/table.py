@@ -41,8 +41,8 @@ class Table:
     def names(self) -> list[str]:
         return [*self.source.names, *self.folder_names]
 
-    def bind(self, wanted: Collection[str]) -> list[str]:
-        """Find the columns, and return those that the file lacks."""
+    def bind(self, wanted: Collection[str], distinct: Collection[str] = ()) -> list[str]:
+        """Find the columns, and return those lacking. None of `distinct` stands in for another."""
         own = set(self.source.names)
         if len(own) == len(self.source.names) and own.issuperset(wanted):
             self._bound = {name: name for name in wanted}
@@ -51,7 +51,8 @@ class Table:
         for is_last_try in (False, True):
             present, folders = self.names, self.folder_names
             for name in wanted:
-                if (spelt := names.find(name, present, wanted)) is not None:
+                taken = distinct if name in distinct else ()
+                if (spelt := names.find(name, present, taken)) is not None:
                     self._bound[name], self._is_in_file[name] = spelt, spelt not in folders
             missing = [name for name in wanted if name not in self._bound]
             if not missing or is_last_try:

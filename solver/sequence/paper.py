@@ -17,8 +17,6 @@ _NOISE = 1e-11  # singular values below this share of the largest are rounding e
 def solve_paper(basis: Any, sketch: Sketch, sample: Episodes, options: SolveOptions) -> Solution:
     from threadpoolctl import threadpool_limits
 
-    from spectrail.solver.sequence.smoothing import bigram
-
     if not sketch["histories"][:, 0].any():
         raise InputError(
             f"With open ends, --method paper needs episodes longer than its tests, and none has "
@@ -28,7 +26,7 @@ def solve_paper(basis: Any, sketch: Sketch, sample: Episodes, options: SolveOpti
     def fitted(sketch: Sketch, episodes: Episodes) -> PaperPredictor:
         with threadpool_limits(1, "blas"):
             model, values = regress(sketch, basis.start_history, options.rank or basis.dim)
-        baseline = bigram(episodes, basis.n_symbols, basis.open_ends)
+        baseline = _bigram(episodes, basis.n_symbols, basis.open_ends)
         return PaperPredictor.of(model, basis.open_ends, baseline, values)
 
     predictor = fitted(sketch, sample)
@@ -65,6 +63,14 @@ def regress(sketch: Sketch, start: int, rank: int) -> tuple[PaperFilter, np.ndar
         c0, c_star / scale, counts[:, 0] @ inverse, ends[:, 0] @ inverse, np.array(operators)
     )
     return model, values / (values[0] or 1.0)
+
+
+def _bigram(episodes: Episodes, n_symbols: int, open_ends: bool) -> Markov:
+    from spectrail.solver.sequence.ngrams import count_ngrams
+    from spectrail.solver.sequence.smoothing import DEPTHS, USUAL, Smoothing, smooth
+
+    pairs = count_ngrams(episodes, n_symbols, 100_000).up_to(2)
+    return smooth(pairs, Smoothing(0.0, np.tile(USUAL, (DEPTHS, 1))), open_ends)
 
 
 def unpack_paper(packed: Packed) -> PaperPredictor:

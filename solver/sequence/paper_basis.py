@@ -138,12 +138,16 @@ def choose_paper_basis(pilot: Episodes, n_symbols: int, options: BasisOptions) -
     text = frame(pilot, n_symbols, pilot.ended & (not options.open_ends))
     dim, length = options.dim or DIM, options.max_test_length or TEST_LENGTH
     cells = TABLE_BYTES // (8 * (n_symbols + 2))  # histories times columns
-    fewest = max(dim, 3)  # histories
+    fewest, wanted = max(dim, 3), max(HISTORIES, 2 * dim)  # histories
     tests, columns = None, dim
     if options.projection == "none":
-        tests, length = _every_test(text, n_symbols, options.max_test_length, cells // fewest - 2)
+        # Unless a length is asked for, tests are shortened before histories are given up.
+        shorter = [] if options.max_test_length else range(length, 1, -1)
+        tries = [(size, cells // wanted - 2) for size in shorter]
+        tries.append((options.max_test_length or 1, cells // fewest - 2))
+        tests, length = _every_test(text, n_symbols, tries)
         columns = len(tests) - 1
-    rows = min(max(HISTORIES, 2 * dim), cells // (columns + 2))
+    rows = min(wanted, cells // (columns + 2))
     if rows < fewest:
         raise InputError(
             f"--method paper keeps {columns:,} sums for each history and each of {n_symbols:,} "
@@ -177,10 +181,10 @@ def choose_paper_basis(pilot: Episodes, n_symbols: int, options: BasisOptions) -
     )
 
 
-def _every_test(text: np.ndarray, n_symbols: int, asked: int | None, room: int) -> tuple[Trie, int]:
-    """The pilot's tests up to the length asked for; by default, up to a length that fits."""
+def _every_test(text: np.ndarray, n_symbols: int, tries: list[tuple[int, int]]) -> tuple[Trie, int]:
+    """All the pilot's tests up to a length, for the first (length, room) that holds them."""
     futures = marked(text[:0:-1], n_symbols, NO_END)
-    for length in [asked] if asked else range(TEST_LENGTH, 0, -1):
+    for length, room in tries:
         tests, _ = frequent_substrings(
             futures, n_symbols + 2, max(room, 0) + 1, length, np.zeros(0, int), least_count=1
         )

@@ -246,3 +246,12 @@ def test_a_model_that_diverges_says_so(noisy):
     predictor = unpack_predictor(replace(packed, arrays=arrays))
     with pytest.raises(InputError, match="without bound"):
         predictor.expected_steps(predictor.start())
+
+
+def test_uncompressed_tests_are_shortened_to_fit_unless_a_length_is_asked_for():
+    log = Episodes.whole(*busy_hmm(4, 40, 50, seed=0).sample(1_000, 0))
+    basis = choose_basis(log, 40, BasisOptions("paper", "none", dim=20))
+    assert basis.test_length < 4
+    assert sum(array.nbytes for array in basis.empty_sketch().values()) <= 1 << 28
+    with pytest.raises(InputError, match="--max-test-length"):
+        choose_basis(log, 40, BasisOptions("paper", "none", max_test_length=4))

@@ -47,14 +47,14 @@ class Runner:
         """function(item, *shared) for each item. `weights` are the events behind each one."""
         amounts = weights or [1] * len(items)
         results: list[Result] = []
-        with progress.bar(label if items else None, sum(amounts), weights and "events") as advance:
+        noun = "events" if weights else None
+        with progress.bar(label if items else None, sum(amounts), noun) as advance:
+
+            def done(number: int) -> None:
+                advance(amounts[len(results) + number])
+
             for first in range(0, len(items), WAVE):
-                results += self._scheduler.run(
-                    function,
-                    items[first : first + WAVE],
-                    shared,
-                    lambda number: advance(amounts[len(results) + number]),
-                )
+                results += self._scheduler.run(function, items[first : first + WAVE], shared, done)
         return results
 
     def call(self, function: Callable[..., Result], *args: Any, label: str | None = None) -> Result:

@@ -38,8 +38,10 @@ class GroupWriter:
         self._arrays: dict[str, Shard] = {}
         self._size = 0
 
-    def add(self, name: str, array: np.ndarray, chunk_rows: int | None = None) -> None:
-        shard, content = shards.encode(array, chunk_rows)
+    def add(
+        self, name: str, array: np.ndarray, chunk_rows: int | None = None, quick: bool = False
+    ) -> None:
+        shard, content = shards.encode(array, chunk_rows, "lz4" if quick else "zstd")
         if content:
             self._write(content, name, shard.key)
         self._write(shard.metadata(name), name, RECEIPT)

@@ -25,6 +25,7 @@ class Shard:
     shape: tuple[int, ...]
     dtype: str
     chunk_rows: int
+    compressor: str
     size: int  # bytes stored; an array with no cells has no shard
     sha256: str  # of those bytes
 
@@ -45,7 +46,7 @@ class Shard:
         inner = [max(length, 1) for length in self.shape[1:]]
         outer = [max(self.chunks, 1) * self.chunk_rows, *inner]
         little = {"name": "bytes", "configuration": {"endian": "little"}}
-        compression = {"cname": "zstd", "clevel": 1, "shuffle": "shuffle", "blocksize": 0}
+        compression = {"cname": self.compressor, "clevel": 1, "shuffle": "shuffle", "blocksize": 0}
         typesize = np.dtype(self.dtype).itemsize
         sharding = {
             "chunk_shape": [self.chunk_rows, *inner],
@@ -71,7 +72,7 @@ class Shard:
         return json.dumps(document, separators=(",", ":")).encode()
 
 
-def encode(array: np.ndarray, chunk_rows: int | None = None) -> tuple[Shard, bytes]:
+def encode(array: np.ndarray, chunk_rows: int | None, compressor: str) -> tuple[Shard, bytes]:
     array = np.ascontiguousarray(array)
     row_bytes = max(array.itemsize * math.prod(array.shape[1:]), 1)
     rows = max(min(chunk_rows or CHUNK_BYTES // row_bytes, len(array)), 1)
@@ -81,7 +82,7 @@ def encode(array: np.ndarray, chunk_rows: int | None = None) -> tuple[Shard, byt
         chunk = array[start : start + rows]
         if len(chunk) < rows:
             chunk = np.concatenate([chunk, np.zeros_like(array[: rows - len(chunk)])])
-        packed = blosc.compress(chunk, b"zstd", 1, blosc.SHUFFLE)
+        packed = blosc.compress(chunk, compressor.encode(), 1, blosc.SHUFFLE)
         parts += packed, _crc(packed)
         index.append((offset, len(packed) + _CRC))
         offset += len(packed) + _CRC
@@ -90,7 +91,7 @@ def encode(array: np.ndarray, chunk_rows: int | None = None) -> tuple[Shard, byt
         parts += entries, _crc(entries)
     content = b"".join(parts)
     checksum = hashlib.sha256(content).hexdigest()
-    return Shard(array.shape, array.dtype.name, rows, len(content), checksum), content
+    return Shard(array.shape, array.dtype.name, rows, compressor, len(content), checksum), content
 
 
 def parse_index(shard: Shard, entries: bytes, chunks: int) -> list[list[int]]:

@@ -1,5 +1,7 @@
 """The parts of a log that tasks are given to read."""
 
+import hashlib
+import json
 from dataclasses import dataclass
 
 from spectrail.data.files import LogFile, has_changed
@@ -25,6 +27,10 @@ class Span:
     def groups(self) -> range:
         return range(self.first, self.stop)
 
+    @property
+    def fingerprint(self) -> str:
+        return fingerprint_of(self.file)
+
 
 @dataclass(frozen=True, slots=True)
 class Unit:
@@ -32,6 +38,12 @@ class Unit:
 
     spans: tuple[Span, ...]
     events: int  # by the footers
+
+
+def fingerprint_of(file: LogFile) -> str:
+    """Differs whenever a file of this name may hold other rows."""
+    facts = json.dumps([file.size, file.stamp, file.partitions, file.day])
+    return hashlib.sha256(facts.encode()).hexdigest()[:16]
 
 
 def check_unchanged(file: LogFile) -> None:

@@ -16,7 +16,9 @@ Model = Annotated[str, typer.Argument(help="A store, or an exported model file."
 Version = Annotated[
     int | None, typer.Option(help="A kept version, in place of the served one.", metavar="N")
 ]
-Logs = Annotated[list[str], typer.Argument(help="Files, folders, globs or URLs.", metavar="LOGS...")]
+Logs = Annotated[
+    list[str], typer.Argument(help="Files, folders, globs or URLs.", metavar="LOGS...")
+]
 
 Episode = Annotated[
     str | None, flag("The column of episode ids, or none for one long episode.", "Columns", "COL")
@@ -34,6 +36,9 @@ ActionTiming = Annotated[
 ]
 DateFormat = Annotated[
     str | None, flag("How text times are spelt, such as '%d/%m/%Y %H:%M'.", "Columns", "FORMAT")
+]
+Encoding = Annotated[
+    str | None, flag("Of text files without a BOM, if it is not UTF-8.", "Columns", "NAME")
 ]
 
 Where = Annotated[

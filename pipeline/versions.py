@@ -1,0 +1,162 @@
+"""Solving the sketch into a new version, and choosing which version is served."""
+
+import os
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from spectrail.errors import DamagedError, InputError
+from spectrail.inspecting import describe, summary
+from spectrail.settings import Settings
+from spectrail.state import MOST_KEPT, Kept, Manifest, Overtaken, Store, Version, now
+
+if TYPE_CHECKING:
+    from spectrail.catalog import Catalog
+    from spectrail.running import Runner
+    from spectrail.workers.solving import Solved
+
+
+def solve(
+    store: str | os.PathLike[str],
+    *,
+    method: str | None = None,
+    rank: int | None = None,
+    effort: str | None = None,
+    promote: bool = False,
+    threads: int | None = None,
+    scheduler: str | None = None,
+    client: Any = None,
+) -> dict[str, Any]:
+    """Make a new version from the sketch, reading no log. The flags are not saved.
+
+    It is served only with `promote`, or if no version is.
+    """
+    from spectrail.bases import check_serves
+    from spectrail.catalog import Catalog
+    from spectrail.running import open_runner
+    from spectrail.workers.job import Place
+
+    opened = Store(store)
+    while True:
+        manifest = opened.current()
+        settings = manifest.settings.updated({"method": method, "rank": rank, "effort": effort})
+        check_serves(manifest.sketched.basis_facts["methods"], settings.method, opened.url)
+        try:
+            catalog = Catalog.read(Place(opened.url, 0), manifest.sketched.catalog)
+            with open_runner(threads, scheduler, client) as runner:
+                runner.check_sees(f"{opened.url}/{manifest.sketched.total.path}/zarr.json")
+                solved = run_solver(opened, manifest, catalog, settings, runner, judged=False)
+            manifest = add_version(
+                opened, manifest, settings, solved, by_build=False, serve=promote
+            )
+        except (Overtaken, DamagedError):
+            if opened.current().generation == manifest.generation:
+                raise
+        else:
+            assert manifest.latest
+            return summary(manifest) | describe(manifest.latest, manifest)
+
+
+def promote(store: str | os.PathLike[str], version: int) -> dict[str, Any]:
+    """Serve a kept version: a rollback, or one that was held back."""
+    from spectrail.storage.groups import faults_of
+
+    opened = Store(store)
+    if version is None:
+        raise InputError("Say which version to serve. `spectrail status` lists them.")
+
+    def serve(manifest: Manifest) -> Manifest:
+        chosen = opened.kept_version(manifest, version)
+        for fault in faults_of(opened.objects, chosen.model):
+            raise fault
+        return replace(manifest, served=chosen, held_back=None)
+
+    return summary(opened.amend(serve))
+
+
+def is_solved(manifest: Manifest) -> bool:
+    """Whether a build has already made a model of this sketch, with these flags."""
+    made = manifest.solved or {}
+    is_same = made.get("digest") == manifest.sketched.digest
+    is_same &= made.get("basis") == manifest.sketched.basis.sha256
+    return bool(manifest.served and is_same and made["recipe"] == manifest.settings.recipe)
+
+
+def solved_generation(manifest: Manifest) -> int:
+    """Files that were first read on top of this generation, or later, are the night's."""
+    return manifest.solved["generation"] if manifest.solved else 0
+
+
+def run_solver(
+    store: Store,
+    manifest: Manifest,
+    catalog: "Catalog",
+    settings: Settings,
+    runner: "Runner",
+    judged: bool,
+) -> "Solved":
+    from spectrail.running import usable_cores
+    from spectrail.workers.job import Job
+    from spectrail.workers.judging import Counts, Incumbent
+    from spectrail.workers.sampling import SamplePlan
+    from spectrail.workers.solving import solve_sketch
+
+    sketched, served, incumbent = manifest.sketched, manifest.served, None
+    fresh: frozenset[str] = frozenset()
+    if judged and served and served.shape == sketched.shape:
+        fresh = catalog.fresh_files(solved_generation(manifest))
+        usual, night = Counts(served.events, served.unknown, served.nulls), catalog.counts(fresh)
+        incumbent = Incumbent(served.version, served.model, served.trial, served.loss, usual, night)
+    flags = bool(settings.ids_per_file), settings.ends == "open"
+    job = Job(store.url, manifest.generation, sketched.basis, sketched.layout, *flags)
+    options = settings.solve_options(runner.threads if runner.is_local else min(usable_cores(), 2))
+    saved = replace(settings, logs=(), basis_from=None).to_json()  # an export names no path
+    plan = SamplePlan.of(catalog.units, fresh)
+    return runner.call(
+        solve_sketch, sketched.total, job, plan, options, saved, incumbent, label="Solving"
+    )
+
+
+def add_version(
+    store: Store,
+    source: Manifest,
+    settings: Settings,
+    solved: "Solved",
+    by_build: bool,
+    serve: bool,
+) -> Manifest:
+    """Commit a model of the sketch in `source`, unless that is no longer the newest."""
+    sketched = source.sketched
+
+    def with_version(manifest: Manifest) -> Manifest:
+        if manifest.generation != source.generation:
+            raise Overtaken
+        if by_build and is_solved(manifest):  # by a build beside this one
+            return manifest
+        latest = manifest.latest
+        version = Version(
+            version=latest.version + 1 if latest else 1,
+            manifest=manifest.number + 1,
+            previous=latest.manifest if latest else None,
+            created=now(),
+            method=settings.method,
+            shape=sketched.shape,
+            events=sketched.events,
+            episodes=sketched.episodes,
+            unknown=sketched.unknown,
+            nulls=sketched.nulls,
+            **vars(solved),
+        )
+        kept = Kept(version.version, version.manifest, version.model, version.trial)
+        manifest = replace(manifest, latest=version, kept=[*manifest.kept, kept])
+        if not manifest.served or (serve and not version.held_back):
+            manifest = replace(manifest, served=version, held_back=None)
+        elif version.held_back:
+            reason = f"Version {version.version} is held back: {version.held_back}."
+            manifest = replace(manifest, held_back=reason)
+        if by_build or manifest.served is version:
+            made = {"digest": sketched.digest, "basis": sketched.basis.sha256}
+            made |= {"recipe": manifest.settings.recipe, "generation": source.generation}
+            manifest = replace(manifest, solved=made)
+        return manifest.keeping(MOST_KEPT)
+
+    return store.amend(with_version)

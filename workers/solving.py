@@ -1,0 +1,56 @@
+"""The task that turns the total sketch and the samples into a stored model."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from threadpoolctl import threadpool_limits
+
+from spectrail.solver.family import SolveOptions
+from spectrail.storage.groups import Ref
+from spectrail.workers import measuring
+from spectrail.workers.job import Job
+from spectrail.workers.judging import Incumbent, judge
+from spectrail.workers.models import write_model
+from spectrail.workers.sampling import SamplePlan, gather
+from spectrail.workers.scoring_anomaly import calibrate
+
+
+@dataclass(frozen=True)
+class Solved:
+    model: Ref
+    trial: Ref
+    loss: float | None  # held-out nats per event or row; None if the log is too small
+    baseline_loss: float | None
+    candidates: list[dict[str, Any]]
+    drift: dict[str, Any] | None
+    held_back: str | None
+
+
+def solve_sketch(
+    total: Ref,
+    job: Job,
+    plan: SamplePlan,
+    options: SolveOptions,
+    settings: dict[str, Any],
+    incumbent: Incumbent | None,
+) -> Solved:
+    sample, is_fresh = gather(plan, job)
+    fresh = measuring.bounded(sample.take(is_fresh))
+    with threadpool_limits(1):  # the last bits of a matrix product follow the number of threads
+        solution = job.family.solve(job.basis, job.open(total).read_all(), sample, options)
+        del sample
+        calibration = calibrate(job.family.name, solution, job.coder)
+        held_out = measuring.bounded(solution.held_out)
+        loss = measuring.losses(solution.trial, job.coder, held_out).mean
+        baseline = measuring.losses(solution.trial, job.coder, held_out, baseline=True).mean
+        drift, held_back = (
+            judge(job, incumbent, solution.trial, fresh) if incumbent else (None, None)
+        )
+    info = {"method": options.method, "settings": settings, "calibration": calibration}
+    candidates = [
+        {"name": each.name, "loss": float(each.loss), "weight": float(each.weight)}
+        for each in solution.candidates
+        if math.isfinite(each.loss)
+    ]
+    return Solved(*write_model(job, solution, info), loss, baseline, candidates, drift, held_back)

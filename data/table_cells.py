@@ -9,6 +9,7 @@ from spectrail.data import arrays
 from spectrail.data.alphabet import Alphabet
 
 _WORTH_COMPILING = 1 << 14  # cells
+_WORTH_COMPARING = 24  # known values times the bytes in one
 _LOWEST, _HIGHEST = -128, 255  # the integers that are looked up directly
 
 
@@ -31,7 +32,7 @@ class CellEncoder:
 
     def _look_up(self, array: pa.Array, cells: np.ndarray) -> bool:
         """The fast road, for small integers, booleans and dictionaries of known values."""
-        from spectrail.data.table_lookup import look_up
+        from spectrail.data.table_lookup import look_up, match
 
         if array.type == pa.bool_():
             values, lowest, table = arrays.to_numpy(array).view(np.uint8), 0, self._truths
@@ -42,7 +43,13 @@ class CellEncoder:
             table = self._by_alphabet(array.dictionary)
         else:
             return False
-        look_up(values, lowest, np.append(table, self._missing), cells)
+        places = np.flatnonzero(table != self._missing)
+        places = places[(places + lowest).astype(values.dtype) == places + lowest]
+        if len(places) * values.itemsize <= _WORTH_COMPARING:
+            known = (places + lowest).astype(values.dtype)
+            match(values, known, np.append(table[places], self._missing), cells)
+        else:
+            look_up(values, lowest, np.append(table, self._missing), cells)
         if not array.null_count:
             return bool(cells.max() != self._missing)
         cells |= ~arrays.is_valid(array) * self._missing

@@ -104,7 +104,7 @@ class TreeModel:
         return self._decode(self._predictor.sample(rows, np.random.default_rng(seed)))
 
     def newick(self) -> str:
-        """The tree in Newick form, as `--tree` takes it. Of a blend, that of its heaviest member."""
+        """The tree in Newick form, as `--tree` takes it; of a blend, the heaviest tree."""
         return write_newick(self._predictor.structure, self._coder.names)
 
     def parameters(self) -> dict[str, Any]:
@@ -145,7 +145,7 @@ class TreeModel:
         codes = np.full((len(self._places), 1), MISSING, np.uint8)
         for name, value in () if given is None else given.items():
             column = self._place(name)
-            if value is None or (str(value) in ("nan", "<NA>", "NaT") and not isinstance(value, str)):
+            if _is_null(value):
                 continue
             codes[column] = code = self._coder.code_of(column, value)
             if code == MISSING:
@@ -178,6 +178,11 @@ class TreeModel:
         from spectrail.tree_tables import decode
 
         return decode(self._coder, codes)
+
+
+def _is_null(value: Any) -> bool:
+    """None, or the null of NumPy or pandas."""
+    return not isinstance(value, str) and str(value) in ("None", "nan", "<NA>", "NaT")
 
 
 def _some(values: list[Any]) -> str:

@@ -17,7 +17,7 @@ from spectrail.solver.tree.paper import PaperPlan, plan_paper
 from spectrail.solver.tree.rows import Rows
 from spectrail.solver.tree.shape import Tree
 from spectrail.solver.tree.spectral import probe_groups
-from spectrail.solver.tree.structure import candidate_trees
+from spectrail.solver.tree.structure import candidate_trees, evident_rank
 
 GIVEN = "given"  # the name of the user's own tree
 _UNASKED_PAPER_COUNTS = 100_000  # beyond this, only a basis made for `paper` pays for its triples
@@ -31,7 +31,7 @@ class TreeBasis:
     """
 
     states: np.ndarray  # int64 (columns,)
-    trees: dict[str, Tree]  # the structures that `spectral` may use
+    trees: dict[str, Tree]  # the structures that `spectral` may use, the best fitting first
     probes: dict[str, np.ndarray]  # for each, by node of its binary form
     paper: PaperPlan | None
 
@@ -97,19 +97,27 @@ def choose_basis(
 ) -> TreeBasis:
     """A basis fitted to the pilot. It does not depend on the order of the pilot's rows."""
     check_states(list(names), list(states))
-    given = None if options.tree is None else read_newick(options.tree, names)
-    bare = TreeBasis(np.array(states, np.int64), {}, {}, None)
+    bare = pairs_only(states)
     sketch = bare.empty_sketch()
     bare.add(sketch, pilot)
-    pairs, _ = bare.moments(sketch)
+    return basis_from_pairs(bare.moments(sketch)[0], names, options)
+
+
+def pairs_only(states: Sequence[int]) -> TreeBasis:
+    return TreeBasis(np.array(states, np.int64), {}, {}, None)
+
+
+def basis_from_pairs(pairs: Pairs, names: Sequence[str], options: BasisOptions) -> TreeBasis:
+    given = None if options.tree is None else read_newick(options.tree, names)
     with threadpool_limits(1, "blas"):  # the count of threads could tip a close choice
         trees = candidate_trees(pairs) if given is None else {GIVEN: given}
-        probes = {
-            name: SubtreeFeatures(pairs, tree.binary()).choose_probes()
-            for name, tree in trees.items()
-        }
+        probes, misfits, rank = {}, {}, evident_rank(pairs)
+        for name, tree in trees.items():
+            features = SubtreeFeatures(pairs, tree.binary())
+            probes[name], misfits[name] = features.choose_probes(), features.misfit(rank)
+        trees = {name: trees[name] for name in sorted(trees, key=misfits.__getitem__)}
         paper = _paper_plan(pairs, next(iter(trees.values())), options.method == "paper")
-    return TreeBasis(bare.states, trees, probes, paper)
+    return TreeBasis(pairs.states, trees, probes, paper)
 
 
 def unpack_basis(packed: Packed) -> TreeBasis:

@@ -6,14 +6,14 @@ import numpy as np
 
 from spectrail.solver.tree import em_kernel
 from spectrail.solver.tree.bayes_tree import BayesTree
+from spectrail.solver.tree.judging import CLEAR, is_gain
 from spectrail.solver.tree.lanes import LANES
 from spectrail.solver.tree.shape import Tree
 
-BATCH = 256
-FIRST_RATE, LAST_RATE = 0.8, 0.08
-PRIOR = 1.0  # rows added to each distribution
-STAGES = 30
-REFIT = 3
+_BATCH = 256
+_FIRST_RATE, _LAST_RATE = 0.8, 0.08
+_COLUMN_PRIOR, _SPREAD_PRIOR, _STAY_PRIOR = 2.0, 0.4, 2.0  # in rows
+_STAGES = 30
 
 
 @dataclass(frozen=True)
@@ -39,36 +39,39 @@ class Trainer:
         spare = np.zeros((lines + 1) * LANES, np.float32)
         aligned = -spare.ctypes.data % 64 // 4  # a load across two cache lines costs double
         self._work = spare[aligned : aligned + lines * LANES].reshape(lines, LANES)
-        shares = [*marginals, *[np.full(rank, 1 / rank)] * (len(tree) - len(marginals))]
-        self._prior = PRIOR * np.concatenate(list(map(np.tile, shares, heights)))
+        self._prior = np.concatenate([self._pseudo_counts(node) for node in range(len(tree))])
 
     def fit(
         self, cells: np.ndarray, checks: np.ndarray, passes: int, work: float
     ) -> tuple[Fit, np.ndarray]:
-        """What predicts `checks` best along the way, and its log P of each.
+        """A fit to `cells`, stopped early if `checks` show it overfit, and its log P of those.
 
         Both arrays are (rows, columns). `work` caps the rows visited times the cost of a row.
         """
         tables = self._start()
         cost = len(tables) + 8 * len(self._work)
-        visits = min(passes * max(len(cells), 8 * min(BATCH, len(cells))), int(work / cost))
+        visits = min(passes * max(len(cells), 8 * min(_BATCH, len(cells))), int(work / cost))
         counts = tables.astype(np.float64) * len(cells) / self._rank
-        mean, found = np.zeros_like(counts), []
-        for place, rate in enumerate(np.linspace(FIRST_RATE, LAST_RATE, STAGES)):
-            seen = self._run(tables, counts, cells, max(visits // STAGES, 1), rate)
+        mean = np.zeros_like(counts)
+        best, best_logs = mean, np.full(len(checks), -np.inf)
+        for place, rate in enumerate(np.linspace(_FIRST_RATE, _LAST_RATE, _STAGES)):
+            seen = self._run(tables, counts, cells, max(visits // _STAGES, 1), rate)
             # The mean over late batches is free of the noise that each step leaves in `counts`.
-            mean = mean + (seen - mean) / max(1, place + 1 - STAGES * 3 // 4)
-            logs = em_kernel.score(self._plan, self._tables(mean), checks, self._work)
-            if not found or logs.mean() > found[1].mean():
-                found = [mean, logs]
-        return self._finish(found[0], len(cells)), found[1]
+            mean = mean + (seen - mean) / max(1, place + 1 - _STAGES * 3 // 4)
+            if place % 2:
+                logs = em_kernel.score(self._plan, self._tables(mean), checks, self._work)
+                if logs.mean() > best_logs.mean():
+                    best, best_logs = mean, logs
+        if is_gain(best_logs - logs, CLEAR):  # it went on to overfit
+            mean, logs = best, best_logs
+        return self._finish(mean, len(cells)), logs
 
     def refit(self, fit: Fit, cells: np.ndarray) -> BayesTree:
         """Go on from a fit, with more rows."""
         counts = fit.counts * len(cells) / fit.rows
         tables = self._tables(counts)
-        for _ in range(REFIT):
-            seen = self._run(tables, counts, cells, len(cells), LAST_RATE)
+        self._run(tables, counts, cells, len(cells), _LAST_RATE)
+        seen = self._run(tables, counts, cells, 2 * len(cells), _LAST_RATE)
         return self._finish(seen, len(cells)).model
 
     def _run(
@@ -77,11 +80,18 @@ class Trainer:
         """The mean expected counts over these visits."""
         laps = [self._random.permutation(len(cells)) for _ in range(-(-visits // len(cells)))]
         rows, seen = np.concatenate(laps)[:visits], np.zeros_like(counts)
-        batch = min(BATCH, len(cells))
+        batch = min(_BATCH, len(cells))
         em_kernel.run_steps(
             self._plan, tables, cells, rows, self._work, batch, rate, self._prior, counts, seen
         )
         return seen * (len(cells) / len(rows))
+
+    def _pseudo_counts(self, node: int) -> np.ndarray:
+        """They draw a column toward its marginal, and a hidden node toward its parent's state."""
+        if node < len(self._marginals):
+            return _COLUMN_PRIOR * np.tile(self._marginals[node], self._rank)
+        height, width = self._shapes[node]
+        return (_SPREAD_PRIOR / width + _STAY_PRIOR * np.eye(height, width) * (height > 1)).ravel()
 
     def _start(self) -> np.ndarray:
         """Transitions start near the identity, so that a state means the same across the tree."""

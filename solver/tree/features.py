@@ -43,6 +43,10 @@ class SubtreeFeatures:
         self._plane_covariance = self._marks @ (self._marks @ self.correlation).T
         self.nodes = self._analyse(pairs)
 
+    def misfit(self, rank: int) -> float:
+        """How much crosses the edges beyond what hidden nodes of `rank` states could carry."""
+        return sum(float(own.strengths[rank - 1 : rank].sum()) ** 2 for own in self.nodes.values())
+
     def inside_signal(self, node: int) -> np.ndarray:
         """Cov(planes under the node, g)."""
         own = self.nodes[node]

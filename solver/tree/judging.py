@@ -7,6 +7,7 @@ from scipy import optimize, special
 
 from spectrail.solver.tree.predictor import Member
 
+CLEAR = 1.5  # standard errors, by which a model must beat a simpler one
 _LEAST_WEIGHT = 0.05  # a member below it costs more time than it gains
 
 
@@ -20,10 +21,8 @@ class Judged:
     def loss(self) -> float:
         return float(self.losses.mean())
 
-    def beats(self, other: "Judged", errors: float = 0.0) -> bool:
-        """Whether it is better by more than so many standard errors."""
-        gain = other.losses - self.losses
-        return bool(gain.mean() > errors * gain.std() / np.sqrt(len(gain)) + 1e-9)
+    def beats(self, other: "Judged", errors: float) -> bool:
+        return is_gain(other.losses - self.losses, errors)
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,16 +36,27 @@ class Judge:
         return Judged(name, model, optimism - logs)
 
 
+def is_gain(gains: np.ndarray, errors: float) -> bool:
+    """Whether the mean over rows is above zero by more than so many standard errors."""
+    return bool(gains.mean() > errors * gains.std() / np.sqrt(len(gains)) + 1e-9)
+
+
+def first_unbeaten(members: list[Judged]) -> int:
+    """The simplest come first, and yield only to a clear gain."""
+    best = min(members, key=lambda each: each.loss)
+    return next(place for place, each in enumerate(members) if not best.beats(each, CLEAR))
+
+
 def blend(members: list[Judged], most: int) -> tuple[dict[int, float], np.ndarray]:
-    """Weights by place, heaviest first, and the losses. One model stands unless a blend beats it."""
-    best = min(range(len(members)), key=lambda place: members[place].loss)
+    """Weights by place, heaviest first, and the losses. One model stands unless clearly beaten."""
+    best = first_unbeaten(members)
     places = list(range(len(members)))
     while len(places) > 1:
         logs = -np.array([members[place].losses for place in places])
         weights = _likeliest_weights(logs)
         if len(places) <= most and weights.min() >= _LEAST_WEIGHT:
             losses = -special.logsumexp(logs, axis=0, b=weights[:, None])
-            if Judged("blend", members[best].model, losses).beats(members[best], errors=1):
+            if is_gain(members[best].losses - losses, 2):
                 return {places[each]: float(weights[each]) for each in np.argsort(-weights)}, losses
             break
         places.pop(int(weights.argmin()))

@@ -37,6 +37,10 @@ class Data:
     def marginals(self) -> list[np.ndarray]:
         return [self.pairs.marginal(column) for column in range(len(self.codes))]
 
+    @property
+    def outgrows_sample(self) -> bool:
+        return self.pairs.rows > 2 * self.codes.shape[1]
+
     def estimator(self, name: str) -> SpectralEstimator:
         basis = self.basis
         return SpectralEstimator(self.pairs, self.triples, basis.trees[name], basis.probes[name])
@@ -63,13 +67,15 @@ EFFORTS = {
     "thorough": Effort((2, 3, 4, 6, 8, 12, 16, 24, 32), 60, 2e11, 6, 3),
 }
 _SPECTRAL_CHOICES = {
-    "rank": (2, 3, 4, 6, 8),
+    "rank": (2, 3, 4, 6, 8, 12),
     "floor": (0.001, 0.03, 0.1, 0.2, 0.35),
     "damping": (1.0, 0.96, 0.92, 0.88, 0.8),
     "probe_ridge": (3.0, 10.0, 30.0, 100.0, 300.0),
     "ridge": (10.0, 30.0, 100.0, 300.0),
 }
-_ROUGH = Settings(damping=0.92, ridge=100.0, floor=0.2)  # for tables that are no latent tree
+_ROUGH = Settings(
+    damping=0.96, ridge=100.0, probe_ridge=100.0, floor=0.2
+)  # for tables that are no latent tree
 
 
 @dataclass(frozen=True)
@@ -138,6 +144,8 @@ class Search:
         """One setting at a time, each moved only for a clear gain."""
         estimator, asked = self.data.estimator(name), self.options.rank
         seen: dict[Settings, Judged] = {}
+        # From a huge table, the models differ by less than the held-out rows can measure.
+        errors = 2.5 if self.data.outgrows_sample else 1.0
 
         def judged(settings: Settings) -> Judged:
             if settings not in seen:
@@ -154,9 +162,9 @@ class Search:
                 start = settings
                 for value in onward:
                     moved = replace(settings, **{field: value})
-                    if judged(moved).beats(judged(settings), errors=1):
+                    if judged(moved).beats(judged(settings), errors):
                         settings = moved
-                    elif judged(settings).beats(judged(moved)):
+                    elif judged(settings).beats(judged(moved), 0):
                         break
                 if settings != start:
                     break
@@ -164,7 +172,7 @@ class Search:
 
         rank = min(asked or 2, MAX_SPECTRAL_RANK)
         exact, rough = (climb(replace(each, rank=rank), "rank") for each in (Settings(), _ROUGH))
-        settings = rough if judged(rough).beats(judged(exact), errors=1) else exact
+        settings = rough if judged(rough).beats(judged(exact), errors) else exact
         for _ in range(EFFORTS[self.options.effort].rounds):
             for field in reversed(_SPECTRAL_CHOICES):
                 settings = climb(settings, field)

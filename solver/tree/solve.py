@@ -7,7 +7,7 @@ from spectrail.errors import InputError
 from spectrail.solver.family import Candidate, Sketch, Solution, SolveOptions, is_held_out
 from spectrail.solver.tree.basis import GIVEN, TreeBasis
 from spectrail.solver.tree.describing import edge_strengths, spectrum
-from spectrail.solver.tree.judging import Judge, blend
+from spectrail.solver.tree.judging import Judge, blend, first_unbeaten, is_gain
 from spectrail.solver.tree.limits import MAX_HIDDEN_STATES, MAX_SPECTRAL_RANK
 from spectrail.solver.tree.predictor import Member, TreePredictor, log_likelihood
 from spectrail.solver.tree.rows import Rows
@@ -58,7 +58,7 @@ def _choose(search: Search) -> tuple[list[Tried], dict[int, float]]:
             "chow-liu": search.chow_liu,
             "em": lambda: search.em(with_restarts=False),
         }[method]()
-        return tried, {_first_unbeaten(tried): 1.0}
+        return tried, {first_unbeaten([each.judged for each in tried]): 1.0}
 
     # Only models with exact queries are blended, so that the blend's are exact too.
     exact = search.em(with_restarts=True)
@@ -68,21 +68,13 @@ def _choose(search: Search) -> tuple[list[Tried], dict[int, float]]:
     if (search.options.rank or 0) > MAX_SPECTRAL_RANK:
         return exact, chosen
     spectral = search.spectral()
-    place = _first_unbeaten(spectral)
+    place = first_unbeaten([each.judged for each in spectral])
     gain = losses - spectral[place].judged.losses
-    is_clear = abs(gain.mean()) > 2 * gain.std() / np.sqrt(len(gain))
-    if not is_clear and search.data.pairs.rows > 2 * search.data.codes.shape[1]:
+    wins = is_gain(gain, 2)
+    if search.data.outgrows_sample and not wins and not is_gain(-gain, 2):
         members = {exact[each].judged.model: weight for each, weight in chosen.items()}
         wins = _wins_on_sample(spectral[place].judged.model, members, search.data)
-    else:
-        wins = is_clear and gain.mean() > 0
     return exact + spectral, {len(exact) + place: 1.0} if wins else chosen
-
-
-def _first_unbeaten(tried: list[Tried]) -> int:
-    """The simplest candidates come first, and yield only to a clear gain."""
-    best = min(tried, key=lambda each: each.judged.loss).judged
-    return next(place for place, each in enumerate(tried) if not best.beats(each.judged, errors=1))
 
 
 def _wins_on_sample(spectral: Member, members: dict[Member, float], data: Data) -> bool:

@@ -1,5 +1,8 @@
 """Learning a tree's shape from pair counts, after Choi, Tan, Anandkumar and Willsky (2011)."""
 
+from collections.abc import Iterator
+from itertools import count
+
 import numpy as np
 
 from spectrail.solver.tree.moments import Pairs
@@ -10,17 +13,11 @@ _MOST_CORRELATIONS = 7
 
 def candidate_trees(pairs: Pairs) -> dict[str, Tree]:
     """The distinct latent trees worth trying, by name."""
-    rank = evident_rank(pairs)
-    trees = {"joined": neighbour_joining(information_distances(pairs, 2), pairs.varies)}
-    if rank > 2:
-        trees["joined at full rank"] = neighbour_joining(
-            information_distances(pairs, rank), pairs.varies
-        )
-    trees["backbone"] = backbone(pairs)
-    distinct: dict[frozenset, str] = {}
-    for name, tree in trees.items():
-        distinct.setdefault(tree.splits(), name)
-    return {name: trees[name] for name in distinct.values()}
+    joined = neighbour_joining(information_distances(pairs, 2), pairs.varies)
+    local = backbone(information_distances(pairs, evident_rank(pairs)), pairs.varies)
+    if joined.splits() == local.splits():
+        return {"backbone": local}
+    return {"backbone": local, "joined": joined}
 
 
 def information_distances(pairs: Pairs, rank: int) -> np.ndarray:
@@ -44,10 +41,39 @@ def evident_rank(pairs: Pairs) -> int:
 
 
 def neighbour_joining(distances: np.ndarray, included: np.ndarray) -> Tree:
-    """Saitou and Nei's method, over the included columns. The others hang from the root."""
-    nodes = np.flatnonzero(included).tolist()
-    between = distances[np.ix_(nodes, nodes)]
-    edges, hidden = [], len(distances)
+    """Over the included columns. The others hang from the root."""
+    columns = np.flatnonzero(included).tolist()
+    return Tree.from_edges(len(distances), _join(distances, columns, count(len(distances))))
+
+
+def backbone(distances: np.ndarray, included: np.ndarray) -> Tree:
+    """Neighbour joining round each column of a Chow-Liu tree on distances, the pieces glued.
+
+    It is as exact as joining all at once, and never leans on the noisy distances of far columns.
+    """
+    columns, hidden = np.flatnonzero(included).tolist(), count(len(distances))
+    if len(columns) < 3:
+        return Tree.from_edges(len(distances), [])
+    near: dict[int, list[int]] = {column: [] for column in columns}
+    for a, b in spanning_tree(-distances[np.ix_(columns, columns)]).edges:
+        near[columns[a]].append(columns[b])
+        near[columns[b]].append(columns[a])
+    edges, facing = [], {}
+    for column, others in near.items():
+        for node, joint in _join(distances, [column, *others], hidden):
+            if node in others:
+                facing[column, node] = joint
+            else:
+                edges.append((node, joint))
+    edges += [(joint, facing[b, a]) for (a, b), joint in facing.items() if a < b]
+    return Tree.from_edges(len(distances), edges)
+
+
+def _join(
+    distances: np.ndarray, columns: list[int], hidden: Iterator[int]
+) -> list[tuple[int, int]]:
+    """Saitou and Nei's method: each node, with the new hidden node that it joins."""
+    nodes, between, edges = list(columns), distances[np.ix_(columns, columns)], []
     for size in range(len(nodes), 3, -1):
         live = between[:size, :size]
         remoteness = live.sum(axis=1) / (size - 2)
@@ -55,14 +81,15 @@ def neighbour_joining(distances: np.ndarray, included: np.ndarray) -> Tree:
         np.fill_diagonal(cost, np.inf)
         first = int((cost.min(axis=1) - remoteness).argmin())
         a, b = sorted((first, int(cost[first].argmin())))
-        edges += [(nodes[a], hidden), (nodes[b], hidden)]
+        joint = next(hidden)
+        edges += [(nodes[a], joint), (nodes[b], joint)]
         live[a] = live[:, a] = (live[a] + live[b] - live[a, b]) / 2
         live[b] = live[-1]
         live[:, b] = live[:, -1]
-        nodes[a], nodes[b] = hidden, nodes[-1]
+        nodes[a], nodes[b] = joint, nodes[-1]
         nodes.pop()
-        hidden += 1
-    return Tree.from_edges(len(distances), edges + [(node, hidden) for node in nodes])
+    centre = next(hidden)
+    return edges + [(node, centre) for node in nodes]
 
 
 def spanning_tree(weights: np.ndarray) -> Tree:
@@ -77,16 +104,3 @@ def spanning_tree(weights: np.ndarray) -> Tree:
         parents[closer], best[closer] = node, weights[node, closer]
     parents[root] = -1
     return Tree(len(weights), parents)
-
-
-def backbone(pairs: Pairs) -> Tree:
-    """The Chow-Liu tree made latent: each column takes in its children, the strongest first."""
-    spanning = spanning_tree(pairs.information)
-    top = list(range(len(spanning)))
-    edges, hidden = [], len(spanning)
-    for column in reversed(spanning.downward):
-        for child in sorted(spanning.children[column], key=lambda c: -pairs.information[column, c]):
-            edges += [(top[column], hidden), (top[child], hidden)]
-            top[column], hidden = hidden, hidden + 1
-    kept = [(a, b) for a, b in edges if a >= len(spanning) or pairs.varies[a]]
-    return Tree.from_edges(len(spanning), kept)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -72,7 +73,7 @@ def parse_dates(texts: pa.Array, date_format: str | None, day_first: DayFirst) -
                 texts[:8].cast(pa.timestamp("ns", zone))  # failing on the whole is slow
                 return texts.cast(pa.timestamp("ns", zone))
     if is_usual and letters[:1] in ("d", "m"):
-        day_first = lambda: letters[0] == "d"  # noqa: E731
+        day_first = partial(letters.startswith, "d")
     encoded = pc.utf8_trim_whitespace(texts).dictionary_encode()
     distinct = encoded.dictionary
     seconds, nanoseconds = np.zeros((2, len(distinct)), np.int64)
@@ -118,6 +119,7 @@ def parse_clocks(texts: pa.Array) -> pa.Array:
 
 
 def _date_letters(date_format: str) -> str:
+    """The order of year, month and day, such as dmY; empty if no marks divide them."""
     letters = "".join(re.findall("%([YymdbBj])", date_format))
     is_split = re.search("%[Yymd]%[Yymd]", date_format) is None or letters == "Ymd"
     return re.sub("[bB]", "m", letters) if is_split else ""

@@ -87,7 +87,9 @@ def _header_row(rows: list[list[str]], width: int, keys: set[str]) -> tuple[int,
     best, best_hits = first, 0
     for place, row in enumerate(rows):
         hits = len(keys.intersection(map(names.key, row)))
-        is_like_data = place > first and hits < min(2, len(keys)) and not _follows_note(rows, place)
+        is_like_data = place > first and (
+            _is_data(row) or (hits < min(2, len(keys)) and not _follows_note(rows, place))
+        )
         if hits > best_hits and (hits > 1 or place >= first) and not is_like_data:
             best, best_hits = place, hits
         if best_hits > 1:

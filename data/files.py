@@ -106,7 +106,8 @@ def _nothing_at(source: str) -> str:
 
 def _list_source(source: str, excluded: tuple[str, ...]) -> tuple[str, list[_Found]]:
     is_glob = glob.has_magic(source) and not os.path.exists(source)
-    if not is_glob and (single := _stat(source)):
+    single = None if is_glob else _stat(source)
+    if single and (single[1] or not is_remote(source) or not _may_be_folder(source)):
         return posixpath.dirname(source), [single]
     root, pattern = paths.split_glob(source) if is_glob else (source, paths.Glob(()))
     if is_remote(root):
@@ -159,11 +160,20 @@ def _walk_bucket(root: str, pattern: paths.Glob) -> Iterator[_Found]:
         ) from error
     if any("_delta_log/" in meta["path"] for meta in objects):
         _warn_of_delta(root)
+    folders = {meta["path"].rpartition("/")[0] for meta in objects}
     for meta in objects:
+        if not meta["size"] and (meta["path"] in folders or _may_be_folder(meta["path"])):
+            continue
         name = meta["path"][len(prefix) :].lstrip("/")
         parts = tuple(name.split("/"))
         if name and not any(map(paths.is_scratch, parts)) and pattern.matches(parts):
             yield f"{root}/{name}", meta["size"], _remote_stamp(meta)
+
+
+def _may_be_folder(key: str) -> bool:
+    """Consoles and Hadoop mark a folder by an empty object, listed without its last slash."""
+    name = key.rpartition("/")[2]
+    return "=" in name or "." not in name
 
 
 def _warn_of_delta(folder: str) -> None:

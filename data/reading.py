@@ -11,8 +11,8 @@ from spectrail.data import arrays, values
 from spectrail.data.arrays import UnreadableError
 from spectrail.data.files import LogFile
 from spectrail.data.layout import Layout
+from spectrail.data.log_table import in_column
 from spectrail.data.selection import Days, Selected, Selection, open_selection, row_numbers
-from spectrail.data.table import in_column
 from spectrail.data.times import DAY
 
 BATCH_ROWS = 1 << 19

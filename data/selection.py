@@ -12,8 +12,8 @@ from spectrail.data import arrays, names, values
 from spectrail.data.arrays import UnreadableError
 from spectrail.data.files import LogFile
 from spectrail.data.layout import Layout
+from spectrail.data.log_table import Table, folder_column, in_column, open_table
 from spectrail.data.order import order_keys, with_clock
-from spectrail.data.table import Table, folder_column, in_column, open_table
 from spectrail.data.times import DAY
 from spectrail.data.where import Condition, parse_condition
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 from spectrail.data import arrays, names
 from spectrail.data.files import LogFile
 from spectrail.data.layout import ReadSettings
-from spectrail.data.table import open_table
+from spectrail.data.log_table import open_table
 from spectrail.data.values import Spelling
 from spectrail.errors import BadFileError, InputError
 

@@ -73,7 +73,7 @@ def to_clocks(array: pa.Array) -> pa.Array:
 
 def are_recent_epochs(numbers: np.ndarray) -> bool:
     """Whether the numbers, zeros aside, are all times after 1990 when counted from 1970."""
-    numbers = numbers[numbers != 0].astype(float)
+    numbers = np.nan_to_num(numbers[numbers != 0].astype(float))
     return len(numbers) > 0 and bool((numbers * _epoch_scales(numbers) > 63 * 10**16).all())
 
 

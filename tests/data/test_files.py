@@ -73,7 +73,8 @@ def test_object_stores_read_as_folders_do(tmp_path):
     noise = np.random.default_rng(0).integers(0, 2**60, 50_000)
     large = write(tmp_path / "0.parquet", {"episode": noise, "observation": noise % 5})
     store.put("text/site=x/log.csv", csv_text(rows).encode())
-    store.put("text/_SUCCESS", b"")
+    for marker in ("text", "text/site=x", "text/site=empty", "text/_SUCCESS"):
+        store.put(marker, b"")
     store.put("large/0.parquet", large.read_bytes())
     store.put("cut/0.parquet", large.read_bytes()[:-9])
     assert episodes("memory:///text", where=("site = x",)) == shop_episodes(rows)

@@ -99,6 +99,7 @@ def test_a_users_lists_are_not_joined_unasked(tmp_path):
     ("content", "flags", "cause"),
     [
         ("episode,observation\n", {}, "no rows"),
+        ("id,kind,what\n1,session,event\n2,a,b\n", {}, "'id', 'kind', 'what'"),
         ('episode,observations\n1,"[1, 2]"\n', {}, "lists that were turned into text"),
         ("episode,step,observation\n1,cart,a\n", {}, "'cart' is not.*--order none"),
         ("episode,step,observation\n1,,a\n", {}, "has no values.*--order none"),

@@ -27,3 +27,13 @@ def blend_weights(chances: np.ndarray) -> np.ndarray:
 def _softmax(logits: np.ndarray) -> np.ndarray:
     weights = np.exp(logits - logits.max())
     return weights / weights.sum()
+
+
+def blend_loss(chances: list[np.ndarray]) -> float:
+    stacked = np.array(chances)
+    return mean_loss(blend_weights(stacked) @ stacked)
+
+
+def least_gain(positions: int) -> float:
+    """The nats a position by which a choice must beat a simpler one."""
+    return max(1.0 / max(positions, 1), 5e-5)

@@ -85,6 +85,9 @@ class Cpsr:
         chances = np.maximum(states[:, 1:] @ self.readout.T, 0) + self._floor
         return chances[:, self._outcome] * self._part / chances.sum(axis=1, keepdims=True)
 
+    def vectors(self, states: np.ndarray) -> np.ndarray:
+        return states[:, 1:]
+
     def branch(self, states: np.ndarray, weights: np.ndarray) -> np.ndarray:
         # A symbol that is merely at the floor has no operator worth following.
         raw = states[:, 1:] @ self.readout[: len(self.codes)].T
@@ -125,7 +128,7 @@ class Cpsr:
             self.last,
             self.suffix,
             self.anchors,
-            np.ascontiguousarray(self.C.transpose(0, 2, 1)),
+            np.ascontiguousarray(self.C.transpose(0, 2, 1)).reshape(-1, len(self.c0)),
             self.c_inf,
             np.ascontiguousarray(self.readout.T),
             self._floor,

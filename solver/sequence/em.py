@@ -1,18 +1,19 @@
-"""Mini-batch EM for the refined model."""
+"""Expected counts, and the cursor that gathers them from the sample."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from spectrail.solver.sequence import expectation
-from spectrail.solver.sequence.refined import Refined
+from spectrail.solver.sequence.expectation import WINDOW, expect
+from spectrail.solver.sequence.float_vectors import LANES
+from spectrail.solver.sequence.wiring import Wiring
 
-WINDOW = 32  # events that evidence travels back over
+BEAM = 2e-5  # a state less likely than this, given its event, is not followed
 
 
 @dataclass(frozen=True)
 class Counts:
-    """Expected counts, shaped like the parameters of `Refined`."""
+    """Arrays shaped like the parameters of `Refined`."""
 
     starts: np.ndarray
     emit: np.ndarray
@@ -22,53 +23,49 @@ class Counts:
     def arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         return self.starts, self.emit, self.move
 
-    def scaled(self, factor: float) -> "Counts":
-        return Counts(*(array * np.float32(factor) for array in self.arrays))
+    @classmethod
+    def total(cls, parts: "list[Counts]") -> "Counts":
+        total = parts[0].copy()
+        for part in parts[1:]:
+            for mine, theirs in zip(total.arrays, part.arrays, strict=True):
+                mine += theirs
+        return total
 
-    def absorb(self, other: "Counts", keep: float, take: float) -> None:
+    def blank(self) -> "Counts":
+        """Zeros, with room after each array for the kernel's last vector."""
+        padded = (
+            np.zeros(a.size + LANES, np.float32)[: a.size].reshape(a.shape) for a in self.arrays
+        )
+        return Counts(*padded)
+
+    def copy(self) -> "Counts":
+        copy = self.blank()
+        for mine, theirs in zip(copy.arrays, self.arrays, strict=True):
+            mine[...] = theirs
+        return copy
+
+    def mix(self, other: "Counts", share: float, scale: float) -> None:
+        """Replace a share of these counts by as much of the others, scaled."""
         for mine, theirs in zip(self.arrays, other.arrays, strict=True):
-            mine *= np.float32(keep)
-            mine += np.float32(take) * theirs
+            mine *= 1 - share
+            mine += share * scale * theirs + 1e-20
 
 
 class Reader:
-    """Cursors spread evenly round a ring of events, each carrying its belief between batches."""
+    """A cursor that goes round a ring of events, carrying its belief between batches."""
 
-    def __init__(self, stream: np.ndarray, model: Refined, lanes: int, offset: int = 0) -> None:
-        self._stream = stream
-        self._cursors = np.arange(lanes) * len(stream) // lanes + offset
-        self._beliefs = np.tile(model.starts[0], (lanes, 1))
-        self._leaving, self._later = np.empty((2, lanes * WINDOW, model.size), np.float32)
-        self._spare = np.empty_like(self._beliefs)
-        groups = len(model.move)
-        self._group = np.append(model.group, groups + np.array([1, 1, 0, 0])).astype(np.int32)
-        self.events = lanes * WINDOW
-
-    def expect(self, model: Refined) -> Counts:
-        """The expected counts in each cursor's next window."""
-        codes = self._stream.take(self._cursors + np.arange(WINDOW)[:, None], mode="wrap")
-        self._cursors = (self._cursors + WINDOW) % len(self._stream)
-        bounds = np.zeros((len(model.move) + 2) * WINDOW + 2, np.int64)
-        slots, lanes = np.empty(codes.shape, np.int64), np.empty(codes.size, np.int64)
-        expectation.sort_windows(codes, self._group, bounds, slots, lanes)
-        order = (codes, bounds, slots, lanes)
-
-        end, unseen = model.emit[-1:], np.ones((1, model.size), np.float32)
-        emit = np.concatenate([model.emit, unseen, end, unseen])
-        leaving, later, spare = self._leaving, self._later, self._spare
-        chances, emitted = np.empty(codes.size, np.float32), np.zeros_like(emit)
-        expectation.forward(
-            *order, model.starts, emit, model.move, self._beliefs, leaving, chances, spare
+    def __init__(self, stream: np.ndarray, wiring: Wiring) -> None:
+        self._stream, self._routes = stream, wiring.routes
+        self._cursor = np.array([len(stream) - 1, 0, wiring.widths[0]], np.int64)
+        room = int(wiring.widths.max()) + LANES
+        self._tape = (
+            np.full(room, 1 / wiring.widths[0], np.float32),
+            np.zeros(room, np.float32),
+            np.empty((WINDOW, 3), np.int64),
+            np.empty(WINDOW * room, np.uint32),
+            *np.empty((2, WINDOW * room), np.float32),
         )
-        reverse = np.ascontiguousarray(model.move.transpose(0, 2, 1))
-        expectation.backward(*order, emit, reverse, leaving, chances, later, emitted, spare)
 
-        edges = bounds[::WINDOW].tolist()
-        runs = [slice(first, stop) for first, stop in zip(edges, edges[1:], strict=False)]
-        moved = reverse
-        for run, out in zip(runs, moved, strict=False):
-            np.dot(leaving[run].T, later[run], out)
-        moved *= model.move
-        emitted[-4] += emitted[-2]
-        starts = np.stack([emitted.sum(axis=0), later[runs[-1]].sum(axis=0) * model.starts[1]])
-        return Counts(starts, emitted[:-3], moved)
+    def expect(self, model: Counts, events: int, counts: Counts) -> None:
+        place = (self._stream, self._cursor, events, np.float32(BEAM), self._routes)
+        expect(*place, *model.arrays, *counts.arrays, *self._tape)

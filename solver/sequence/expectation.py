@@ -1,16 +1,13 @@
-"""The E-step, compiled: forward-backward over many windows of events at once.
-
-The windows advance in step. Their beliefs are sorted by the matrix that moves them, so that all
-the arithmetic that grows with the square of the states is a few matrix products.
-"""
+"""The E-step, compiled: forward-backward in single precision, skipping unlikely states."""
 
 import numpy as np
 
 from spectrail.jit import kernel
 from spectrail.solver.sequence.episodes import Episodes
+from spectrail.solver.sequence.float_vectors import LANES, load, multiply_add, splat, store, total
 from spectrail.solver.sequence.scanning import REORDER
 
-FEW_ROWS = 2  # for no more than these, calling BLAS costs more than it saves
+WINDOW = 512  # evidence travels back no further than this, which keeps the tape in cache
 
 
 def as_stream(episodes: Episodes, n_symbols: int) -> np.ndarray:
@@ -22,111 +19,140 @@ def as_stream(episodes: Episodes, n_symbols: int) -> np.ndarray:
     return np.insert(episodes.symbols, episodes.offsets[1:], boundaries).astype(np.int32)
 
 
-@kernel(fastmath=REORDER)
-def _multiply(rows: np.ndarray, matrix: np.ndarray, out: np.ndarray) -> None:
-    if len(rows) > FEW_ROWS:
-        np.dot(rows, matrix, out)
-        return
-    for row in range(len(rows)):
-        for j in range(out.shape[1]):
-            out[row, j] = 0
-        for i in range(len(matrix)):
-            weight = rows[row, i]
-            for j in range(out.shape[1]):
-                out[row, j] += weight * matrix[i, j]
-
-
-@kernel()
-def sort_windows(
-    codes: np.ndarray, group: np.ndarray, bounds: np.ndarray, slots: np.ndarray, lanes: np.ndarray
+@kernel(fastmath=REORDER, inline="always")
+def move_forward(
+    move: np.ndarray,
+    column: int,
+    width: int,
+    states: np.ndarray,
+    weights: np.ndarray,
+    first: int,
+    stop: int,
+    belief: np.ndarray,
 ) -> None:
-    """Number the (step, lane) pairs by group and then step; `bounds` must come in as zeros."""
-    steps = len(codes)
-    for step in range(steps):
-        for code in codes[step]:
-            bounds[group[code] * steps + step + 2] += 1
-    for block in range(1, len(bounds)):
-        bounds[block] += bounds[block - 1]
-    for step in range(steps):
-        for lane in range(codes.shape[1]):
-            block = group[codes[step, lane]] * steps + step + 1
-            slots[step, lane], lanes[bounds[block]] = bounds[block], lane
-            bounds[block] += 1
+    """belief = the weighted sum of the listed states' rows. It may write a little past `width`."""
+    j = 0
+    while j + 3 * LANES < width:
+        a = b = c = d = splat(0)
+        for n in range(np.uint64(first), np.uint64(stop)):
+            weight, at = splat(weights[n]), states[n] * move.shape[1] + column + j
+            a = multiply_add(weight, load(move, at), a)
+            b = multiply_add(weight, load(move, at + LANES), b)
+            c = multiply_add(weight, load(move, at + 2 * LANES), c)
+            d = multiply_add(weight, load(move, at + 3 * LANES), d)
+        store(belief, j, a)
+        store(belief, j + LANES, b)
+        store(belief, j + 2 * LANES, c)
+        store(belief, j + 3 * LANES, d)
+        j += 4 * LANES
+    while j < width:
+        a = splat(0)
+        for n in range(np.uint64(first), np.uint64(stop)):
+            at = states[n] * move.shape[1] + column + j
+            a = multiply_add(splat(weights[n]), load(move, at), a)
+        store(belief, j, a)
+        j += LANES
+
+
+@kernel(fastmath=REORDER, inline="always")
+def move_back(
+    move: np.ndarray,
+    moved: np.ndarray,
+    at: int,
+    width: int,
+    weight: float,
+    later: np.ndarray,
+    offset: int,
+) -> float:
+    """Count one state's moves, and weigh them by the later evidence, which ends in zeros."""
+    weights, sums, j = splat(weight), splat(0), 0
+    while j < width:
+        future = load(later, offset + j)
+        sums = multiply_add(load(move, at + j), future, sums)
+        store(moved, at + j, multiply_add(weights, future, load(moved, at + j)))
+        j += LANES
+    return total(sums)
 
 
 @kernel(fastmath=REORDER)
-def forward(
-    codes: np.ndarray,
-    bounds: np.ndarray,
-    slots: np.ndarray,
-    lanes: np.ndarray,
+def expect(
+    stream: np.ndarray,
+    cursor: np.ndarray,
+    events: int,
+    beam: float,
+    routes: np.ndarray,
     starts: np.ndarray,
     emit: np.ndarray,
     move: np.ndarray,
-    beliefs: np.ndarray,
-    leaving: np.ndarray,
-    chances: np.ndarray,
-    spare: np.ndarray,
-) -> None:
-    """Advance `beliefs`, keeping in `leaving` each belief given its event, before it moves.
-
-    `emit` has a row for each boundary code. Group G resets to starts[0], and G + 1 to starts[1].
-    """
-    steps, size = len(codes), beliefs.shape[1]
-    for step in range(steps):
-        for lane in range(len(beliefs)):
-            slot, code = slots[step, lane], codes[step, lane]
-            chance = np.float32(0)
-            for i in range(size):
-                chance += beliefs[lane, i] * emit[code, i]
-            chances[slot] = chance
-            scale = np.float32(1) / chance
-            for i in range(size):
-                leaving[slot, i] = beliefs[lane, i] * emit[code, i] * scale
-        for group in range(len(move) + 2):
-            first, stop = bounds[group * steps + step], bounds[group * steps + step + 1]
-            if group < len(move) and first < stop:
-                _multiply(leaving[first:stop], move[group], spare[: stop - first])
-            for slot in range(first, stop):
-                source = spare[slot - first] if group < len(move) else starts[group - len(move)]
-                belief = beliefs[lanes[slot]]
-                for i in range(size):
-                    belief[i] = source[i]
-
-
-@kernel(fastmath=REORDER)
-def backward(
-    codes: np.ndarray,
-    bounds: np.ndarray,
-    slots: np.ndarray,
-    lanes: np.ndarray,
-    emit: np.ndarray,
-    reverse: np.ndarray,
-    leaving: np.ndarray,
-    chances: np.ndarray,
-    later: np.ndarray,
+    started: np.ndarray,
     emitted: np.ndarray,
-    spare: np.ndarray,
+    moved: np.ndarray,
+    belief: np.ndarray,
+    later: np.ndarray,
+    marks: np.ndarray,
+    states: np.ndarray,
+    weights: np.ndarray,
+    gains: np.ndarray,
 ) -> None:
-    """Fill `later` with the evidence that follows each move, and add posteriors to `emitted`."""
-    steps, size = len(codes), leaving.shape[1]
-    for slot in slots[steps - 1]:
-        for i in range(size):
-            later[slot, i] = 1
-    for step in range(steps - 1, -1, -1):
-        for group in range(len(reverse) + 2):
-            first, stop = bounds[group * steps + step], bounds[group * steps + step + 1]
-            if group >= len(reverse):
-                for row in range(stop - first):
-                    for i in range(size):
-                        spare[row, i] = 1
-            elif first < stop:
-                _multiply(later[first:stop], reverse[group], spare[: stop - first])
-            for slot in range(first, stop):
-                row, code = slot - first, codes[step, lanes[slot]]
+    """Add the expected counts of the next events; those in `moved` still lack a factor `move`.
+
+    `cursor` (place, first state, states) and `belief` carry over between calls. A row of `routes`
+    is a code's (first column, first state, states). Rows are read in whole vectors, so `move` and
+    `moved` need LANES numbers after their last. The other arrays are a tape for one window.
+    """
+    place, low, width = cursor[0], cursor[1], cursor[2]
+    end = len(emit) - 1
+    while events > 0:
+        steps = min(events, WINDOW)
+        events -= steps
+        used = 0
+        for step in range(steps):
+            code = stream[place]
+            place = place + 1 if place + 1 < len(stream) else 0
+            marks[step, 0], marks[step, 1], marks[step, 2] = code, used, low
+            first = used
+            if code <= end or code == end + 2:
+                row, offset = np.uint64(min(code, end)), np.uint64(low)
+                chance = np.float32(0)
+                for i in range(np.uint64(width)):
+                    chance += belief[i] * emit[row, offset + i]
+                scale = np.float32(1) / chance
+                for i in range(np.uint64(width)):
+                    gain, n = emit[row, offset + i] * scale, np.uint64(used)
+                    states[n], weights[n], gains[n] = offset + i, belief[i] * gain, gain
+                    used += belief[i] * gain > beam
+            column, low, width = routes[code, 0], routes[code, 1], routes[code, 2]
+            if code < end:
+                move_forward(move, column, width, states, weights, first, used, belief)
+            else:
+                for i in range(width):
+                    belief[i] = starts[int(code < end + 2), i]
+
+        for i in range(width):
+            later[i] = 1
+        for i in range(width, len(later)):
+            later[i] = 0
+        for step in range(steps - 1, -1, -1):
+            code, first, before = marks[step, 0], marks[step, 1], marks[step, 2]
+            column, size = routes[code, 0], routes[code, 2]
+            row = np.uint64(min(code, end))
+            if code >= end:
+                which = int(code < end + 2)
                 for i in range(size):
-                    emitted[code, i] += leaving[slot, i] * spare[row, i]
-                if step:
-                    before, scale = slots[step - 1, lanes[slot]], np.float32(1) / chances[slot]
-                    for i in range(size):
-                        later[before, i] = spare[row, i] * emit[code, i] * scale
+                    started[which, i] += starts[which, i] * later[i]
+            for n in range(np.uint64(first), np.uint64(used)):
+                evidence = np.float32(1)
+                if code < end:
+                    at = states[n] * move.shape[1] + column
+                    evidence = move_back(move, moved, at, size, weights[n], later, 0)
+                emitted[row, states[n]] += weights[n] * evidence
+                gains[n] *= evidence
+            for j in range(0, size, LANES):
+                store(later, j, splat(0))
+            for n in range(np.uint64(first), np.uint64(used)):
+                later[np.uint64(states[n] - before)] = gains[n]
+            if first == used and step:  # an end that was not seen says nothing
+                for i in range(routes[marks[step - 1, 0], 2]):
+                    later[i] = 1
+            used = first
+    cursor[0], cursor[1], cursor[2] = place, low, width

@@ -11,22 +11,58 @@ class Effort:
     tuning_events: int  # held-out events that every choice is made on
     markov_nodes: int  # n-grams kept
     smoothing_steps: int  # optimiser iterations for the n-gram's discounts
-    ranks: tuple[int, ...]  # tried for the CPSR, in this order
-    states: tuple[int, ...]  # tried for the refined model, in this order
-    em_events: int  # events that EM may visit for one model of 64 states
+    ranks: tuple[int, ...]  # tried for the CPSR
+    ladders: dict[str, tuple[int, ...]]  # states tried for each kind of refined model, in order
+    passes: int  # over the sample, at most, by one refined model
+    scouting_events: int  # visited by each refined model that is tried
+    finishing_work: float  # for each that is chosen, in the units of `Wiring.work`
+    restarts: int  # more starts for the best wiring, on a small log
+    most_refined: int  # in a blend
 
 
 EFFORTS = {
-    "quick": Effort(20_000, 100_000, 8, (2, 6, 16, 32), (8, 32), 1_000_000),
+    "quick": Effort(
+        tuning_events=30_000,
+        markov_nodes=100_000,
+        smoothing_steps=8,
+        ranks=(2, 6, 16, 32),
+        ladders={"hmm": (8, 32), "automaton": (8, 24), "cloned": (64, 256)},
+        passes=8,
+        scouting_events=600_000,
+        finishing_work=0,
+        restarts=0,
+        most_refined=2,
+    ),
     "standard": Effort(
-        80_000, 300_000, 30, (1, 2, 4, 8, 12, 16, 24, 32, 48, 64), (8, 16, 32, 64, 96), 8_000_000
+        tuning_events=150_000,
+        markov_nodes=300_000,
+        smoothing_steps=25,
+        ranks=(1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64),
+        ladders={
+            "hmm": (4, 16, 40, 80),
+            "automaton": (4, 16, 32, 64, 96),
+            "cloned": (48, 128, 384, 1024),
+        },
+        passes=24,
+        scouting_events=2_400_000,
+        finishing_work=8e10,
+        restarts=2,
+        most_refined=3,
     ),
     "thorough": Effort(
-        200_000,
-        1_000_000,
-        60,
-        (1, 2, 3, 4, 6, 8, 12, 16, 20, 24, 32, 40, 48, 64, 96),
-        (8, 16, 32, 64, 96, 128, 192),
-        40_000_000,
+        tuning_events=400_000,
+        markov_nodes=1_000_000,
+        smoothing_steps=60,
+        ranks=(1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 24, 32, 40, 48, 64, 80, 96),
+        ladders={
+            "hmm": (4, 8, 16, 32, 48, 80, 128),
+            "automaton": (4, 8, 16, 32, 48, 80, 128),
+            "cloned": (48, 128, 256, 512, 1024, 1536),
+        },
+        passes=60,
+        scouting_events=8_000_000,
+        finishing_work=5e11,
+        restarts=6,
+        most_refined=5,
     ),
 }

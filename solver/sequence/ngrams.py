@@ -19,13 +19,8 @@ class Ngrams:
     counts: np.ndarray  # float64 (nodes,): how often the last code followed the prefix
     totals: np.ndarray  # float64 (nodes,): how often anything followed, dropped n-grams included
 
-    def up_to(self, length: int) -> "Ngrams":
-        levels = self.matcher.levels[: length + 1]
-        matcher, old = self.matcher.subset(np.arange(len(self.matcher)) < levels[-1].stop)
-        return Ngrams(matcher, self.counts[old], self.totals[old])
 
-
-def count_ngrams(episodes: Episodes, n_symbols: int, most: int) -> Ngrams:
+def count_ngrams(episodes: Episodes, n_symbols: int, most: int, longest: int = LONGEST) -> Ngrams:
     """Every continuation of every repeated context, or of as many common ones as `most` allows."""
     width = n_symbols + 3
     text = _framed(episodes, n_symbols)
@@ -40,7 +35,7 @@ def count_ngrams(episodes: Episodes, n_symbols: int, most: int) -> Ngrams:
     prefix, last, counts = [np.array([-1])], [np.array([0])], [sizes]
     worth, totals = [np.array([np.inf])], []
     least, numbered = 2.0, 1
-    for length in range(LONGEST):
+    for length in range(longest):
         followed = np.zeros(len(nodes), np.int32)
         found = _extend(text, places, spare, begins, sizes, length == 0, width, room, followed)
         places, spare = spare, places

@@ -39,8 +39,8 @@ class Member(NamedTuple):
 class SequencePredictor:
     """A distribution has V + 2 entries: the known symbols, all others, and the end.
 
-    A state is the components' states, laid end to end. A component of weight zero is there for
-    the anomaly score, or to give a Markov model a CPSR.
+    A state is the components' states, laid end to end. A CPSR of weight zero is carried for
+    `parameters` and `cpsr_state`.
     """
 
     method: str
@@ -77,9 +77,9 @@ class SequencePredictor:
 
     @cached_property
     def _shown(self) -> Member:
-        """The heaviest component that has operators."""
+        """The CPSR, or without one the refined model."""
         linear = [member for member in self.members if not isinstance(member.component, Markov)]
-        return max(linear, key=lambda member: member.weight)
+        return min(linear, key=lambda member: isinstance(member.component, Refined))
 
     def start(self, started: bool = True) -> np.ndarray:
         return np.concatenate([component.start(started) for component in self.components])
@@ -116,7 +116,9 @@ class SequencePredictor:
     def cpsr_state(self, state: np.ndarray) -> np.ndarray:
         """The vector that `parameters` act on, for one state or for each row of several."""
         component, _, span = self._shown
-        return state[..., span.start + isinstance(component, Cpsr) : span.stop]
+        assert isinstance(component, Cpsr | Refined)
+        vectors = component.vectors(np.atleast_2d(state)[:, span])
+        return vectors if state.ndim > 1 else vectors[0]
 
     def parameters(self) -> dict[str, np.ndarray]:
         """An episode begins with codes[a], codes[b] with chance `c_inf @ C[b] @ C[a] @ c0`.

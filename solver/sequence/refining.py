@@ -1,33 +1,162 @@
-"""Fitting refined models."""
+"""The search for refined models: try many wirings briefly, then finish those that are chosen."""
+
+from concurrent.futures import Executor
+from dataclasses import dataclass
 
 import numpy as np
 
-from spectrail.solver.sequence.em import WINDOW, Counts, Reader
-from spectrail.solver.sequence.refined import Refined
+from spectrail.solver.sequence.blending import blend_weights, least_gain
+from spectrail.solver.sequence.component import chances_of, mean_loss
+from spectrail.solver.sequence.episodes import Episodes
+from spectrail.solver.sequence.expectation import as_stream
+from spectrail.solver.sequence.holding_out import first_events
+from spectrail.solver.sequence.limits import Effort
+from spectrail.solver.sequence.ngrams import Ngrams
+from spectrail.solver.sequence.seeding import Seeder
+from spectrail.solver.sequence.spectral import Spectrum
+from spectrail.solver.sequence.training import Fit, absorb, climb, settle
+from spectrail.solver.sequence.wiring import Wiring, wire
+
+SEEDING_EVENTS = 1_000_000
+MOST_PARAMETERS = 3_000_000
+EVENTS_PER_STATE = 16  # no wiring is tried with fewer
+STRENGTH = 2.0  # of the prior while fitting
+STRENGTHS = (0.3, 1.0, 4.0, 10.0)  # tried afterwards
+SCOUTING_RATE, FINISHING_RATE = 0.15, 0.08
+CATCH_UP = 2.5  # a ladder is left when it trails by this many times its last gain
+LARGE_LOG = 2.0  # times the sample; from here the sketch's counts join in
 
 
-def maximise(
-    counts: Counts, group: np.ndarray, unigram: np.ndarray, strength: float = 1.0
-) -> Refined:
-    size = counts.emit.shape[1]
-    starts = counts.starts + np.float32(0.1 / size)
-    emit = counts.emit + (0.3 * unigram[:, None]).astype(np.float32)
-    prior = counts.move.sum(axis=0) + np.float32(1 / size)
-    move = counts.move + strength * prior / prior.sum(axis=1, keepdims=True)
-    return Refined(
-        starts / starts.sum(axis=1, keepdims=True),
-        emit / emit.sum(axis=0),
-        move / move.sum(axis=2, keepdims=True),
-        group,
-    )
+@dataclass(frozen=True, eq=False)
+class Trial:
+    kind: str
+    fit: Fit
+    chances: np.ndarray  # of the tuning events
+    start: int = 0
+
+    @property
+    def name(self) -> str:
+        again = f", start {self.start + 1}" if self.start else ""
+        return f"refined, {self.kind}, {self.fit.wiring.states} states{again}"
+
+    @property
+    def work(self) -> float:
+        return self.fit.wiring.work(self.fit.unigram)
+
+    @property
+    def loss(self) -> float:
+        return mean_loss(self.chances)
 
 
-def refine(
-    counts: Counts, group: np.ndarray, unigram: np.ndarray, stream: np.ndarray, batches: int
-) -> Refined:
-    model = maximise(counts, group, unigram)
-    reader = Reader(stream, model, min(256, len(stream) // WINDOW + 1))
-    for _ in range(batches):
-        counts.absorb(reader.expect(model), 0.7, 0.3 * len(stream) / reader.events)
-        model = maximise(counts, group, unigram)
-    return model
+class Refiner:
+    def __init__(
+        self,
+        spectrum: Spectrum,
+        sketch: Ngrams,
+        train: Episodes,
+        tuning: Episodes,
+        effort: Effort,
+        seed: int,
+    ) -> None:
+        self._unigram, self._tuning, self._effort = spectrum.unigram, tuning, effort
+        self._n_symbols, self._seed = len(spectrum.unigram) - 2, seed % 2**64
+        self._seeder = Seeder(spectrum, first_events(train, SEEDING_EVENTS))
+        self._stream = as_stream(train, self._n_symbols)
+        self._events = len(self._stream)
+        self._sketch = sketch if sketch.totals[0] >= LARGE_LOG * self._events else None
+        self._scouting = min(effort.scouting_events, effort.passes * self._events)
+        self._is_small = self._scouting >= 4 * self._events  # so whole passes are cheap
+
+    def scout(self, pool: Executor, states: int | None) -> list[Trial]:
+        """Climb a ladder of sizes for each kind, a rung at a time, while that pays."""
+        ladders = self._ladders(states)
+        history: dict[str, list[Trial]] = {kind: [] for kind in ladders}
+        while ladders:
+            rung = [(kind, ladder.pop(0), 0) for kind, ladder in ladders.items()]
+            for trial in pool.map(lambda job: self._try(*job), rung):
+                history[trial.kind].append(trial)
+            leaders = [min(tried, key=lambda trial: trial.loss) for tried in history.values()]
+            ladders = {
+                kind: ladder
+                for kind, ladder in ladders.items()
+                if ladder and self._is_promising(history[kind], leaders)
+            }
+        trials = [trial for tried in history.values() for trial in tried]
+        if self._scouting == self._effort.passes * self._events and self._tuning.scored:
+            best = min(trials, key=lambda trial: trial.loss)
+            starts = range(1, 1 + self._effort.restarts)
+            trials += pool.map(lambda start: self._try(best.kind, best.fit.wiring, start), starts)
+        return trials
+
+    def finish(self, trial: Trial, share: float) -> Trial:
+        """Train for longer where the budget cut it short, and tune the prior's strength."""
+        fit, effort = trial.fit, self._effort
+        work = share * effort.finishing_work / trial.work
+        events = int(min(work, effort.passes * self._events - self._scouting, 8 * self._scouting))
+        rivals = []
+        if events >= self._scouting // 2:
+            batch = max(self._batch(fit.wiring), min(events // 1000, 16_384))
+            fit = climb(fit, self._stream, events, batch, FINISHING_RATE, self._sketch)
+            if events >= 4 * self._events and not self._sketch:
+                fit = settle(fit, self._stream, 1)
+            rivals.append(fit)
+        if self._is_small and self._tuning.scored:
+            rivals += [fit.with_strength(strength) for strength in STRENGTHS]
+        judged = [self._judged(trial.kind, rival, trial.start) for rival in rivals]
+        return min([*judged, trial], key=lambda rival: rival.loss)
+
+    def complete(self, trial: Trial, sample: Episodes, held_out: Episodes) -> Fit:
+        """Put the held-out episodes back."""
+        if self._is_small:
+            return settle(trial.fit, as_stream(sample, self._n_symbols), 4)
+        known = self._sketch.totals[0] if self._sketch else self._events
+        return absorb(trial.fit, as_stream(held_out, self._n_symbols), known)
+
+    def _ladders(self, states: int | None) -> dict[str, list[Wiring]]:
+        sizes = self._effort.ladders
+        if states is not None:
+            sizes = {"hmm": (states,), "automaton": (states,)}
+        elif not self._tuning.scored:
+            sizes = {"automaton": (int(np.clip(self._events // 50, 2, 16)),)}
+        ladders = {}
+        for kind, ladder in sizes.items():
+            first, *rest = (wire(kind, size, self._unigram, self._events) for size in ladder)
+            rest = [wiring for wiring in rest if self._is_affordable(wiring)]
+            if not ladders or self._is_affordable(first):
+                ladders[kind] = [first, *{wiring.states: wiring for wiring in rest}.values()]
+        return ladders
+
+    def _is_affordable(self, wiring: Wiring) -> bool:
+        has_data = wiring.states * EVENTS_PER_STATE <= self._events
+        return has_data and wiring.parameters <= MOST_PARAMETERS
+
+    def _is_promising(self, tried: list[Trial], leaders: list[Trial]) -> bool:
+        if len(tried) < 3:  # small models can all be equally bad
+            return len(tried) < 2 or tried[-1].loss < tried[0].loss + 0.002
+        gain = tried[-2].loss - tried[-1].loss
+        if gain < least_gain(self._tuning.scored):
+            return False
+        weights = blend_weights(np.array([leader.chances for leader in leaders]))
+        helps = weights[[leader.kind for leader in leaders].index(tried[0].kind)] > 0.25
+        return helps or tried[-1].loss - CATCH_UP * gain < min(leader.loss for leader in leaders)
+
+    def _try(self, kind: str, wiring: Wiring, start: int) -> Trial:
+        rng = np.random.default_rng([self._seed, wiring.states, len(wiring.target), start])
+        counts = self._seeder.counts(wiring, self._events, rng)
+        fit, passes = (
+            Fit.of(wiring, self._unigram, counts, STRENGTH),
+            self._scouting // self._events,
+        )
+        # Clones start well apart, and on few events EM alone overfits them less.
+        if wiring.is_cloned and passes >= self._effort.passes // 2:
+            return self._judged(kind, settle(fit, self._stream, passes * 2 // 3), start)
+        fit = climb(fit, self._stream, self._scouting, self._batch(wiring), SCOUTING_RATE)
+        return self._judged(kind, settle(fit, self._stream, 2) if self._is_small else fit, start)
+
+    def _batch(self, wiring: Wiring) -> int:
+        """Large enough that counting takes longer than stepping, and yet many steps."""
+        batch = np.clip(wiring.parameters // 24, 2048, max(2048, self._scouting // 120))
+        return int(min(batch, self._events // 8 + 16))
+
+    def _judged(self, kind: str, fit: Fit, start: int) -> Trial:
+        return Trial(kind, fit, chances_of(fit.refined(), self._tuning), start)

@@ -107,30 +107,37 @@ def scan_markov(
         states[episode, 0] = node
 
 
-@kernel(fastmath=REORDER, inline="always")
-def _dot(rows: np.ndarray, row: int, vector: np.ndarray) -> float:
+# Unsigned indices spare numba the check for negative ones, which stops a loop from vectorising.
+@kernel(fastmath=REORDER)
+def _dot(rows: np.ndarray, row: int, column: int, vector: np.ndarray, size: int) -> float:
     total = 0.0
-    for i in range(len(vector)):
-        total += rows[row, i] * vector[i]
+    for i in range(np.uint64(size)):
+        total += rows[row, np.uint64(column) + i] * vector[i]
     return total
 
 
-@kernel(fastmath=REORDER, inline="always")
-def _times(vector: np.ndarray, matrix: np.ndarray, out: np.ndarray) -> None:
-    """out = vector @ matrix, four rows at a time so that `out` is loaded and stored less often."""
-    for j in range(len(out)):
+@kernel(fastmath=REORDER)
+def _times(
+    vector: np.ndarray,
+    size: int,
+    matrix: np.ndarray,
+    row: int,
+    column: int,
+    out: np.ndarray,
+    width: int,
+) -> None:
+    """out = vector @ the block of `matrix` from (row, column), four rows at a time."""
+    first = np.uint64(column)
+    for j in range(np.uint64(width)):
         out[j] = 0.0
-    whole = len(vector) - len(vector) % 4
-    for block in range(whole // 4):
-        i = 4 * block
-        a, b, c, d = vector[i], vector[i + 1], vector[i + 2], vector[i + 3]
-        for j in range(len(out)):
-            out[j] += (a * matrix[i, j] + b * matrix[i + 1, j]) + (
-                c * matrix[i + 2, j] + d * matrix[i + 3, j]
-            )
-    for i in range(whole, len(vector)):
-        for j in range(len(out)):
-            out[j] += vector[i] * matrix[i, j]
+    for i in range(0, size - 3, 4):
+        a, b, c, d, r = vector[i], vector[i + 1], vector[i + 2], vector[i + 3], row + i
+        for j in range(np.uint64(width)):
+            upper = a * matrix[r, first + j] + b * matrix[r + 1, first + j]
+            out[j] += upper + c * matrix[r + 2, first + j] + d * matrix[r + 3, first + j]
+    for i in range(size - size % 4, size):
+        for j in range(np.uint64(width)):
+            out[j] += vector[i] * matrix[row + i, first + j]
 
 
 @kernel(fastmath=REORDER)
@@ -140,27 +147,35 @@ def scan_refined(
     emit: np.ndarray,
     leave: np.ndarray,
     move: np.ndarray,
-    group: np.ndarray,
+    routes: np.ndarray,
     blocks: np.ndarray,
+    by_action: np.ndarray,
     stride: int,
     states: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    end, size = len(emit) - 1, states.shape[1]
-    leaving = np.empty(size)
+    end = len(emit) - 1
+    belief, leaving = np.empty(states.shape[1]), np.empty(states.shape[1])
     for episode in range(len(offsets) - 1):
-        belief = states[episode]
+        block = int(states[episode, 0])
+        low, width = np.int64(blocks[block]), np.int64(blocks[block + 1] - blocks[block])
+        for i in range(width):
+            belief[i] = states[episode, 1 + i]
         for event in range(offsets[episode], offsets[episode + 1]):
             code = symbols[event]
-            chance = out[0, event + episode] = _dot(emit, code, belief)
+            chance = out[0, event + episode] = _dot(emit, code, low, belief, width)
             if stride:
-                out[1, event + episode] = _dot(blocks, code // stride, belief)
-                out[2, event + episode] = _dot(emit, end, belief)
+                out[1, event + episode] = _dot(by_action, code // stride, low, belief, width)
+                out[2, event + episode] = _dot(emit, end, low, belief, width)
             scale = 1 / chance
-            for i in range(size):
-                leaving[i] = belief[i] * leave[code, i] * scale
-            _times(leaving, move[group[code]], belief)
-        out[0, offsets[episode + 1] + episode] = _dot(emit, end, belief)
+            for i in range(np.uint64(width)):
+                leaving[i] = belief[i] * leave[code, np.uint64(low) + i] * scale
+            _times(leaving, width, move, low, routes[code, 0], belief, routes[code, 2])
+            low, width, block = routes[code, 1], routes[code, 2], routes[code, 3]
+        out[0, offsets[episode + 1] + episode] = _dot(emit, end, low, belief, width)
+        states[episode, 0] = block
+        for i in range(states.shape[1] - 1):
+            states[episode, 1 + i] = belief[i] if i < width else 0.0
 
 
 @kernel(fastmath=REORDER)
@@ -193,7 +208,7 @@ def scan_cpsr(
         stop = offsets[episode + 1]
         for event in range(offsets[episode], stop + 1):
             code = symbols[event] if event < stop else end
-            _times(state, readout, chances)
+            _times(state, rank, readout, 0, 0, chances, outcomes)
             total = 0.0
             for m in range(outcomes):
                 chances[m] = max(chances[m], 0.0) + floor[m]
@@ -202,18 +217,18 @@ def scan_cpsr(
             if event == stop:
                 break
             if stride:
-                out[1, event + episode] = _dot(blocks, code // stride, chances) / total
+                out[1, event + episode] = _dot(blocks, code // stride, 0, chances, outcomes) / total
                 out[2, event + episode] = chances[outcomes - 1] / total
             node = _step(first, last, suffix, node, np.int64(code))
             pull, keep = 1.0, 0.0
-            if outcome[code] < len(operators):
-                _times(state, operators[outcome[code]], moved)
+            if outcome[code] < outcomes - 2:
+                _times(state, rank, operators, outcome[code] * rank, 0, moved, rank)
                 total, square = 0.0, 0.0
                 for i in range(rank):
                     total += moved[i] * c_inf[i]
                     square += moved[i] * moved[i]
                 if total > guards[2] and square < (guards[3] * total) ** 2:
-                    _times(moved, readout, chances)
+                    _times(moved, rank, readout, 0, 0, chances, outcomes)
                     negative = 0.0
                     for m in range(outcomes):
                         negative -= min(chances[m], 0.0)

@@ -8,47 +8,79 @@ from spectrail.solver.sequence.em import Counts
 from spectrail.solver.sequence.episodes import Episodes
 from spectrail.solver.sequence.smoothing import contexts_of
 from spectrail.solver.sequence.spectral import Spectrum
+from spectrail.solver.sequence.wiring import Wiring
 
 SOFTNESS = 1.0  # the width of a cluster's pull, in mean squared distances to a centre
+NEAREST = 8  # states that a context can belong to
 EVEN_SHARE = 0.05  # spread over all states, because EM cannot revive a count of zero
+CLUSTERED = 4000  # the commonest contexts of a block place its centres
 
 
 class Seeder:
     """The distinct steps (context, outcome, next context) of some episodes, with their counts."""
 
     def __init__(self, spectrum: Spectrum, episodes: Episodes) -> None:
-        matcher = spectrum.matcher
+        matcher = self._matcher = spectrum.matcher
         nodes = contexts_of(matcher, episodes)
-        outcomes = outcomes_of(episodes, matcher.width - 3)
-        keys = nodes.astype(np.int64) * matcher.width + outcomes
+        keys = nodes.astype(np.int64) * matcher.width + outcomes_of(episodes, matcher.width - 3)
         scored = np.flatnonzero(scored_positions(episodes))
         keys, firsts, self._repeats = np.unique(keys[scored], return_index=True, return_counts=True)
         self._from, self._outcomes = np.divmod(keys, matcher.width)
         self._to = nodes.take(scored[firsts] + 1, mode="wrap")
         self._visits = np.bincount(nodes, minlength=len(matcher)) + 1e-9
         self._points = spectrum.anchors - spectrum.anchors[0]
-        self._start, self._n_outcomes = matcher.start(True), matcher.width - 1
 
-    def counts(self, states: int, group: np.ndarray, rng: np.random.Generator) -> Counts:
-        from scipy.sparse import csr_array
+    def counts(self, wiring: Wiring, events: int, rng: np.random.Generator) -> Counts:
+        """What EM would count if each context were a soft cluster of its predictive state."""
+        local, shares, first = self._memberships(wiring, rng)
+        states, columns, end = wiring.states, int(wiring.columns[-1]), self._matcher.width - 2
+        sources = (first[:, None] + local)[self._from]
+        weights = shares[self._from] * self._repeats[:, None]
+        cells = self._outcomes[:, None] * states + sources
+        emit = np.bincount(cells.ravel(), weights.ravel(), (end + 1) * states).reshape(-1, states)
 
-        centres = k_means(self._points, self._visits, states, rng)
-        distances = squared_distances(self._points, centres[np.arange(states) % len(centres)])
-        nearest = distances.min(axis=1)
-        width = SOFTNESS * np.average(nearest, weights=self._visits) + 1e-9
-        members = np.exp((nearest[:, None] - distances) / width)
-        members = members / members.sum(axis=1, keepdims=True) + EVEN_SHARE / states
-        members *= rng.uniform(0.5, 1.5, members.shape)  # tells apart states with one centre
-        members = (members / members.sum(axis=1, keepdims=True)).astype(np.float32)
+        move, moves = np.zeros(states * columns), self._outcomes < end
+        sources, weights, targets = sources[moves], weights[moves], self._to[moves]
+        for choice in range(NEAREST):
+            column = wiring.routes[self._outcomes[moves], 0] + local[targets, choice]
+            cells, amounts = (
+                sources * columns + column[:, None],
+                weights * shares[targets, choice, None],
+            )
+            move += np.bincount(cells.ravel(), amounts.ravel(), len(move))
+        move = move.reshape(states, columns)
+        move += (
+            EVEN_SHARE * (wiring.group_sums(move) / np.diff(wiring.columns))[:, wiring.column_group]
+        )
 
-        repeats = self._repeats.astype(np.float32)
-        shape = (self._n_outcomes, len(members))
-        emit = csr_array((repeats, (self._outcomes, self._from)), shape) @ members
-        groups = np.append(group, -1)[self._outcomes]
-        move = np.empty((group.max() + 1, states, states), np.float32)
-        for index in range(len(move)):
-            steps = groups == index
-            sources = members[self._from[steps]] * repeats[steps, None]
-            move[index] = sources.T @ members[self._to[steps]]
-        starts = np.stack([emit.sum(axis=0), members[self._start] * (1 + emit[-1].sum())])
-        return Counts(starts, emit, move)
+        width, start = int(wiring.widths[0]), self._matcher.start(True)
+        starts = [emit.sum(axis=0)[:width], np.bincount(local[start], shares[start], width)]
+        starts = [
+            (row / (row.sum() or 1) + EVEN_SHARE / width) * (1 + emit[-1].sum()) for row in starts
+        ]
+        scale = events / max(emit.sum(), 1)
+        arrays = (np.array(starts), emit, move)
+        return Counts(*((array * scale).astype(np.float32) for array in arrays))
+
+    def _memberships(
+        self, wiring: Wiring, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each context's nearest states within its block, their shares, and the block's first."""
+        block = wiring.routes[self._matcher.last, 3]
+        block[0] = 0
+        local = np.zeros((len(block), NEAREST), np.int64)
+        shares = np.zeros(local.shape)
+        for index, width in enumerate(wiring.widths.tolist()):
+            nodes = np.flatnonzero(block == index)
+            points, visits = self._points[nodes], self._visits[nodes]
+            common = np.argsort(-visits, kind="stable")[:CLUSTERED]
+            centres = k_means(points[common], visits[common], width, rng)
+            distances = squared_distances(points, centres)[:, np.arange(width) % len(centres)]
+            reach = SOFTNESS * np.average(distances.min(axis=1), weights=visits) + 1e-9
+            # The noise tells apart states that share a centre.
+            distances = distances / reach + rng.random(distances.shape)
+            kept = min(NEAREST, width)
+            local[nodes, :kept] = np.argpartition(distances, kept - 1, axis=1)[:, :kept]
+            distances = np.take_along_axis(distances, local[nodes, :kept], axis=1)
+            shares[nodes, :kept] = np.exp(distances.min(axis=1, keepdims=True) - distances)
+        return local, shares / shares.sum(axis=1, keepdims=True), wiring.blocks[block]

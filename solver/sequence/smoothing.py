@@ -12,9 +12,10 @@ from spectrail.solver.sequence.component import outcomes_of, scored_positions
 from spectrail.solver.sequence.episodes import Episodes
 from spectrail.solver.sequence.markov import Markov
 from spectrail.solver.sequence.matcher import ROOT, Matcher
-from spectrail.solver.sequence.ngrams import Ngrams
+from spectrail.solver.sequence.ngrams import Ngrams, count_ngrams
 from spectrail.solver.sequence.scanning import match_contexts
 
+BIGRAMS = 200_000
 DEPTHS = 10  # longer contexts share the last row of settings
 USUAL = np.array([1.0, 0.0, 0.0])  # logit flat, logit growth, log strength
 POWERS = (0.0, 0.3, 0.6, 1.0)
@@ -74,6 +75,12 @@ def smooth(ngrams: Ngrams, smoothing: Smoothing, open_ends: bool) -> Markov:
         share.astype(np.float32),
         backoff.astype(np.float32),
     )
+
+
+def bigram(sample: Episodes, n_symbols: int, open_ends: bool) -> Markov:
+    """The baseline that every model is shown beside."""
+    ngrams = count_ngrams(sample, n_symbols, BIGRAMS, longest=2)
+    return smooth(ngrams, Smoothing(0.0, np.tile(USUAL, (DEPTHS, 1))), open_ends)
 
 
 def tune_smoothing(ngrams: Ngrams, tuning: Episodes, open_ends: bool, steps: int) -> Smoothing:

@@ -1,55 +1,186 @@
-"""From a sketch and a sample to a predictor."""
+"""From a sketch and a sample to a predictor. The cost depends on those two, never on the log."""
+
+import logging
+from concurrent.futures import Executor, ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import scipy.optimize  # noqa: F401  (loads SciPy's BLAS before its threads are limited)
 from threadpoolctl import threadpool_limits
 
-from spectrail.solver.family import Candidate, Sketch, Solution, SolveOptions, is_held_out
+from spectrail.errors import InputError
+from spectrail.solver.family import Candidate, Sketch, Solution, SolveOptions
 from spectrail.solver.sequence.basis import SequenceBasis
-from spectrail.solver.sequence.blending import blend_weights
-from spectrail.solver.sequence.component import chances_of, mean_loss
-from spectrail.solver.sequence.contexts import read_contexts
+from spectrail.solver.sequence.blending import blend_loss, blend_weights, least_gain
+from spectrail.solver.sequence.component import Component, chances_of, mean_loss
+from spectrail.solver.sequence.contexts import Contexts, read_contexts
 from spectrail.solver.sequence.episodes import Episodes
-from spectrail.solver.sequence.expectation import as_stream
+from spectrail.solver.sequence.holding_out import first_events, split
+from spectrail.solver.sequence.limits import EFFORTS, MAX_RANK, Effort
 from spectrail.solver.sequence.moments import summed
-from spectrail.solver.sequence.ngrams import count_ngrams
+from spectrail.solver.sequence.ngrams import Ngrams, count_ngrams, topped_up
 from spectrail.solver.sequence.predictor import SequencePredictor
-from spectrail.solver.sequence.refining import refine
-from spectrail.solver.sequence.seeding import Seeder
-from spectrail.solver.sequence.smoothing import smooth, tune_smoothing
-from spectrail.solver.sequence.spectral import decompose
+from spectrail.solver.sequence.refining import Refiner, Trial
+from spectrail.solver.sequence.smoothing import Smoothing, bigram, smooth, tune_smoothing
+from spectrail.solver.sequence.spectral import decompose, tune_filter
+
+if TYPE_CHECKING:
+    from spectrail.solver.sequence.paper_basis import PaperBasis
+
+logger = logging.getLogger("spectrail")
+
+MOST_WORK = 14_000  # for each event that a blend scores, in the units of `Wiring.work`
+UNTUNED = {"markov": 0.8, "refined": 0.2}  # the blend when nothing is held out
+
+
+@dataclass(frozen=True)
+class _Part:
+    """One component, as fitted without the held-out episodes and with them."""
+
+    name: str
+    trial: Component
+    final: Component
+    votes: bool  # False if it is only carried along
 
 
 def solve(
-    basis: SequenceBasis, sketch: Sketch, sample: Episodes, options: SolveOptions
-) -> Solution:
-    if options.method == "paper":
+    basis: "SequenceBasis | PaperBasis", sketch: Sketch, sample: Episodes, options: SolveOptions
+) -> Solution[Any, Episodes]:
+    _check(basis.methods, options)
+    if not isinstance(basis, SequenceBasis):
         from spectrail.solver.sequence.paper import solve_paper
 
         return solve_paper(basis, sketch, sample, options)
-    held = is_held_out(sample.keys)
-    held &= not held.all()
-    train, held_out = sample.take(~held), sample.take(held)
-    sketch = {name: array.copy() for name, array in sketch.items()}
-    basis.add(sketch, held_out, -1)
-    with threadpool_limits(1, "blas"):
-        ngrams = count_ngrams(train, basis.n_symbols, 100_000)
-        smoothing = tune_smoothing(ngrams, held_out, basis.open_ends, 10)
-        spectrum = decompose(read_contexts(basis, summed(basis, sketch)), 32, basis.open_ends)
-        group = np.zeros(basis.n_symbols + 1, np.int32)
-        counts = Seeder(spectrum, train).counts(16, group, np.random.default_rng(0))
-        models = {
-            "markov": smooth(ngrams, smoothing, basis.open_ends),
-            "cpsr": spectrum.cpsr(min(options.rank or 16, len(spectrum.c_inf)), 0.2, 0.01),
-            "refined": refine(
-                counts, group, spectrum.unigram, as_stream(train, basis.n_symbols), 50
-            ),
-        }
-        chances = np.array([chances_of(model, held_out) for model in models.values()])
-        weights = np.array([float(name == options.method) for name in models])
-        weights = weights if weights.any() else blend_weights(chances)
-    baseline = smooth(ngrams.up_to(2), smoothing, basis.open_ends)
-    predictor = SequencePredictor(
-        options.method, basis.open_ends, tuple(models.values()), weights, baseline, spectrum.values
+    if basis.open_ends:
+        sample = replace(sample, ended=np.zeros(len(sample), bool))
+    # Each job runs on one thread, so that the number of threads cannot change any rounding.
+    with threadpool_limits(1, "blas"), ThreadPoolExecutor(max(options.threads, 1)) as pool:
+        return _solve(basis, sketch, sample, options, pool)
+
+
+def _check(methods: tuple[str, ...], options: SolveOptions) -> None:
+    if options.method not in methods:
+        raise InputError(
+            f"--method {options.method} cannot be solved from this sketch. "
+            f"Use one of {', '.join(methods)}."
+        )
+    if options.effort not in EFFORTS:
+        raise InputError(f"--effort {options.effort} is unknown. Use one of {', '.join(EFFORTS)}.")
+    if options.rank is not None and options.rank < 1:
+        raise InputError(f"--rank must be at least 1, not {options.rank}.")
+    if options.method == "refined" and (options.rank or 0) > MAX_RANK:
+        raise InputError(f"--rank must be at most {MAX_RANK} with --method refined.")
+
+
+def _solve(
+    basis: SequenceBasis, sketch: Sketch, sample: Episodes, options: SolveOptions, pool: Executor
+) -> Solution[SequencePredictor, Episodes]:
+    method, effort, open_ends = options.method, EFFORTS[options.effort], basis.open_ends
+    train, held_out = split(sample)
+    tuning = first_events(held_out, effort.tuning_events)
+    reduced = {name: array.copy() for name, array in sketch.items()}
+    if len(held_out):
+        basis.add(reduced, held_out, -1)
+    views = [read_contexts(basis, summed(basis, table)) for table in (reduced, sketch)]
+    samples = (train, sample)
+    if method in ("best", "markov"):
+        markov = pool.submit(_fit_markov, views, samples, tuning, effort, open_ends)
+
+    rank = None if method == "refined" else options.rank
+    spectrum = decompose(views[0], max(rank or 0, *effort.ranks), open_ends)
+    if method != "refined":
+        cpsr_tuning = first_events(tuning, effort.tuning_events // 3)
+        settings = pool.submit(tune_filter, spectrum, cpsr_tuning, rank, effort.ranks)
+    scouts: list[Trial] = []
+    if method in ("best", "refined"):
+        refiner = Refiner(spectrum, views[0].ngrams, train, tuning, effort, options.seed)
+        scouts = refiner.scout(pool, options.rank if method == "refined" else None)
+    final_spectrum = decompose(views[1], max(rank or 0, *effort.ranks), open_ends)
+
+    parts = [markov.result()] if method in ("best", "markov") else []
+    if method != "refined":
+        trial, final = (s.cpsr(*settings.result()) for s in (spectrum, final_spectrum))
+        if rank is not None and len(final.c0) < rank:
+            logger.warning("The sketch has rank %d, less than --rank %d.", len(final.c0), rank)
+        parts.append(_Part(f"cpsr, rank {len(final.c0)}", trial, final, method != "markov"))
+    if scouts:
+        rivals = [chances_of(part.trial, tuning) for part in parts]
+        chosen = _choose(scouts, rivals[:1], effort.most_refined if rivals else 1)
+
+        def finish(scout: Trial, share: float) -> _Part:
+            done = refiner.finish(scout, share)
+            fit = refiner.complete(done, sample, held_out) if len(held_out) else done.fit
+            return _Part(scout.name, done.fit.refined(), fit.refined(), True)
+
+        parts += pool.map(finish, chosen, [1.0] + [0.5] * len(chosen))
+
+    chances = np.array([chances_of(part.trial, tuning) for part in parts])
+    weights = _weigh(parts, chances)
+    tried = {scout.name: Candidate(scout.name, scout.loss) for scout in scouts}
+    for part, row, weight in zip(parts, chances, weights.tolist(), strict=True):
+        if part.votes:
+            tried[part.name] = Candidate(part.name, mean_loss(row), weight)
+    candidates = sorted(tried.values(), key=lambda candidate: candidate.loss)
+    if np.count_nonzero(weights) > 1:
+        candidates.insert(0, Candidate("blend", mean_loss(weights @ chances)))
+    trials, finals = zip(*((part.trial, part.final) for part in parts), strict=True)
+    baselines = [bigram(episodes, basis.n_symbols, open_ends) for episodes in samples]
+    return Solution(
+        SequencePredictor(method, open_ends, finals, weights, baselines[1], final_spectrum.values),
+        SequencePredictor(method, open_ends, trials, weights, baselines[0], spectrum.values),
+        held_out,
+        candidates if tuning.scored else [],
     )
-    candidates = [Candidate(n, mean_loss(c), float(w)) for n, c, w in zip(models, chances, weights)]
-    return Solution(predictor, predictor, held_out, candidates)
+
+
+def _fit_markov(
+    views: list[Contexts],
+    samples: tuple[Episodes, Episodes],
+    tuning: Episodes,
+    effort: Effort,
+    open_ends: bool,
+) -> _Part:
+    def counted(view: Contexts, sample: Episodes) -> Ngrams:
+        ngrams = count_ngrams(sample, view.ngrams.matcher.width - 3, effort.markov_nodes)
+        has_more = view.ngrams.totals[0] > 1.1 * (len(sample.symbols) + len(sample))
+        return topped_up(ngrams, view.ngrams) if has_more else ngrams
+
+    ngrams = counted(views[0], samples[0])
+    smoothing: Smoothing = tune_smoothing(ngrams, tuning, open_ends, effort.smoothing_steps)
+    trial = smooth(ngrams, smoothing, open_ends)
+    return _Part("markov", trial, smooth(counted(views[1], samples[1]), smoothing, open_ends), True)
+
+
+def _choose(scouts: list[Trial], given: list[np.ndarray], most: int) -> list[Trial]:
+    """Add to the blend the refined model that helps it most, while any helps and is affordable."""
+    chosen: list[Trial] = []
+    loss, room = np.inf, float(MOST_WORK)
+    while scouts and len(chosen) < most:
+        blend = given + [trial.chances for trial in chosen]
+        # Between models that do equally well, the cheaper one wins.
+        losses = [blend_loss([*blend, s.chances]) + 1e-8 * s.work for s in scouts]
+        best = scouts[int(np.argmin(losses))]
+        if min(losses) > loss - 2 * least_gain(len(best.chances)):
+            break
+        chosen.append(best)
+        loss, room = blend_loss([*blend, best.chances]), room - best.work
+        scouts = [scout for scout in scouts if scout is not best and scout.work <= room]
+    return chosen
+
+
+def _weigh(parts: list[_Part], chances: np.ndarray) -> np.ndarray:
+    """The blend's weights. The CPSR is slow to filter, so it has to earn its place."""
+    votes = np.array([part.votes for part in parts])
+    if votes.sum() == 1:
+        return votes.astype(float)
+    kinds = [part.name.split(",")[0] for part in parts]
+    if not chances.size:
+        return np.array([UNTUNED.get(kind, 0.0) for kind in kinds])
+    others = np.array(kinds) != "cpsr"
+    gain = blend_loss(list(chances[others])) - blend_loss(list(chances))
+    if gain < 2 * least_gain(chances.shape[1]):
+        votes = others
+    weights = np.zeros(len(parts))
+    weights[votes] = blend_weights(chances[votes])
+    return weights

@@ -1,11 +1,15 @@
 """From the sketch to CPSRs of every rank: one SVD, then regressions on its coordinates."""
 
 from dataclasses import dataclass
+from functools import cache, cached_property
 
 import numpy as np
 
+from spectrail.solver.sequence.blending import least_gain
+from spectrail.solver.sequence.component import chances_of, mean_loss
 from spectrail.solver.sequence.contexts import Contexts
 from spectrail.solver.sequence.cpsr import Cpsr
+from spectrail.solver.sequence.episodes import Episodes
 from spectrail.solver.sequence.matcher import ROOT, Matcher
 
 HISTORIES = 2000
@@ -13,6 +17,9 @@ ANCHORS = 4000
 DECAY = 0.6  # a history's weight falls by this for each symbol
 MOST_OPERATORS = 256
 ANCHOR_STRENGTH = 8.0  # positions' worth of the shorter context's mean in each anchor
+PULLS = (0.0, 0.03, 0.1, 0.2, 0.4, 0.7, 1.0)
+FLOORS = (1e-6, 1e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3)
+UNTUNED = (4, 0.2, 0.1)  # rank, pull and floor when nothing is held out
 NOISE = 1e-11  # singular values below this share of the first are rounding errors
 
 
@@ -22,6 +29,7 @@ class Spectrum:
 
     values: np.ndarray  # (k,)
     matcher: Matcher
+    common: np.ndarray  # bool (nodes,): the contexts that a CPSR keeps as anchors
     anchors: np.ndarray  # (nodes, k): each context's mean future
     start: np.ndarray  # (k,)
     c_inf: np.ndarray  # (k,)
@@ -30,7 +38,13 @@ class Spectrum:
     readout: np.ndarray  # (M + 2, k)
     unigram: np.ndarray  # (V + 2,)
 
+    @cached_property
+    def _kept(self) -> tuple[Matcher, np.ndarray]:
+        matcher, nodes = self.matcher.subset(self.common)
+        return matcher, self.anchors[nodes]
+
     def cpsr(self, rank: int, pull: float, floor: float) -> Cpsr:
+        matcher, anchors = self._kept
         c_inf, readout = self.c_inf[:rank].copy(), self.readout[:, :rank].copy()
         usual = c_inf / c_inf.dot(c_inf)
         if (total := self.anchors[ROOT, :rank].dot(c_inf)) > 0.1:
@@ -40,14 +54,14 @@ class Spectrum:
             totals = (states[..., :rank] @ c_inf)[..., None]
             return np.where(totals > 0.1, states[..., :rank] / np.maximum(totals, 0.1), usual)
 
-        anchors, operators = normalised(self.anchors), self.operators[:, :rank, :rank].copy()
+        anchors, operators = normalised(anchors), self.operators[:, :rank, :rank].copy()
         # Truncation leaves c_inf C_o a little off the regression for P(o). Make them agree.
         missing = readout[:-2] - c_inf @ operators
         operators += anchors[1 + self.codes, :, None] * missing[:, None, :]
         return Cpsr(
-            self.matcher.prefix,
-            self.matcher.last,
-            self.matcher.suffix,
+            matcher.prefix,
+            matcher.last,
+            matcher.suffix,
             anchors.astype(np.float32),
             normalised(self.start),
             c_inf,
@@ -92,13 +106,12 @@ def decompose(contexts: Contexts, most_rank: int, open_ends: bool) -> Spectrum:
         after = np.where(is_exact[:, index, None], means[nodes], anchors[nodes])
         operators[index] = (regress @ (after * counts[:, index, None])).T
     readout = (regress @ counts).T
-    common = totals >= np.sort(totals)[-ANCHORS:][0]
-    small, nodes = matcher.subset(common & (totals > 2))
     start = matcher.start(True)
     return Spectrum(
         values / values[0],
-        small,
-        anchors[nodes],
+        matcher,
+        totals > max(np.sort(totals)[-ANCHORS:][0] * (len(totals) > ANCHORS), 2),
+        anchors,
         means[start] if totals[start] > ANCHOR_STRENGTH else anchors[start],
         readout.sum(axis=0),
         operators,
@@ -106,6 +119,25 @@ def decompose(contexts: Contexts, most_rank: int, open_ends: bool) -> Spectrum:
         readout,
         unigram,
     )
+
+
+def tune_filter(
+    spectrum: Spectrum, tuning: Episodes, rank: int | None, ranks: tuple[int, ...]
+) -> tuple[int, float, float]:
+    """The rank, unless it is given, and the pull and floor that held-out episodes prefer."""
+    if not tuning.scored:
+        return rank or UNTUNED[0], *UNTUNED[1:]
+    tried = [rank] if rank else sorted({min(each, len(spectrum.c_inf)) for each in ranks})
+
+    @cache
+    def loss(settings: tuple[int, float, float]) -> float:
+        thrift = settings[0] * least_gain(tuning.scored) / 2
+        return mean_loss(chances_of(spectrum.cpsr(*settings), tuning)) + thrift
+
+    best = min(((each, pull, 0.01) for each in tried for pull in (0.0, 0.2)), key=loss)
+    best = min(((best[0], pull, best[2]) for pull in PULLS), key=loss)
+    best = min(((*best[:2], floor) for floor in FLOORS), key=loss)
+    return min(((each, *best[1:]) for each in tried if each >= best[0]), key=loss)
 
 
 def _histories(contexts: Contexts) -> np.ndarray:

@@ -99,7 +99,7 @@ def _word(typing: Any, content: Any, at: Any) -> Any:
 
 
 @kernel(inline="always")
-def _word_before(content: np.ndarray, at: int, end: int) -> np.uint64:
+def _word_before(content: np.ndarray, at: Any, end: Any) -> np.uint64:
     """Up to eight bytes from `at`, with zeros in place of those from `end` on."""
     if at + 8 <= end:
         return _word(content, at)
@@ -151,7 +151,7 @@ def _text_keys(
                 key[slot], check[slot] = (_U(0) - value if negative else value), 0
                 continue
         low, high = _stirred(_U(end - start) + _U(0x243F6A8885A308D3)), _U(0x13198A2E03707344)
-        for at in range(start, end, 8):
-            word = _word_before(content, at, end)
+        for place in range(start, end, 8):
+            word = _word_before(content, place, end)
             low, high = _stirred(low ^ word), _stirred(high + word) ^ low
         key[slot], check[slot] = _stirred(low + high), _stirred(high) | _U(1)

@@ -29,7 +29,8 @@ class Changes:
     @property
     def events(self) -> int:
         """What the log will hold, by the footers where it has not been read."""
-        return sum(unit.events for unit in (*self.kept, *self.adopted, *self.unread))
+        read = sum(unit.events for unit in (*self.kept, *self.adopted))
+        return read + sum(unit.events for unit in self.unread)
 
 
 def find_changes(
@@ -51,7 +52,8 @@ def find_changes(
             covered[span.name].update(range(span.first, span.stop))
         return True
 
-    kept, removed = [], []
+    kept: list[Receipt] = []
+    removed: list[Receipt] = []
     for unit in catalog.units:
         (kept if claims(unit) else removed).append(unit)
     # Where a unit was read twice, the second reading saved what the stitch needs.
@@ -84,7 +86,7 @@ def _sound_units(paths: Sequence[str], place: Place) -> list[tuple[Receipt, str]
 
 def check_cover(units: Sequence[Receipt], inventory: Inventory) -> None:
     """The last guard before a commit: each live row group is in exactly one unit."""
-    ranges = defaultdict(list)
+    ranges: dict[str, list[int]] = defaultdict(list)
     for unit in units:
         for span in unit.spans:
             ranges[span.name] += range(span.first, span.stop)

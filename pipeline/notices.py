@@ -48,8 +48,8 @@ def report_repeats(
         said = f"{repeats:,} rows repeat another exactly, with the same id, order and observation"
         log.warning("%s; some are in %s. %s", said, _named(files), counted)
     elif 2 * seen.copies >= max(seen.joins, 1):
-        files = _named(seen.files["copies"])
-        log.warning("%s episodes occur twice, alike, in %s. %s", f"{seen.copies:,}", files, counted)
+        both = _named(seen.files["copies"])
+        log.warning("%s episodes occur twice, alike, in %s. %s", f"{seen.copies:,}", both, counted)
     elif layout.episode is None and (twins := _twin_files(added, kept)):
         log.warning("%s seem to hold the same rows. %s", _named(twins), counted)
 

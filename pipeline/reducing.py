@@ -101,7 +101,7 @@ def _near(units: Sequence[Receipt], changed: Sequence[Receipt]) -> list[Receipt]
 
 def _meet(ranges: Sequence[Sequence[int]], others: Sequence[Sequence[int]]) -> list[bool]:
     """Whether each closed range overlaps any of the others."""
-    others = sorted(others)
+    others = sorted(others, key=tuple)
     starts, reaches = (
         [low for low, _ in others],
         list(accumulate((high for _, high in others), max)),

@@ -42,7 +42,8 @@ class Version:
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "Version":
-        return cls(**saved | {"model": Ref(*saved["model"]), "trial": Ref(*saved["trial"])})
+        refs: dict[str, Any] = {name: Ref(*saved[name]) for name in ("model", "trial")}
+        return cls(**saved | refs)
 
 
 @dataclass(frozen=True)
@@ -98,11 +99,12 @@ class Manifest:
             Kept(each["version"], each["manifest"], Ref(*each["model"]), Ref(*each["trial"]))
             for each in saved["kept"]
         ]
-        parsed = {
+        parsed: dict[str, Any] = {
             name: saved[name] and Version.from_json(saved[name]) for name in ("latest", "served")
         }
         parsed |= {"settings": Settings.from_json(saved["settings"]), "kept": kept}
-        return cls(**saved | parsed | {"sketched": Sketched(**sketched)})
+        parsed["sketched"] = Sketched(**sketched)
+        return cls(**saved | parsed)
 
     def keeping(self, newest: int) -> "Manifest":
         served = self.served.version if self.served else None

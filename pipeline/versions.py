@@ -154,7 +154,7 @@ def add_version(
             reason = f"Version {version.version} is held back: {version.held_back}."
             manifest = replace(manifest, held_back=reason)
         if by_build or manifest.served is version:
-            made = {"digest": sketched.digest, "basis": sketched.basis.sha256}
+            made: dict[str, Any] = {"digest": sketched.digest, "basis": sketched.basis.sha256}
             made |= {"recipe": manifest.settings.recipe, "generation": source.generation}
             manifest = replace(manifest, solved=made)
         return manifest.keeping(MOST_KEPT)

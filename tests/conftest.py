@@ -19,3 +19,22 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("the public data sets are not beside the checkout")
     return folder
+
+
+@pytest.fixture(scope="session")
+def small_basis(tmp_path_factory):
+    """A store whose basis looks only a few events each way, so that short logs outreach it."""
+    from support.stores import rows_of, write
+
+    import spectrail
+
+    folder = tmp_path_factory.mktemp("basis")
+    log = write(folder / "log.parquet", rows_of(range(40), length=(1, 2)))
+    spectrail.build(log, store=folder / "store", no_solve=True, dim=4, max_test_length=2)
+    return folder / "store"
+
+
+@pytest.fixture
+def no_fsync(monkeypatch):
+    """For tests that build hundreds of stores, and cut no power."""
+    monkeypatch.setattr("os.fsync", lambda descriptor: None)

@@ -68,7 +68,7 @@ class Located:
         run_of = sources.run_of[self.source].astype(np.min_scalar_type(len(sources.runs)))
         by_run = np.argsort(run_of, kind="stable")
         bounds = offsets_of(np.bincount(run_of))
-        for number in np.flatnonzero(np.diff(bounds)):
+        for number in np.flatnonzero(np.diff(bounds)).tolist():
             own = by_run[bounds[number] : bounds[number + 1]]
             sources.runs[number].copy_events(
                 self.start[own], self.length[own], pieces, offsets[own]

@@ -50,7 +50,8 @@ class Receipt:
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "Receipt":
         spans = [SpanCounts(**span) for span in saved["spans"]]
-        return cls(**saved | {"ref": Ref(*saved["ref"]), "spans": spans})
+        parsed: dict[str, Any] = {"ref": Ref(*saved["ref"]), "spans": spans}
+        return cls(**saved | parsed)
 
     @classmethod
     def of_group(cls, group: Group) -> "Receipt":

@@ -90,7 +90,8 @@ def _short_pieces(
 ) -> tuple[Sampled, dict[tuple[int, int], int]]:
     """Whole ids with low hashes, and the events of each id that is too long for that."""
     nothing = Pieces.single(np.zeros(0, np.int32), np.zeros(0, np.int64)).between(0, 0)
-    parts, weight, places = [nothing], 0, []
+    parts, weight = [nothing], 0
+    places: list[tuple] = []  # sorts each source among all
     long: dict[tuple[int, int], int] = {}
     for group in _groups(plan, job):
         for key, check, events in group.meta["long"]:

@@ -92,7 +92,7 @@ def build(
 
     The first build, the nightly build and the resume are this one command.
     """
-    given = {name: None if value == [] else value for name, value in locals().items()}
+    given: dict[str, Any] = {n: None if value == [] else value for n, value in locals().items()}
     del given["as_json"]
     result = spectrail.build(**given).to_json()
     if as_json:

@@ -1,0 +1,113 @@
+"""Writing small logs, and saying the slow way what a store of them must hold."""
+
+import itertools
+import os
+import random
+from collections import defaultdict
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import zarr
+from support.reference_sketch import reference_sketch
+
+import spectrail
+from spectrail.solver.sequence.episodes import Episodes
+from spectrail.state import Store
+from spectrail.workers import merging, routing, runs, stitching, sums, units
+from spectrail.workers.job import Job
+
+DAY = 86_400
+FIRST_DAY = 20_000  # 2024-10-04
+QUICK = {"method": "markov", "effort": "quick"}
+_stamps = itertools.count(1_700_000_000)
+
+
+def walk(rng, length, symbols="abcd"):
+    """A chain in which each symbol is mostly followed by the next."""
+    place, walked = 0, []
+    for _ in range(length):
+        walked.append(symbols[place])
+        place = (place + 1 if rng.random() < 0.8 else rng.randrange(9)) % len(symbols)
+    return walked
+
+
+def rows_of(ids, seed=0, symbols="abcd", length=(3, 12)):
+    """Grouped rows of (episode, step, observation)."""
+    rng = random.Random(seed)
+    return [
+        (episode, step, symbol)
+        for episode in ids
+        for step, symbol in enumerate(walk(rng, rng.randint(*length), symbols))
+    ]
+
+
+def write(path, rows, group_rows=None, times=False, names=("episode", "step", "observation")):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    columns = [list(column) for column in zip(*rows, strict=True)] or [[] for _ in names]
+    table = dict(zip(names, columns, strict=True))
+    if times:
+        table["step"] = pa.array(table["step"], pa.timestamp("s"))
+    pq.write_table(pa.table(table), path, row_group_size=group_rows)
+    stamp = next(_stamps)  # two writes within a clock's tick must still differ
+    os.utime(path, (stamp, stamp))
+    return path
+
+
+def day_folder(day):
+    return f"date={np.datetime64(FIRST_DAY + day, 'D')}"
+
+
+def episodes_in(rows, gap=None):
+    """Group by id, sort by step with ties in the order given, and cut at long pauses."""
+    by_id = defaultdict(list)
+    for episode, step, symbol in rows:
+        by_id[str(episode)].append((step, symbol))
+    episodes = []
+    for events in by_id.values():
+        events.sort(key=lambda event: event[0])
+        for number, (step, symbol) in enumerate(events):
+            if number == 0 or (gap is not None and step - events[number - 1][0] > gap):
+                episodes.append([])
+            episodes[-1].append(symbol)
+    return episodes
+
+
+def job_of(store):
+    manifest = Store(store).current()
+    sketched, flags = manifest.sketched, (False, manifest.settings.ends == "open")
+    return Job(Store(store).url, manifest.generation, sketched.basis, sketched.layout, *flags)
+
+
+def assert_holds(store, episodes):
+    """The store's total, as zarr reads it, is the reference's sketch of these episodes."""
+    job, state = job_of(store), spectrail.status(store)
+    coded = [[job.coder.observations.code_of(s) for s in episode] for episode in episodes]
+    expected = reference_sketch(job.basis, Episodes.from_lists(coded))["table"]
+    assert (state["events"], state["episodes"]) == (sum(map(len, episodes)), len(episodes))
+    stored = zarr.open_group(f"{store}/{state['sketch']}", mode="r")["table"][:]
+    np.testing.assert_array_equal(stored, expected)
+
+
+def fresh_digest(logs, store, folder, **flags):
+    other = folder / f"fresh-{next(_stamps)}"
+    return spectrail.build(logs, store=other, basis_from=store, no_solve=True, **flags).digest
+
+
+def snapshot(folder):
+    return {str(p.relative_to(folder)): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
+
+
+def shrink_buffers(patch):
+    """Make a few dozen rows take the paths that billions do."""
+    patch.setattr(units, "SMALLEST_BLOCK", 9)
+    patch.setattr(routing, "RUN_WEIGHT", 25)
+    patch.setattr(routing, "LONG_PIECE", 20)
+    patch.setattr(runs, "PIECE_CHUNK", 3)
+    patch.setattr(runs, "EVENT_CHUNK", 4)
+    patch.setattr(stitching, "EVENTS_AT_A_TIME", 30)
+    patch.setattr(merging, "WINDOW", 12)
+    patch.setattr(sums, "KERNEL_BATCH", 40)
+    patch.setattr("spectrail.workers.probing.KEYS_AT_A_TIME", 6)
+    patch.setattr("spectrail.reducing.LEAST_TASK_LOAD", 20)
+    patch.setattr("spectrail.reducing.FAN_IN", 4)

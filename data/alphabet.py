@@ -76,7 +76,8 @@ class Alphabet:
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "Alphabet":
-        return cls(**dict(saved, columns=list(map(Vocabulary.from_json, saved["columns"]))))
+        rest = {name: value for name, value in saved.items() if name != "columns"}
+        return cls(list(map(Vocabulary.from_json, saved["columns"])), **rest)
 
     @property
     def width(self) -> int:
@@ -163,12 +164,3 @@ class Alphabet:
             joins.append(IntegerLookup(renumbered, len(renumbered)))
             numbers = [renumbered[key] for key in keys]
         return joins
-
-
-def values_at(columns: Sequence["pa.Array"], indices: Sequence[int] | np.ndarray) -> list:
-    """The logged values at `indices`: tuples if there are several columns."""
-    from spectrail.data import arrays
-
-    places = arrays.from_numpy(np.asarray(indices, np.int64))
-    values = [arrays.plain(column).take(places).to_pylist() for column in columns]
-    return values[0] if len(values) == 1 else list(zip(*values, strict=True))

@@ -6,7 +6,7 @@ import os
 import posixpath
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from itertools import takewhile
 from stat import S_ISREG
 from typing import Any
@@ -37,7 +37,7 @@ class LogFile:
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "LogFile":
-        return cls(**dict(saved, partitions=tuple(map(tuple, saved["partitions"]))))
+        return replace(cls(**saved), partitions=tuple(map(tuple, saved["partitions"])))
 
 
 def natural_key(name: str) -> tuple:

@@ -1,7 +1,7 @@
 """Which columns of a log play which part. Cheap to import, since every model holds a layout."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -49,14 +49,19 @@ class Layout:
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "Layout":
         settings = ReadSettings(**_retyped(saved["settings"], tuple))
-        return cls(**dict(_retyped(saved, tuple), settings=settings))
+        return replace(cls(**_retyped(saved, tuple)), settings=settings)
 
 
-def resolve_layout(files: Sequence["LogFile"], settings: ReadSettings) -> Layout:
-    """Settle the columns and their kinds from a few of the files, and log what was chosen."""
+def resolve_layout(
+    files: Sequence["LogFile"], settings: ReadSettings, day_first: bool | None = None
+) -> Layout:
+    """Settle the columns and their kinds from a few of the files, and log what was chosen.
+
+    `day_first` is what a related log has shown, and holds if these files' dates show nothing.
+    """
     from spectrail.data.resolving import resolve
 
-    return resolve(files, settings)
+    return resolve(files, settings, day_first)
 
 
 def _retyped(fields: dict[str, Any], sequence: type) -> dict[str, Any]:

@@ -20,7 +20,7 @@ from spectrail.errors import InputError
 log = logging.getLogger("spectrail")
 
 
-def resolve(files: Sequence[LogFile], settings: ReadSettings) -> Layout:
+def resolve(files: Sequence[LogFile], settings: ReadSettings, day_first: bool | None) -> Layout:
     _check_encoding(settings.encoding)
     conditions = [parse_condition(text) for text in settings.where]
     tested = [condition.column for condition in conditions]
@@ -31,7 +31,7 @@ def resolve(files: Sequence[LogFile], settings: ReadSettings) -> Layout:
     files = [file for file in files if not is_ruled_out(file, conditions, tested)] or files
     survey = Survey(files, settings, given)
     folders = [name for name in tested if named(survey, "where", name) in survey.folder_names]
-    layout = Layout(settings, folder_columns=tuple(folders))
+    layout = Layout(settings, day_first=day_first, folder_columns=tuple(folders))
     is_tree = settings.family == "tree"
     layout = with_columns(layout, survey) if is_tree else with_parts(layout, survey)
     symbols = [*layout.observation, *layout.columns, *filter(None, [layout.action]), *tested]

@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from dataclasses import replace
 from datetime import datetime
-from functools import cache, partial
+from functools import cache
 
 import numpy as np
 import pyarrow as pa
@@ -33,7 +33,12 @@ def with_order(layout: Layout, samples: list[Sample], survey: Survey) -> Layout:
                 f"columns are {names.listed(survey.names)}."
             )
         return layout
-    shown = cache(partial(survey.shown_day_first, name))
+
+    @cache
+    def shown() -> bool | None:
+        found = survey.shown_day_first(name)
+        return layout.day_first if found is None else found
+
     kinds: Counter[str] = Counter()
     faults = []
     for sample in samples:

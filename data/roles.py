@@ -153,6 +153,9 @@ def _given_order(survey: Survey, flag: str | None) -> list[str]:
     order = [named(survey, "order", name) for name in parts]
     if order[2:] or (order[1:] and not _is_clock(survey, order[1])):
         raise InputError("--order takes one column, or a date and a time of day as DATE,TIME.")
+    if list(map(names.key, order)) == ["date"]:
+        times = [name for name in survey.names if names.key(name) == "time"][:1]
+        order += [name for name in times if _is_clock(survey, name)]
     return order
 
 

@@ -17,7 +17,8 @@ from support.input_logs import (
 )
 
 from spectrail.data import arrays
-from spectrail.data.layout import Layout, ReadSettings
+from spectrail.data.files import list_logs
+from spectrail.data.layout import Layout, ReadSettings, resolve_layout
 from spectrail.data.order import order_keys, order_values, session_starts
 from spectrail.data.reading import day_span, read_events
 from spectrail.data.times import parse_day
@@ -99,6 +100,12 @@ def test_any_file_of_the_log_may_settle_them(tmp_path):
         episodes(log_of(tmp_path, ["02/13/2026"]), layout)
 
 
+def test_a_related_log_settles_only_what_this_one_does_not(tmp_path):
+    for stamp, day_first in (("01/02/2026", True), ("01/13/2026", False)):
+        files = list_logs([str(log_of(tmp_path, [stamp]))])
+        assert resolve_layout(files, ReadSettings(), day_first=True).day_first is day_first
+
+
 def test_a_short_year_that_may_come_first_is_not_guessed(tmp_path):
     with pytest.raises(InputError, match="--date-format"):
         open_log(log_of(tmp_path, ["26/01/30", "26/01/31", "26/02/01"]))
@@ -122,6 +129,7 @@ def test_a_date_and_a_time_of_day_order_together(tmp_path):
     ]
     path = write(tmp_path / "log.csv", csv_text(rows))
     assert times_in(path) == times_in(path, order="date,time") == TIMES
+    assert times_in(path, order="date") == TIMES
     with pytest.raises(InputError, match="DATE,TIME"):
         open_log(path, order="date,case")
 

@@ -44,7 +44,8 @@ class LatentTree:
 
     def log_prob(self, cells: np.ndarray) -> np.ndarray:
         """Of each row of (columns, rows)."""
-        total, below = np.zeros(cells.shape[1]), {}
+        total = np.zeros(cells.shape[1])
+        below: dict[int, np.ndarray] = {}
         for node, (parent, table) in enumerate(zip(self.parents, self.tables, strict=True)):
             message = table[:, cells[node]] if node < self.n_columns else table @ below.pop(node)
             below[parent] = below.get(parent, 1.0) * message

@@ -11,7 +11,8 @@ _SHOWN = 32
 def edge_strengths(pairs: Pairs, tree: Tree) -> np.ndarray:
     """For each node, the highest correlation between a column under it and one that is not."""
     ties = np.sqrt(1 - np.exp(-2 * np.maximum(pairs.information, 0)))  # Linfoot's coefficient
-    strengths, reach = np.zeros(len(tree)), {}
+    strengths = np.zeros(len(tree))
+    reach: dict[int, np.ndarray] = {}
     for node in tree.downward[:0:-1]:
         own = [ties[node]] if node < tree.n_columns else []
         reach[node] = np.max(own + [reach.pop(child) for child in tree.children[node]], axis=0)

@@ -83,7 +83,7 @@ def score(plan: np.ndarray, tables: np.ndarray, cells: np.ndarray, work: np.ndar
         block = rows[start : start + LANES]
         _upward(plan, tables, cells, block, work)
         for lane in range(len(block)):
-            product = np.float64(work[plan[-1, MESSAGE], lane])
+            product = 1.0 * work[plan[-1, MESSAGE], lane]
             for step in range(len(plan)):
                 if not plan[step, IS_FIRST]:
                     product *= work[plan[step, MESSAGE] + plan[step, HEIGHT], lane]

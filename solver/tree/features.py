@@ -112,7 +112,8 @@ class SubtreeFeatures:
         ridged = self.correlation + ridge * np.eye(size)
         precision = np.linalg.inv(ridged)
         bounds = np.append(0, np.cumsum(pairs.states[tree.columns] - 1))[tree.spans]
-        nodes, carried = {}, {}
+        nodes: dict[int, Canonical] = {}
+        carried: dict[int, np.ndarray] = {}
         for node in tree.downward[:0:-1]:
             span, is_leaf = slice(*bounds[node].tolist()), node < tree.n_columns
             if is_leaf:

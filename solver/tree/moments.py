@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 PSEUDO_COUNT = 0.01  # keeps a state that no row holds from dividing by zero
+_MOST_CORRELATIONS = 7
 
 
 class Pairs:
@@ -84,9 +85,11 @@ class Pairs:
         by_chance = freedom / (2 * np.maximum(self.overlaps, 1))
         return information - np.minimum(by_chance, np.log(np.minimum.outer(*[self.states] * 2)))
 
-    def canonical_correlations(self, most: int) -> np.ndarray:
-        """(columns, columns, most), largest first, and zero past a pair's last."""
+    @cached_property
+    def canonical_correlations(self) -> np.ndarray:
+        """(columns, columns, a few), largest first, and zero past a pair's last."""
         sizes, first = self.states - 1, self.starts - np.arange(len(self.states))
+        most = int(sizes[self.varies].min(initial=_MOST_CORRELATIONS)) if self.varies.any() else 1
         found = np.zeros((len(sizes), len(sizes), most))
         groups = [(np.flatnonzero(sizes == size), size) for size in np.unique(sizes) if size]
         for place, (left, height) in enumerate(groups):

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
@@ -66,7 +67,7 @@ EFFORTS = {
     "standard": Effort((2, 3, 4, 8, 16), 30, 3e10, 2, 2),
     "thorough": Effort((2, 3, 4, 6, 8, 12, 16, 24, 32), 60, 2e11, 6, 3),
 }
-_SPECTRAL_CHOICES = {
+_SPECTRAL_CHOICES: dict[str, tuple[Any, ...]] = {
     "rank": (2, 3, 4, 6, 8, 12),
     "floor": (0.001, 0.03, 0.1, 0.2, 0.35),
     "damping": (1.0, 0.96, 0.92, 0.88, 0.8),

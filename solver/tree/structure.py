@@ -8,8 +8,6 @@ import numpy as np
 from spectrail.solver.tree.moments import Pairs
 from spectrail.solver.tree.shape import Tree
 
-_MOST_CORRELATIONS = 7
-
 
 def candidate_trees(pairs: Pairs) -> dict[str, Tree]:
     """The distinct latent trees worth trying, by name."""
@@ -23,7 +21,8 @@ def candidate_trees(pairs: Pairs) -> dict[str, Tree]:
 def information_distances(pairs: Pairs, rank: int) -> np.ndarray:
     """They add up along the paths of a latent tree whose hidden nodes have `rank` states."""
     noise = min(0.5 / np.sqrt(pairs.rows), 0.1)  # below it, a correlation says nothing of distance
-    distances = -np.log(np.maximum(pairs.canonical_correlations(rank - 1), noise)).sum(axis=2)
+    correlations = pairs.canonical_correlations[:, :, : rank - 1]
+    distances = -np.log(np.maximum(correlations, noise)).sum(axis=2)
     np.fill_diagonal(distances, 0)
     return distances
 
@@ -32,9 +31,8 @@ def evident_rank(pairs: Pairs) -> int:
     """The number of hidden states that nearly every column shows, well above noise, to another."""
     if pairs.varies.sum() < 2:
         return 2
-    most = min(int(pairs.states[pairs.varies].min()) - 1, _MOST_CORRELATIONS)
     noise = 3 * np.sqrt(np.add.outer(pairs.states, pairs.states) / np.maximum(pairs.overlaps, 1))
-    clear = pairs.canonical_correlations(most) > np.maximum(noise, 1e-6)[:, :, None]
+    clear = pairs.canonical_correlations > np.maximum(noise, 1e-6)[:, :, None]
     clear[np.diag_indices(len(clear))] = False
     shown = clear.any(axis=1)[pairs.varies].mean(axis=0) >= 0.9
     return max(2, 1 + int(shown.sum()))

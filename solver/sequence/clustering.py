@@ -2,29 +2,37 @@
 
 import numpy as np
 
-ROUNDS = 12
+ROUNDS = 8
 
 
-def squared_distances(points: np.ndarray, centres: np.ndarray) -> np.ndarray:
-    lengths = (points**2).sum(axis=1)[:, None] + (centres**2).sum(axis=1)
-    return np.maximum(lengths - 2 * points @ centres.T, 0)
+def squared_distances(
+    points: np.ndarray, centres: np.ndarray, lengths: np.ndarray | None = None
+) -> np.ndarray:
+    """(points, centres) distances. `lengths` are the points' squared norms, if they are known."""
+    distances = points @ (-2 * centres.T)
+    distances += (centres**2).sum(axis=1)
+    distances += ((points**2).sum(axis=1) if lengths is None else lengths)[:, None]
+    return np.maximum(distances, 0, out=distances)
 
 
 def k_means(
     points: np.ndarray, weights: np.ndarray, most: int, rng: np.random.Generator
 ) -> np.ndarray:
     """Centres from a greedy k-means++ start; fewer than `most` if the points run out."""
-    centres = points[[int(weights.argmax())]]
-    gaps = squared_distances(points, centres)[:, 0]
-    negligible = 1e-10 * weights.dot((points**2).sum(axis=1))
-    while len(centres) < most and weights.dot(gaps) > negligible:
-        rivals = points[rng.choice(len(points), 4, p=weights * gaps / weights.dot(gaps))]
-        closer = np.minimum(squared_distances(points, rivals), gaps[:, None])
+    lengths, chosen = (points**2).sum(axis=1), [int(weights.argmax())]
+    gaps = squared_distances(points, points[chosen], lengths)[:, 0]
+    negligible = 4 * np.finfo(points.dtype).eps * weights.dot(lengths)
+    while len(chosen) < most and (spread := np.cumsum(weights * gaps))[-1] > negligible:
+        rivals = spread.searchsorted(rng.random(4) * spread[-1])
+        closer = np.minimum(squared_distances(points, points[rivals], lengths), gaps[:, None])
         best = int(weights.dot(closer).argmin())
-        centres, gaps = np.vstack([centres, rivals[best]]), closer[:, best]
+        chosen.append(rivals[best])
+        gaps = closer[:, best]
+    centres = points[chosen]
     for _ in range(ROUNDS):
-        nearest = squared_distances(points, centres).argmin(axis=1)
-        members = (nearest == np.arange(len(centres))[:, None]) * weights
+        members = np.zeros((len(centres), len(points)), points.dtype)
+        nearest = squared_distances(points, centres, lengths).argmin(axis=1)
+        members[nearest, np.arange(len(points))] = weights
         totals = members.sum(axis=1, keepdims=True)
-        centres = np.where(totals > 0, members @ points / np.maximum(totals, 1e-300), centres)
+        np.divide(members @ points, totals, out=centres, where=totals > 0)
     return centres

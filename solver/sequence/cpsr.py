@@ -65,16 +65,18 @@ class Cpsr:
 
     def advance(self, state: np.ndarray, code: int) -> np.ndarray:
         node = self.matcher.step(int(state[0]), code)
-        result = np.empty(len(state))
-        result[0] = node
-        result[1:] = anchor = self.anchors[node]
-        if self._outcome[code] < len(self.codes):
-            moved = self.C[self._outcome[code]].dot(state[1:])
-            total = moved.dot(self.c_inf)
+        outcome, anchor, result = self._outcome[code], self.anchors[node], np.empty(len(state))
+        result[0], result[1:] = node, anchor
+        if outcome < len(self.codes):
+            moved = self.C[outcome].dot(state[1:])
+            total = float(moved.dot(self.c_inf))
             if total > SMALLEST_UPDATE and moved.dot(moved) < (LARGEST_STATE * total) ** 2:
-                negative = -np.minimum(self.readout.dot(moved), 0).sum() / total
-                pull = min(self.guards[0] + NEGATIVE_PULL * negative, 1.0)
-                result[1:] = moved * ((1 - pull) / total) + np.multiply(anchor, pull, dtype=float)
+                # The rows of `readout` sum to `c_inf`, so sizes beyond the total are negative.
+                negative = max(sum(map(abs, self.readout.dot(moved).tolist())) / total - 1, 0) / 2
+                pull = min(float(self.guards[0]) + NEGATIVE_PULL * negative, 1.0)
+                mixed = result[1:]
+                mixed *= pull
+                mixed += moved * ((1 - pull) / total)
         return result
 
     def distribution(self, state: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ from spectrail.solver.sequence.expectation import WINDOW, expect
 from spectrail.solver.sequence.float_vectors import LANES
 from spectrail.solver.sequence.wiring import Wiring
 
-BEAM = 2e-5  # a state less likely than this, given its event, is not followed
+BEAM = 1e-4  # a state less likely than this, given its event, is not followed
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 SAMPLE_EVENTS = 6_000_000
-MAX_RANK = 256
+MAX_RANK = 256  # states that --rank may ask of a refined model
+MOST_WORK = 13_000  # for each event that a blend scores, in the units of `Wiring.work`
 
 
 @dataclass(frozen=True)
@@ -34,17 +35,17 @@ EFFORTS = {
         most_refined=2,
     ),
     "standard": Effort(
-        tuning_events=150_000,
+        tuning_events=120_000,
         markov_nodes=300_000,
         smoothing_steps=25,
         ranks=(1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64),
         ladders={
             "hmm": (4, 16, 40, 80),
             "automaton": (4, 16, 32, 64, 96),
-            "cloned": (48, 128, 384, 1024),
+            "cloned": (48, 128, 384, 1000),
         },
-        passes=24,
-        scouting_events=2_400_000,
+        passes=20,
+        scouting_events=1_800_000,
         finishing_work=8e10,
         restarts=2,
         most_refined=3,
@@ -57,7 +58,7 @@ EFFORTS = {
         ladders={
             "hmm": (4, 8, 16, 32, 48, 80, 128),
             "automaton": (4, 8, 16, 32, 48, 80, 128),
-            "cloned": (48, 128, 256, 512, 1024, 1536),
+            "cloned": (48, 128, 256, 500, 1000, 1500),
         },
         passes=60,
         scouting_events=8_000_000,

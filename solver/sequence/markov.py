@@ -9,6 +9,8 @@ from spectrail.solver.sequence.chains import SparseChain
 from spectrail.solver.sequence.episodes import Episodes, spread
 from spectrail.solver.sequence.matcher import ROOT, Matcher
 
+REMEMBERED = 1 << 21  # numbers, in the distributions of recent contexts
+
 
 @dataclass(frozen=True)
 class Markov:
@@ -48,16 +50,30 @@ class Markov:
         return np.array([self.matcher.step(int(state[0]), code)], float)
 
     def distribution(self, state: np.ndarray) -> np.ndarray:
-        first, chances, backoff = self.matcher.first, self._chances, self._weights[1]
-        runs = []
-        node, weight = int(state[0]), 1.0
-        while node != ROOT:
-            runs.append((slice(first[node], first[node + 1]), weight))
-            weight *= backoff[node]
-            node = self.suffix[node]
-        result = chances[1 : self.matcher.width] * weight
-        for run, weight in reversed(runs):
-            result[self.last[run]] = chances[run] * weight
+        return self._distribution(int(state[0])).copy()
+
+    @cached_property
+    def _recent(self) -> dict[int, np.ndarray]:
+        return {}
+
+    def _distribution(self, node: int) -> np.ndarray:
+        """Built from that of the next shorter context, which is usually remembered."""
+        recent = self._recent
+        result = recent.get(node)
+        if result is not None:
+            return result
+        first, chances = self.matcher.first, self._chances
+        children = slice(first[node], first[node + 1])
+        if node == ROOT:
+            result = chances[children][:-1]
+        else:
+            result = self._distribution(int(self.suffix[node]))
+            if children.start < children.stop:
+                result = result * self._weights[1][node]
+                result[self.last[children]] = chances[children]
+        if len(recent) * (len(result) + 32) > REMEMBERED:
+            recent.clear()
+        recent[node] = result
         return result
 
     def scan(self, episodes: Episodes, states: np.ndarray, stride: int = 0) -> np.ndarray:

@@ -5,6 +5,7 @@ Node 0 is the empty string and node 1 + c is the single code c, for every c. Aft
 symbols come two marks: the end of an episode, and its start.
 """
 
+from bisect import bisect_left
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -69,13 +70,13 @@ class Matcher:
 
     def step(self, node: int, code: int) -> int:
         """The longest match after one more code."""
-        keys = self._keys
+        first, last, suffix = self.first.data, self.last.data, self.suffix.data  # quick to index
         while node != ROOT:
-            key = node * self.width + code
-            found = int(keys.searchsorted(key))
-            if found < len(keys) and keys[found] == key:
+            stop = first[node + 1]
+            found = bisect_left(last, code, first[node], stop)
+            if found < stop and last[found] == code:
                 return found
-            node = int(self.suffix[node])
+            node = suffix[node]
         return 1 + code
 
     def subset(self, wanted: np.ndarray) -> tuple["Matcher", np.ndarray]:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
@@ -45,6 +46,16 @@ class Refined:
         return move
 
     @cached_property
+    def _move_by_column(self) -> dict[int, np.ndarray]:
+        """Each group's columns on their own, so that a block's rows are contiguous."""
+        moves = {a: self.move[:, a:b].astype(float) for a, b in pairwise(self.wiring.columns)}
+        return {int(a): move / move.sum(axis=1, keepdims=True) for a, move in moves.items()}
+
+    @cached_property
+    def _emit_by_block(self) -> list[np.ndarray]:
+        return [self._emit[:, low:high].copy() for low, high in pairwise(self.blocks)]
+
+    @cached_property
     def _leave(self) -> np.ndarray:
         """Emissions that also undo the rounding of `move`, which the kernel reads as stored."""
         return self._emit[:-1] / self.wiring.group_sums(self.move.astype(float)).T[self.group]
@@ -63,14 +74,14 @@ class Refined:
         low, high = blocks[block], blocks[block + 1]
         column, _, width, result[0] = routes[code]
         belief, emit = state[1 : 1 + high - low], self._emit[code, low:high]
-        moved = (belief * emit) @ self._move[low:high, column : column + width]
-        np.divide(moved, belief.dot(emit), result[1 : 1 + width])
+        moved = result[1 : 1 + width]
+        (belief * emit).dot(self._move_by_column[column][low:high], moved)
+        moved *= 1 / float(belief.dot(emit))
         return result
 
     def distribution(self, state: np.ndarray) -> np.ndarray:
-        blocks, block = self._lists[0], int(state[0])
-        low, high = blocks[block], blocks[block + 1]
-        return self._emit[:, low:high] @ state[1 : 1 + high - low]
+        emit = self._emit_by_block[int(state[0])]
+        return emit.dot(state[1 : 1 + emit.shape[1]])
 
     def distributions(self, states: np.ndarray) -> np.ndarray:
         chances = np.empty((len(states), len(self.emit)))

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from spectrail.solver.sequence.blending import blend_weights, least_gain
+from spectrail.solver.sequence.blending import least_gain
 from spectrail.solver.sequence.component import chances_of, mean_loss
 from spectrail.solver.sequence.episodes import Episodes
 from spectrail.solver.sequence.expectation import as_stream
 from spectrail.solver.sequence.holding_out import first_events
-from spectrail.solver.sequence.limits import Effort
+from spectrail.solver.sequence.limits import MOST_WORK, Effort
 from spectrail.solver.sequence.ngrams import Ngrams
 from spectrail.solver.sequence.seeding import Seeder
 from spectrail.solver.sequence.spectral import Spectrum
@@ -23,7 +23,6 @@ EVENTS_PER_STATE = 16  # no wiring is tried with fewer
 STRENGTH = 2.0  # of the prior while fitting
 STRENGTHS = (0.3, 1.0, 4.0, 10.0)  # tried afterwards
 SCOUTING_RATE, FINISHING_RATE = 0.15, 0.08
-CATCH_UP = 2.5  # a ladder is left when it trails by this many times its last gain
 LARGE_LOG = 2.0  # times the sample; from here the sketch's counts join in
 
 
@@ -79,11 +78,12 @@ class Refiner:
             ladders = {
                 kind: ladder
                 for kind, ladder in ladders.items()
-                if ladder and self._is_promising(history[kind], leaders)
+                if ladder and self._is_promising(history[kind], ladder[0], leaders)
             }
         trials = [trial for tried in history.values() for trial in tried]
-        if self._scouting == self._effort.passes * self._events and self._tuning.scored:
-            best = min(trials, key=lambda trial: trial.loss)
+        best = min(trials, key=lambda trial: trial.loss)
+        has_converged = self._scouting == self._effort.passes * self._events
+        if has_converged and self._tuning.scored and 2 * best.work <= MOST_WORK:
             starts = range(1, 1 + self._effort.restarts)
             trials += pool.map(lambda start: self._try(best.kind, best.fit.wiring, start), starts)
         return trials
@@ -130,15 +130,15 @@ class Refiner:
         has_data = wiring.states * EVENTS_PER_STATE <= self._events
         return has_data and wiring.parameters <= MOST_PARAMETERS
 
-    def _is_promising(self, tried: list[Trial], leaders: list[Trial]) -> bool:
+    def _is_promising(self, tried: list[Trial], larger: Wiring, leaders: list[Trial]) -> bool:
         if len(tried) < 3:  # small models can all be equally bad
             return len(tried) < 2 or tried[-1].loss < tried[0].loss + 0.002
         gain = tried[-2].loss - tried[-1].loss
         if gain < least_gain(self._tuning.scored):
             return False
-        weights = blend_weights(np.array([leader.chances for leader in leaders]))
-        helps = weights[[leader.kind for leader in leaders].index(tried[0].kind)] > 0.25
-        return helps or tried[-1].loss - CATCH_UP * gain < min(leader.loss for leader in leaders)
+        before, now = (trial.fit.wiring.states for trial in tried[-2:])
+        hope = tried[-1].loss - gain * np.log(larger.states / now) / np.log(now / before)
+        return bool(hope < min(leader.loss for leader in leaders))
 
     def _try(self, kind: str, wiring: Wiring, start: int) -> Trial:
         rng = np.random.default_rng([self._seed, wiring.states, len(wiring.target), start])

@@ -10,10 +10,9 @@ from spectrail.solver.sequence.smoothing import contexts_of
 from spectrail.solver.sequence.spectral import Spectrum
 from spectrail.solver.sequence.wiring import Wiring
 
-SOFTNESS = 1.0  # the width of a cluster's pull, in mean squared distances to a centre
-NEAREST = 8  # states that a context can belong to
+NEAREST = 6  # states that a context can belong to
 EVEN_SHARE = 0.05  # spread over all states, because EM cannot revive a count of zero
-CLUSTERED = 4000  # the commonest contexts of a block place its centres
+CLUSTERED = 40  # contexts for each state, the commonest in a block, that place its centres
 
 
 class Seeder:
@@ -27,8 +26,8 @@ class Seeder:
         keys, firsts, self._repeats = np.unique(keys[scored], return_index=True, return_counts=True)
         self._from, self._outcomes = np.divmod(keys, matcher.width)
         self._to = nodes.take(scored[firsts] + 1, mode="wrap")
-        self._visits = np.bincount(nodes, minlength=len(matcher)) + 1e-9
-        self._points = spectrum.anchors - spectrum.anchors[0]
+        self._visits = np.bincount(nodes, minlength=len(matcher)).astype(float)
+        self._points = (spectrum.anchors - spectrum.anchors[0]).astype(np.float32)
 
     def counts(self, wiring: Wiring, events: int, rng: np.random.Generator) -> Counts:
         """What EM would count if each context were a soft cluster of its predictive state."""
@@ -70,13 +69,18 @@ class Seeder:
         block[0] = 0
         local = np.zeros((len(block), NEAREST), np.int64)
         shares = np.zeros(local.shape)
+        shares[:, 0] = 1
+        is_used = self._visits > 0
         for index, width in enumerate(wiring.widths.tolist()):
-            nodes = np.flatnonzero(block == index)
+            nodes = np.flatnonzero((block == index) & is_used)
+            if not len(nodes):
+                continue
             points, visits = self._points[nodes], self._visits[nodes]
-            common = np.argsort(-visits, kind="stable")[:CLUSTERED]
+            common = np.argsort(-visits, kind="stable")[: CLUSTERED * width]
             centres = k_means(points[common], visits[common], width, rng)
             distances = squared_distances(points, centres)[:, np.arange(width) % len(centres)]
-            reach = SOFTNESS * np.average(distances.min(axis=1), weights=visits) + 1e-9
+            # A cluster pulls over the mean squared distance to a centre.
+            reach = np.average(distances.min(axis=1), weights=visits) + 1e-9
             # The noise tells apart states that share a centre.
             distances = distances / reach + rng.random(distances.shape)
             kept = min(NEAREST, width)

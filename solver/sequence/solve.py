@@ -17,7 +17,7 @@ from spectrail.solver.sequence.component import Component, chances_of, mean_loss
 from spectrail.solver.sequence.contexts import Contexts, read_contexts
 from spectrail.solver.sequence.episodes import Episodes
 from spectrail.solver.sequence.holding_out import first_events, split
-from spectrail.solver.sequence.limits import EFFORTS, MAX_RANK, Effort
+from spectrail.solver.sequence.limits import EFFORTS, MAX_RANK, MOST_WORK, Effort
 from spectrail.solver.sequence.moments import summed
 from spectrail.solver.sequence.ngrams import Ngrams, count_ngrams, topped_up
 from spectrail.solver.sequence.predictor import SequencePredictor
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger("spectrail")
 
-MOST_WORK = 14_000  # for each event that a blend scores, in the units of `Wiring.work`
+PRICE = 3e-7  # nats an event that a further component must gain for each unit of its work
 UNTUNED = {"markov": 0.8, "refined": 0.2}  # the blend when nothing is held out
 
 
@@ -113,7 +113,7 @@ def _solve(
             fit = refiner.complete(done, sample, held_out) if len(held_out) else done.fit
             return _Part(scout.name, done.fit.refined(), fit.refined(), True)
 
-        parts += pool.map(finish, chosen, [1.0] + [0.5] * len(chosen))
+        parts += pool.map(finish, chosen, [1.0] + [0.4] * len(chosen))
 
     chances = np.array([chances_of(part.trial, tuning) for part in parts])
     weights = _weigh(parts, chances)
@@ -158,10 +158,11 @@ def _choose(scouts: list[Trial], given: list[np.ndarray], most: int) -> list[Tri
     loss, room = np.inf, float(MOST_WORK)
     while scouts and len(chosen) < most:
         blend = given + [trial.chances for trial in chosen]
-        # Between models that do equally well, the cheaper one wins.
-        losses = [blend_loss([*blend, s.chances]) + 1e-8 * s.work for s in scouts]
+        # A first model is needed whatever its cost, so for it the price only settles near ties.
+        price = PRICE if chosen else PRICE / 40
+        losses = [blend_loss([*blend, scout.chances]) + price * scout.work for scout in scouts]
         best = scouts[int(np.argmin(losses))]
-        if min(losses) > loss - 2 * least_gain(len(best.chances)):
+        if min(losses) > loss - least_gain(len(best.chances)):
             break
         chosen.append(best)
         loss, room = blend_loss([*blend, best.chances]), room - best.work
@@ -179,7 +180,8 @@ def _weigh(parts: list[_Part], chances: np.ndarray) -> np.ndarray:
         return np.array([UNTUNED.get(kind, 0.0) for kind in kinds])
     others = np.array(kinds) != "cpsr"
     gain = blend_loss(list(chances[others])) - blend_loss(list(chances))
-    if gain < 2 * least_gain(chances.shape[1]):
+    cpsr = parts[kinds.index("cpsr")].trial
+    if gain < least_gain(chances.shape[1]) + PRICE * 2 * cpsr.size**2:
         votes = others
     weights = np.zeros(len(parts))
     weights[votes] = blend_weights(chances[votes])

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger("spectrail")
 
 BRANCHES = 2000  # the pasts that a rollout follows; it is exact until there are more
+TINY = 1e-100
 HARDLY_TRIED = 0.02  # an action's share of a situation; less where there are many actions
 
 
@@ -32,6 +33,7 @@ def given_action(joint: np.ndarray, stride: int, action: int) -> tuple[np.ndarra
 
     An episode ends before an action is taken, so the action leaves that chance alone.
     """
+    joint = np.maximum(joint, TINY)  # the paper's estimates can be zero or negative
     block = joint[action * stride : (action + 1) * stride]
     mass, going_on = block.sum(), joint[:-1].sum()
     return np.append(block * (going_on / mass), joint[-1]), float(mass / going_on)

@@ -15,13 +15,15 @@ from spectrail.workers.scoring_calibration import Evidence
 from spectrail.workers.scoring_entries import Piece, Reading, column, read_entries
 from spectrail.workers.scoring_parts import Output
 from spectrail.workers.scoring_spill import Bucket
-from spectrail.workers.scoring_steps import action_stride, tally_episodes
+from spectrail.workers.scoring_steps import Tally, action_stride, tally_episodes
 from spectrail.workers.scoring_stretches import Stretch, stretches
 from spectrail.workers.scoring_symbols import Symbols
 from spectrail.workers.scoring_totals import Totals
 
 if TYPE_CHECKING:
     from spectrail.solver.sequence.predictor import SequencePredictor
+
+Columns = dict[str, pa.Array]
 
 _SUMMED = ("events", "unknown_events", "steps", "surprisal", "squares")
 _MOST_CHANCES = 2_000_000  # held at once while the likeliest next symbols are picked
@@ -57,25 +59,31 @@ class EpisodeWork:
         symbols = Symbols(coder.observations, self.layout.observation)
         unfinished = states = None
         for stretch in self._stretches(source, totals):
-            sums, states = self._sums(stretch, stretch.carry(self.predictor.start(), states))
+            carry = stretch.carry(self.predictor.start(), states)
+            keep_states = bool(stretch.goes_on or output.top or output.states)
+            new = np.flatnonzero(column(stretch.events, "new"))
+            tally, states = tally_episodes(
+                self.predictor, coder, stretch.episodes, new, carry, keep_states
+            )
+            sums = self._sums(stretch, tally)
             if stretch.resumes:
                 sums = pa.concat_batches([_merged(unfinished, sums.slice(0, 1)), sums.slice(1)])
             finished = len(sums) - stretch.goes_on
             unfinished = sums.slice(finished)
             if finished:
-                yield self._rows(sums.slice(0, finished), states[:finished], symbols, output)
+                columns = self._columns(sums.slice(0, finished), symbols, output)
+                if states is not None:
+                    columns |= self._outlook(states[:finished], symbols, output)
+                yield pa.record_batch(columns)
 
     def _stretches(self, source: Bucket | Sequence[Piece], totals: Totals) -> Iterator[Stretch]:
         if isinstance(source, Bucket):
             return stretches(source.read(), self.reading, totals)
         return stretches(read_entries(source, self.reading, totals), self.reading, totals)
 
-    def _sums(self, stretch: Stretch, carry: np.ndarray) -> tuple[pa.RecordBatch, np.ndarray]:
+    def _sums(self, stretch: Stretch, tally: Tally) -> pa.RecordBatch:
         """For each episode: its first entry, the sums over its steps, and its worst event."""
         coder, episodes = self.reading.coder, stretch.episodes
-        new = np.flatnonzero(column(stretch.events, "new"))
-        tally, states = tally_episodes(self.predictor, coder, episodes, new, carry, True)
-        assert states is not None
         unknown = np.append(0, coder.unknown(episodes.symbols).cumsum())
         sums = {
             "events": episodes.lengths,
@@ -90,15 +98,13 @@ class EpisodeWork:
         worst = stretch.events.select(["code", *self._raw_names]).take(at)
         columns = {name: stretch.heads[name] for name in ("id", "order", "place")}
         columns |= {name: arrays.from_numpy(values) for name, values in sums.items()}
-        return pa.record_batch(columns | {name: worst[name] for name in worst.schema.names}), states
+        return pa.record_batch(columns | {name: worst[name] for name in worst.schema.names})
 
     @property
     def _raw_names(self) -> list[str]:
         return [f"raw{place}" for place in range(self.reading.coder.observations.width)]
 
-    def _rows(
-        self, sums: pa.RecordBatch, states: np.ndarray, symbols: Symbols, output: Output
-    ) -> pa.RecordBatch:
+    def _columns(self, sums: pa.RecordBatch, symbols: Symbols, output: Output) -> Columns:
         layout, stride = self.layout, self.reading.coder.stride
         columns = {}
         if layout.episode is not None:
@@ -111,14 +117,18 @@ class EpisodeWork:
             columns |= output.file_and_row(column(sums, "place"))
         steps = column(sums, "steps")
         worst = np.where(arrays.is_valid(sums["code"]), column(sums, "code") % stride, stride)
-        columns |= {
+        return columns | {
             "events": sums["events"],
             "unknown_events": sums["unknown_events"],
             "log_prob": arrays.from_numpy(-column(sums, "surprisal")),
             **output.verdict(Evidence.of(steps, column(sums, "squares"), column(sums, "peak"))),
             "worst_step": arrays.from_numpy(column(sums, "worst_step"), steps > 0),
             "worst_symbol": symbols.of(worst, [sums[name] for name in self._raw_names]),
+            "place": sums["place"],
         }
+
+    def _outlook(self, states: np.ndarray, symbols: Symbols, output: Output) -> Columns:
+        columns = {}
         if output.top:
             codes, chances = self._likeliest(states, output.top)
             columns["next"] = _lists(symbols.of(codes.ravel()), len(codes))
@@ -126,7 +136,7 @@ class EpisodeWork:
         if output.states:
             vectors = self.predictor.cpsr_state(states).astype(np.float32)
             columns["state"] = _lists(arrays.from_numpy(vectors.ravel()), len(vectors))
-        return pa.record_batch(columns | {"place": sums["place"]})
+        return columns
 
     def _likeliest(self, states: np.ndarray, top: int) -> tuple[np.ndarray, np.ndarray]:
         """The observations, or the end, likeliest after each state, and their chances."""

@@ -27,18 +27,19 @@ class Stretch:
     resumes: bool  # the first episode began in an earlier stretch
     goes_on: bool  # the last one has more in the next
 
-    def carry(self, start: np.ndarray, reached: np.ndarray | None) -> np.ndarray:
+    def carry(self, start: np.ndarray, reached: np.ndarray | None) -> np.ndarray | None:
         """Each episode's first state, given the last states of the stretch before."""
+        if not self.resumes or reached is None:
+            return None
         states = np.tile(start, (len(self.episodes), 1))
-        if self.resumes and reached is not None:
-            states[0] = reached[-1]
+        states[0] = reached[-1]
         return states
 
 
 def stretches(
     batches: Iterable[pa.RecordBatch], reading: Reading, totals: Totals
 ) -> Iterator[Stretch]:
-    slices = (b.slice(start, STRETCH) for b in batches for start in range(0, len(b), STRETCH))
+    slices = (part for batch in batches for part in _slices(batch, reading.layout))
     resumes = False
     logged = before = np.zeros(0, np.int32)  # the open episode's last code, unpaired and paired
     for entries, following in pairwise(chain(slices, [None])):
@@ -63,6 +64,16 @@ def stretches(
         yield Stretch(episodes, entries, heads, before, resumes, goes_on)
         still_open = shifted[-2] if goes_on else len(codes)
         resumes, logged, before = goes_on, codes[still_open:][-1:], paired[still_open:][-1:]
+
+
+def _slices(entries: pa.RecordBatch, layout: Layout) -> Iterator[pa.RecordBatch]:
+    """Cut between episodes where possible, since handing a state on costs time."""
+    offsets, start = _episode_offsets(entries, layout), 0
+    while start < len(entries):
+        border = int(offsets[offsets.searchsorted(start + STRETCH, "right") - 1])
+        stop = border if border > start else start + STRETCH
+        yield entries.slice(start, stop - start)
+        start = stop
 
 
 def _episode_offsets(entries: pa.RecordBatch, layout: Layout) -> np.ndarray:

@@ -62,16 +62,13 @@ def test_false_alarms_are_as_promised_at_every_length(machine, hmm_model, tmp_pa
         assert 0.002 < np.mean(band > 2) < 0.025, shortest
 
 
-def test_an_episode_that_is_slightly_odd_throughout_is_caught(hmm_model, tmp_path):
-    random, episodes = np.random.default_rng(0), []
-    for _ in range(20):
-        tracker, episode = hmm_model.track(), []
-        for _ in range(80):  # each step is one that ordinary episodes often take
-            fair = [symbol for symbol, chance in tracker.predict().items() if chance > 0.05]
-            episode.append(int(random.choice([symbol for symbol in fair if symbol is not None])))
-            tracker.update(episode[-1])
-        episodes.append(episode)
-    assert np.mean([row["flagged"] for row in scores_of(hmm_model, episodes, tmp_path)]) >= 0.8
+def test_an_episode_that_is_slightly_odd_throughout_is_caught(model, tmp_path):
+    restless = ["home", *["search"] * 20, "product"]
+    chances = [model.predict(restless[:step])[page] for step, page in enumerate([*restless, None])]
+    assert min(chances) > 0.08  # no one step is rare
+    engrossed = ["home", *["product"] * 21]
+    rows = scores_of(model, [restless, engrossed], tmp_path)
+    assert [row["flagged"] for row in rows] == [True, False]
 
 
 @pytest.mark.parametrize("items", [0, 1, 5, 5000])

@@ -17,7 +17,7 @@ EPISODES = [*visits(150, seed=1), ["home", "no such page", "cart"]]
 
 
 @pytest.fixture
-def little_memory(monkeypatch):
+def little_memory(monkeypatch, no_fsync):
     """Makes a small log take the roads of a huge one."""
     monkeypatch.setattr(scoring_entries, "BATCH_ROWS", 64)
     monkeypatch.setattr(scoring_input, "SORTED_AT_ONCE", 200)
@@ -65,6 +65,7 @@ def test_a_shuffled_log_in_many_files_scores_as_its_clean_twin(model, tmp_path, 
     pairs = zip(*(read_scores(tmp_path / n, "episode") for n in ("clean", "out")), strict=True)
     for clean, row in pairs:
         assert row.pop("next_probability") == pytest.approx(clean.pop("next_probability"))
+        assert row.pop("next") == clean.pop("next")
         assert row == pytest.approx(clean)
 
 
@@ -157,7 +158,9 @@ def test_evaluate_gives_bits_per_event_with_ends(model, layout, request):
     assert whole["bits_per_event"] == pytest.approx(nats / math.log(2) / (events + len(EPISODES)))
     assert whole["bits_per_event"] < whole["baseline_bits_per_event"]
     request.getfixturevalue("little_memory")
-    assert spectrail.evaluate(model, layout(EPISODES)) == pytest.approx(whole)
+    in_pieces = spectrail.evaluate(model, layout(EPISODES))
+    assert in_pieces.pop("skipped_files") == whole.pop("skipped_files")
+    assert in_pieces == pytest.approx(whole)
 
 
 def test_the_baseline_is_a_bigram_model(model):

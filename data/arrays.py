@@ -19,8 +19,8 @@ _DTYPES = {  # by id, since hashing a type is slow
     pa.from_numpy_dtype(dtype).id: dtype
     for dtype in map(np.dtype, ("i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8"))
 }
-_PLAIN_INTEGERS = _DTYPES.keys() - {pa.uint64().id, pa.float32().id, pa.float64().id}
-_ALREADY_PLAIN = _PLAIN_INTEGERS | {pa.string().id, pa.bool_().id}
+_NOT_YET_PLAIN = {pa.uint64().id, pa.float32().id, pa.float64().id}
+_ALREADY_PLAIN = {pa.string().id, pa.bool_().id, *_DTYPES} - _NOT_YET_PLAIN
 _TO_INT64 = pc.CastOptions.unsafe(pa.int64())
 _FIRST_ACCENT_BYTE = 0xCC  # in UTF-8
 
@@ -31,7 +31,7 @@ class UnreadableError(ValueError):
 
 def to_numpy(array: pa.Array) -> np.ndarray:
     """A view of numbers, times or booleans. What lies under a null is arbitrary."""
-    if array.type == pa.bool_():
+    if isinstance(array, pa.BooleanArray):
         return to_numpy(array.cast(pa.uint8())).view(bool)
     dtype = _DTYPES.get(array.type.id) or np.dtype(f"i{array.type.byte_width}")
     if not len(array):
@@ -80,11 +80,11 @@ def is_number(kind: pa.DataType) -> bool:
 
 
 def is_plain_integer(array: pa.Array) -> bool:
-    return array.type.id in _PLAIN_INTEGERS
+    return isinstance(array, pa.lib.IntegerArray) and not isinstance(array, pa.UInt64Array)
 
 
 def widened(integers: pa.Array) -> pa.Array:
-    if integers.type == pa.int64():
+    if isinstance(integers, pa.Int64Array):
         return integers
     return pc.call_function("cast", [integers], _TO_INT64)
 

@@ -127,7 +127,7 @@ class DelimitedSource(Source):
                 return "error"
             return "skip"
 
-        wanted = [str(place) for place in dict.fromkeys(places)]
+        wanted = [str(place) for place in places]
         try:
             table = csv.read_csv(
                 pa.BufferReader(block),

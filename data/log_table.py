@@ -80,11 +80,12 @@ class Table:
     ) -> Iterator[tuple[range, dict[str, pa.Array]]]:
         """Row numbers and columns, as they were logged. A column that is not bound is null."""
         read = [name for name in wanted if self._is_in_file.get(name)]
-        own = [self._bound[name] for name in read] or self.source.names[:1]
+        own = list(dict.fromkeys(self._bound[name] for name in read)) or self.source.names[:1]
+        places = {spelt: place for place, spelt in enumerate(own)}
         groups = range(self.source.n_groups) if groups is None else groups
         size = max(1, min(size, _CELLS // max(len(wanted), 1)))
         for rows, columns in self.source.chunks(own, groups, size):
-            found = dict(zip(read, columns, strict=False))
+            found = {name: columns[places[self._bound[name]]] for name in read}
             for name in wanted:
                 if name not in found:
                     value = self._folders[self._bound[name]] if name in self._bound else None

@@ -15,7 +15,6 @@ from spectrail.data.source import Chunk, Source
 MAGIC = b"PAR1"
 _BUFFERS = 1 << 26  # bytes, over all columns
 _ROWS_TO_REPAY_DICTIONARIES = 1 << 13  # asking for them takes a second reader
-_INT96 = pa.timestamp("us")  # as it is first read
 _UNITS = {"milliseconds": "ms", "microseconds": "us", "nanoseconds": "ns"}
 
 
@@ -102,7 +101,8 @@ class ParquetSource(Source):
         if groups and self._footer.num_rows >= _ROWS_TO_REPAY_DICTIONARIES:
             sample = self._footer.row_group(groups[0])
             encoded = [leaf for leaf in leaves if _is_repetitive_text(sample.column(leaf))]
-            reader = self._open(max(len(leaves), 1), read_dictionary=encoded)
+            if encoded or len(leaves) * self._buffer > _BUFFERS:
+                reader = self._open(len(leaves), read_dictionary=encoded)
         counts = self.group_sizes(None)
         starts = [0, *accumulate(counts)]
         lists = [self._leaves[name][0] for name in names if name in self._lists]
@@ -127,10 +127,11 @@ class ParquetSource(Source):
         names: Sequence[str],
     ) -> Iterator[tuple[int, list[pa.Array]]]:
         fine: dict[str, Iterator[pa.RecordBatch]] = {}
+        is_flat = all(len(self._paths[name]) == 1 for name in names)
         for batch in reader.iter_batches(rows, groups, leaves, use_threads=False):
-            columns = [self._column(batch, name) for name in names]
+            columns = batch.columns if is_flat else [self._column(batch, name) for name in names]
             for place, name in enumerate(names):
-                if columns[place].type == _INT96 and self._is_int96(name):
+                if isinstance(columns[place], pa.TimestampArray) and self._is_int96(name):
                     if name not in fine:
                         fine[name] = self._open(int96="ns").iter_batches(
                             rows, groups, self._leaves[name], use_threads=False
@@ -139,7 +140,7 @@ class ParquetSource(Source):
             yield batch.num_rows, columns
 
     def _is_int96(self, name: str) -> bool:
-        return self._footer.schema.column(self._leaves[name][0]).physical_type == "INT96"
+        return self._footer.row_group(0).column(self._leaves[name][0]).physical_type == "INT96"
 
     def _column(self, batch: pa.RecordBatch, name: str) -> pa.Array:
         top, *fields = self._paths[name]

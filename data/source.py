@@ -35,7 +35,7 @@ class Source(ABC):
 
     @abstractmethod
     def chunks(self, names: Sequence[str], groups: Sequence[int], size: int) -> Iterator[Chunk]:
-        """At most `size` rows at a time."""
+        """These distinct columns, at most `size` rows at a time."""
 
 
 def numbered(blocks: Iterable[list[pa.Array]], size: int) -> Iterator[Chunk]:

@@ -52,6 +52,7 @@ def test_comparisons_agree_with_python(log, column):
         (["event NOT IN pay,home"], lambda row: row["event"] not in ("pay", "home")),
         (["paid = True", "position > 999.5"], lambda row: row["paid"] and row["position"] > 999.5),
         (["timestamp >= '2026-02-01'"], lambda row: row["timestamp"] >= datetime(2026, 2, 1)),
+        (["event != ''"], lambda row: True),
         (["code is null"], lambda row: row["code"] is None),
         (["code is not null"], lambda row: row["code"] is not None),
         (["event = 'a and b = c'"], lambda row: False),

@@ -1,21 +1,29 @@
 """Step 3 of the paper's algorithm, and the uncompressed TPSR that it is compared with."""
 
 from dataclasses import fields
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from spectrail.errors import InputError
-from spectrail.solver.family import Candidate, Packed, Sketch, Solution, SolveOptions, is_held_out
+from spectrail.solver.family import Candidate, Packed, Sketch, Solution, SolveOptions
 from spectrail.solver.sequence.episodes import Episodes
+from spectrail.solver.sequence.holding_out import split
 from spectrail.solver.sequence.markov import Markov
 from spectrail.solver.sequence.paper_predictor import PaperFilter, PaperPredictor
+
+if TYPE_CHECKING:
+    from spectrail.solver.sequence.paper_basis import PaperBasis
 
 _NOISE = 1e-11  # singular values below this share of the largest are rounding error
 
 
-def solve_paper(basis: Any, sketch: Sketch, sample: Episodes, options: SolveOptions) -> Solution:
+def solve_paper(
+    basis: "PaperBasis", sketch: Sketch, sample: Episodes, options: SolveOptions
+) -> Solution:
     from threadpoolctl import threadpool_limits
+
+    from spectrail.solver.sequence.smoothing import bigram
 
     if not sketch["histories"][:, 0].any():
         raise InputError(
@@ -26,17 +34,16 @@ def solve_paper(basis: Any, sketch: Sketch, sample: Episodes, options: SolveOpti
     def fitted(sketch: Sketch, episodes: Episodes) -> PaperPredictor:
         with threadpool_limits(1, "blas"):
             model, values = regress(sketch, basis.start_history, options.rank or basis.dim)
-        baseline = _bigram(episodes, basis.n_symbols, basis.open_ends)
+        baseline = bigram(episodes, basis.n_symbols, basis.open_ends)
         return PaperPredictor.of(model, basis.open_ends, baseline, values)
 
     predictor = fitted(sketch, sample)
-    held = is_held_out(sample.keys)
-    held_out = sample.take(held)
+    train, held_out = split(sample)
     rest = {name: array.copy() for name, array in sketch.items()}
     basis.add(rest, held_out, -1)
     if not held_out.scored or rest["histories"][:, 0].sum() <= 0:
         return Solution(predictor, predictor, sample.take(np.zeros(0, int)), [])
-    trial = fitted(rest, sample.take(~held))
+    trial = fitted(rest, train)
     name = f"{'CPSR' if basis.tests is None else 'TPSR'} as printed, rank {predictor.filter.size}"
     loss = float(trial.surprisal(held_out).sum() / held_out.scored)
     return Solution(predictor, trial, held_out, [Candidate(name, loss, 1.0)])
@@ -63,14 +70,6 @@ def regress(sketch: Sketch, start: int, rank: int) -> tuple[PaperFilter, np.ndar
         c0, c_star / scale, counts[:, 0] @ inverse, ends[:, 0] @ inverse, np.array(operators)
     )
     return model, values / (values[0] or 1.0)
-
-
-def _bigram(episodes: Episodes, n_symbols: int, open_ends: bool) -> Markov:
-    from spectrail.solver.sequence.ngrams import count_ngrams
-    from spectrail.solver.sequence.smoothing import DEPTHS, USUAL, Smoothing, smooth
-
-    pairs = count_ngrams(episodes, n_symbols, 100_000).up_to(2)
-    return smooth(pairs, Smoothing(0.0, np.tile(USUAL, (DEPTHS, 1))), open_ends)
 
 
 def unpack_paper(packed: Packed) -> PaperPredictor:

@@ -6,6 +6,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import spectrail
+from spectrail.cli.simulate_commands import demo
 from spectrail.data.simulate import writing
 from spectrail.data.simulate.gridworld import gridworld
 from spectrail.data.simulate.machines import KINDS, busy_hmm, random_machine
@@ -106,3 +107,12 @@ def test_a_folder_in_use_is_left_alone(tmp_path):
     with pytest.raises(spectrail.InputError, match="already in use"):
         spectrail.simulate("hmm", events=10, out=tmp_path)
     assert [p.name for p in tmp_path.iterdir()] == ["mine.txt"]
+
+
+def test_the_demo_tells_two_visitors_on_one_page_apart(tmp_path, capsys):
+    demo(out=str(tmp_path), as_json=True)
+    result = json.loads(capsys.readouterr().out)
+    browser, buyer, _ = result["predictions"]
+    assert [visitor["next"][0]["symbol"] for visitor in (browser, buyer)] == ["product", "checkout"]
+    assert buyer["next"][0]["probability"] == pytest.approx(0.8, abs=0.05)
+    assert spectrail.status(result["store"])["events"] == result["events"]

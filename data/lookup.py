@@ -12,6 +12,7 @@ from spectrail.data.canonical import integer_of, spellings
 from spectrail.data.numerals import as_numbers
 
 _LARGEST_TABLE = 1 << 20  # entries
+_VALUES_TO_REPAY_NUMBA = 1 << 16  # so that a small query does not wait for its import
 
 
 class IntegerLookup:
@@ -30,7 +31,7 @@ class IntegerLookup:
 
     def encode(self, values: np.ndarray) -> np.ndarray:
         if self._table is not None:
-            return self._table.take(np.subtract(values, self._base, dtype=np.int64), mode="clip")
+            return _look_up(self._table, values, self._base)
         encoded = arrays.from_numpy(values).dictionary_encode()
         distinct = arrays.to_numpy(encoded.dictionary)
         places = np.searchsorted(self._keys, distinct)
@@ -60,7 +61,7 @@ class ValueLookup:
         if not pa.types.is_dictionary(array.type):
             array = array.dictionary_encode()
         table = self._dictionary_codes(array.dictionary)
-        return table.take(arrays.to_numpy(array.indices), mode="clip")
+        return _look_up(table, arrays.to_numpy(array.indices), 0)
 
     def _dictionary_codes(self, dictionary: pa.Array) -> np.ndarray:
         recent = self._recent  # batches of one row group share a dictionary
@@ -104,6 +105,19 @@ def bin_indices(array: pa.Array, edges: np.ndarray) -> np.ndarray:
         return indices
 
     return _with_nulls(arrays.plain(array), search)
+
+
+def _look_up(table: np.ndarray, values: np.ndarray, base: int) -> np.ndarray:
+    """table[values - base], where a value outside the table gets the entry at one of its ends."""
+    if len(values) < _VALUES_TO_REPAY_NUMBA:
+        return table.take(np.subtract(values, base, dtype=np.int64), mode="clip")
+    from spectrail.data.gather import gather
+
+    values = values.view()
+    values.flags.writeable = False  # or the kernel would compile for both kinds of buffer
+    codes = np.empty(len(values), np.int32)
+    gather(table, values, base, codes)
+    return codes
 
 
 def _with_nulls(array: pa.Array, encode: Callable[[pa.Array], np.ndarray]) -> np.ndarray:

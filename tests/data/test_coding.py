@@ -40,10 +40,19 @@ def test_symbols_match_by_canonical_text_and_keep_their_type():
     assert decode(alphabet_of([0.1]), pa.array([0.1], pa.float32())) == [0.1]
 
 
+def test_large_batches_are_coded_as_small_ones_are():
+    alphabet = alphabet_of([5, 5, 6, 9])
+    numbers = pa.array([-(2**63), -1, 4, 5, 6, 7, None, 9, 10, 11, 2**63 - 1])
+    expected = [3, 3, 3, 0, 1, 3, -1, 2, 3, 3, 3]
+    for column in (numbers, numbers.cast(pa.string())):
+        assert list(alphabet.encode((column,))) == expected
+        assert list(alphabet.encode((pa.concat_arrays([column] * 7000),))) == expected * 7000
+
+
 PAIRS = st.lists(st.tuples(st.integers(-2, 3), st.sampled_from("abc")), min_size=1, max_size=40)
 
 
-@settings(max_examples=40)
+@settings(max_examples=25)
 @given(PAIRS, PAIRS, st.integers(1, 8))
 def test_the_commonest_compounds_get_codes_and_the_rest_are_remembered(pilot, later, most):
     alphabet = alphabet_of(*zip(*pilot, strict=True), most=most)

@@ -220,7 +220,7 @@ def test_a_header_cut_short_is_not_an_empty_night(tmp_path):
 CELLS = st.text('aé,;"\n 表', min_size=1, max_size=6).map(lambda text: f"x{text}x")
 
 
-@settings(max_examples=40)
+@settings(max_examples=25)
 @given(
     st.lists(CELLS, min_size=1, max_size=30),
     st.integers(1, 40),

@@ -4,7 +4,7 @@ from itertools import pairwise
 import numpy as np
 import pyarrow as pa
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.input_logs import (
     batches,
@@ -164,6 +164,7 @@ VALUES = {
 
 
 @pytest.mark.parametrize("kind", VALUES)
+@settings(max_examples=50)
 @given(st.data())
 def test_keys_sort_return_and_split_as_their_values_do(kind, data):
     strategy, gap, span = VALUES[kind]

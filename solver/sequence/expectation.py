@@ -19,7 +19,7 @@ def as_stream(episodes: Episodes, n_symbols: int) -> np.ndarray:
     return np.insert(episodes.symbols, episodes.offsets[1:], boundaries).astype(np.int32)
 
 
-@kernel(fastmath=REORDER, inline="always")
+@kernel(fastmath=REORDER, forceinline=True)
 def move_forward(
     move: np.ndarray,
     column: int,
@@ -54,7 +54,7 @@ def move_forward(
         j += LANES
 
 
-@kernel(fastmath=REORDER, inline="always")
+@kernel(fastmath=REORDER, forceinline=True)
 def move_back(
     move: np.ndarray,
     moved: np.ndarray,

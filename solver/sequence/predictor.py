@@ -25,7 +25,7 @@ TINY = 1e-300
 
 class Scan(NamedTuple):
     surprisal: np.ndarray  # nats at each position; zero at an end that was not seen
-    oddness: np.ndarray  # the same under the even mix that anomalies are judged by
+    oddness: np.ndarray  # the mean of the refined models' and the Markov model's, if it has both
     states: np.ndarray | None  # (episodes, size): after each episode's last event
 
 
@@ -67,13 +67,13 @@ class SequencePredictor:
         return [member for member in self.members if member.weight > 0]
 
     @cached_property
-    def _odd_weights(self) -> np.ndarray:
-        """Half for the refined models and half for the Markov one, if there are both."""
-        halves = np.array([[isinstance(c, k) for c in self.components] for k in (Refined, Markov)])
-        if not halves.any(axis=1).all():
-            return self.weights
-        shares = halves * (self.weights + 1e-12)
-        return (shares / shares.sum(axis=1, keepdims=True)).mean(axis=0)
+    def _mixes(self) -> np.ndarray:
+        """Rows of weights: the blend's, then those of the refined models and the Markov one."""
+        kinds = np.array([[isinstance(c, k) for c in self.components] for k in (Refined, Markov)])
+        if not kinds.any(axis=1).all():
+            return self.weights[None]
+        shares = kinds * (self.weights + 1e-12)
+        return np.vstack([self.weights, shares / shares.sum(axis=1, keepdims=True)])
 
     @cached_property
     def _shown(self) -> Member:
@@ -145,11 +145,11 @@ class SequencePredictor:
 
         With a stride, each code is scored given its block of that many codes: its action.
         """
-        mixes = np.stack([self.weights, self._odd_weights])
-        nats = np.empty((2, len(episodes.symbols) + len(episodes)))
+        mixes = self._mixes
+        nats = np.empty((len(mixes), len(episodes.symbols) + len(episodes)))
         kept = np.empty((len(episodes) * keep_states, self.members[-1].span.stop))
         for rows, positions, part in _parts(episodes):
-            mixed = np.zeros((2, 3 if stride else 1, positions.stop - positions.start))
+            mixed = np.zeros((len(mixes), 3 if stride else 1, positions.stop - positions.start))
             for (component, _, span), mix in zip(self.members, mixes.T, strict=True):
                 if not keep_states and not mix.any():
                     continue
@@ -162,7 +162,8 @@ class SequencePredictor:
                 if keep_states:
                     kept[rows, span] = states
             nats[:, positions] = [_surprisal(chances, part) for chances in mixed]
-        return Scan(nats[0], nats[1], kept if keep_states else None)
+        oddness = nats[-2:].mean(axis=0)
+        return Scan(nats[0], oddness, kept if keep_states else None)
 
     def surprisal(self, batch: Episodes) -> np.ndarray:
         return self.scan(batch).surprisal

@@ -18,7 +18,7 @@ def block_sums(rows: np.ndarray, stride: int) -> np.ndarray:
     return np.add.reduceat(rows, np.arange(0, len(rows), stride)) if stride else rows[:0]
 
 
-@kernel(inline="always")
+@kernel(forceinline=True)
 def _first_child_from(first: np.ndarray, last: np.ndarray, node: int, code: int) -> int:
     low, high = first[node], first[node + 1]
     while low < high:

@@ -26,7 +26,7 @@ class SubstringReader:
         is_inner[matcher.prefix[1:][matcher.last[1:] < matcher.width - 2]] = True
         is_inner[matcher.start(True)] = True
         routes[:, 2] *= is_inner
-        routes[0, 2] = wiring.states
+        routes[0, 1:] = 0, wiring.states  # a path can begin in any state
         spans = -(-routes[:, 2] // LANES) * LANES
         self._routes = np.column_stack([routes, np.cumsum(spans) - spans])
         self._tree = (matcher.first, matcher.last)

@@ -1,0 +1,223 @@
+"""Sequence models at default settings: public logs, random machines, more data, and hmmlearn.
+
+python benchmarks/accuracy.py --data DIR [--only public machines] [--quick]
+"""
+
+import argparse
+import logging
+import time
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from harness import measure, scratch, table
+from kneser_ney import best_kneser_ney
+
+import spectrail
+from spectrail.data.simulate.machines import KINDS, busy_hmm, random_machine
+
+TARGETS = {  # bits per event
+    "msnbc": 2.245,
+    "sepsis": 1.300,
+    "hdfs": 0.368,
+    "spice-1": 4.010,
+    "spice-4": 2.230,
+    "spice-9": 1.620,
+    "spice-13": 3.370,
+    "spice-14": 1.265,
+}
+PUBLISHED = {  # NDCG5 of the competition's best entry, and of its 3-gram
+    "spice-1": (0.918, 0.843),
+    "spice-4": (0.608, 0.538),
+    "spice-9": (0.963, 0.859),
+    "spice-13": (0.588, 0.436),
+    "spice-14": (0.465, 0.339),
+}
+PEER_STATES, PEER_PATIENCE = 32, 10
+_scores = {}  # by data set, so that two sections share one build
+
+
+def build(logs, store):
+    return spectrail.build(logs, store=store).seconds["solve"]
+
+
+def bits(store, logs):
+    return spectrail.evaluate(store, logs).bits_per_event
+
+
+def write_lists(path, symbols, offsets):
+    episodes = pa.LargeListArray.from_arrays(offsets, symbols)
+    pq.write_table(pa.table({"observations": episodes}), path, row_group_size=100_000)
+    return path
+
+
+def read_split(folder):
+    """The training and test logs as (symbols, offsets), with symbols numbered from zero."""
+    values, offsets = [], []
+    for part in ("train", "test"):
+        rows = pq.read_table(folder / f"{part}.parquet").combine_chunks()
+        if "observations" in rows.column_names:
+            values.append(rows["observations"].chunk(0).values)
+            offsets.append(rows["observations"].chunk(0).offsets.to_numpy())
+        else:
+            values.append(rows["observation"].chunk(0))
+            changes = np.flatnonzero(np.diff(rows["episode"].to_numpy())) + 1
+            offsets.append(np.concatenate([[0], changes, [len(rows)]]))
+    codes = pa.concat_arrays(values).dictionary_encode().indices.to_numpy()
+    return list(zip(np.split(codes, [len(values[0])]), offsets, strict=True))
+
+
+def true_bits(machine, symbols, offsets):
+    positions = len(symbols) + len(offsets) - 1
+    return -machine.log_prob(symbols, offsets).sum() / positions / np.log(2)
+
+
+def ndcg5(model, path):
+    scores = []
+    for row in pq.read_table(path).to_pylist():
+        truth = dict(zip(row["target_symbols"], row["target_probabilities"], strict=True))
+        guesses = [s for s in model.predict(row["observations"], top=6) if s is not spectrail.OTHER]
+        gains = [truth.get(-1 if guess is None else guess, 0) for guess in guesses[:5]]
+        scores.append(np.sum(gains / np.log2(np.arange(len(gains)) + 2)) / row["ndcg_denominator"])
+    return np.mean(scores)
+
+
+def scored(folder):
+    """Test bits, NDCG5 if there are prefixes, and the measured build."""
+    if folder not in _scores:
+        with scratch() as work:
+            built = measure(build, folder / "train.parquet", work / "store")
+            prefixes = folder / "prefixes.parquet"
+            ranking = ndcg5(spectrail.load(work / "store"), prefixes) if prefixes.exists() else None
+            _scores[folder] = bits(work / "store", folder / "test.parquet"), ranking, built
+    return _scores[folder]
+
+
+def public(options):
+    rows, rankings = [], []
+    for name in ["spice-4"] if options.quick else TARGETS:
+        folder = options.data / "sequences" / name
+        loss, ranking, built = scored(folder)
+        baseline, order = best_kneser_ney(*read_split(folder))
+        target = f"{TARGETS[name]:.3f}" + ("" if loss <= TARGETS[name] else " MISSED")
+        costs = (f"{built.seconds:.0f}", f"{built.result:.0f}", f"{built.peak_mb:.0f}")
+        rows.append((name, f"{loss:.4f}", f"{baseline:.4f} ({order})", target, *costs))
+        if ranking is not None:
+            rankings.append((name, f"{ranking:.3f}", *PUBLISHED[name]))
+    head = ("Log", "Bits per event", "Kneser-Ney (order)", "Target", "Build s", "Solve s", "MB")
+    table(head, rows)
+    table(("Problem", "NDCG5", "Best published", "Published 3-gram"), rankings)
+
+
+def machines(options):
+    rng, excess = np.random.default_rng(0), {kind: [] for kind in KINDS}
+    for seed in range(3 if options.quick else 21):
+        kind, states, symbols = KINDS[seed % 3], int(rng.integers(8, 65)), int(rng.integers(4, 25))
+        machine = random_machine(kind, states, symbols, seed)
+        train = machine.sample(300 if options.quick else 20_000, seed=1)
+        test = machine.sample(5_000, seed=2)
+        with scratch() as work:
+            build(write_lists(work / "train.parquet", *train), work / "store")
+            loss = bits(work / "store", write_lists(work / "test.parquet", *test))
+        losses = np.array([loss, best_kneser_ney(train, test)[0]])
+        excess[kind].append(losses - true_bits(machine, *test))
+    excess["all"] = [pair for pairs in excess.values() for pair in pairs]
+    rows = []
+    for kind, pairs in excess.items():
+        (ours, theirs), worst = np.median(pairs, axis=0), np.max(pairs, axis=0)[0]
+        rows.append((kind, f"{ours:.4f}", f"{theirs:.4f}", f"{ours / theirs:.3f}", f"{worst:.4f}"))
+    table(("Machines", "Median excess bits", "Kneser-Ney's", "Ratio", "Worst excess"), rows)
+
+
+def growth(options):
+    shape = {"states": 64, "symbols": 16, "mean_length": 20}
+    machine, rows = busy_hmm(*shape.values(), seed=0), []
+    test = machine.sample(50_000, seed=2)
+    for events in [10**4] if options.quick else [10**6, 10**7, 10**8]:
+        with scratch() as work:
+            spectrail.simulate("hmm", events=events, out=work / "logs", model_seed=0, **shape)
+            built = measure(build, work / "logs", work / "store")
+            loss = bits(work / "store", write_lists(work / "test.parquet", *test))
+        excess = loss - true_bits(machine, *test)
+        rows.append((f"{events:,}", f"{excess:.5f}", f"{built.result:.0f}", f"{built.peak_mb:.0f}"))
+    table(("Events from a 64-state HMM", "Excess bits", "Solve s", "MB"), rows)
+
+
+def extremes(options):
+    events, rows = 20_000 if options.quick else 8_000_000, []
+    for name, symbols, length in (("10,000 symbols", 10_000, 50), ("Long episodes", 20, 10**6)):
+        machine = busy_hmm(16, symbols, min(length, events // 8), seed=0)
+        train = machine.sample(max(8, events // length), seed=1)
+        test = machine.sample(max(1, events // length // 20), seed=2)
+        with scratch() as work:
+            built = measure(build, write_lists(work / "train.parquet", *train), work / "store")
+            loss = bits(work / "store", write_lists(work / "test.parquet", *test))
+        costs = (f"{built.result:.0f}", f"{built.peak_mb:.0f}")
+        rows.append((name, f"{len(train[0]):,}", f"{loss - true_bits(machine, *test):.4f}", *costs))
+    table(("Log", "Events", "Excess bits", "Solve s", "MB"), rows)
+
+
+def fit_hmmlearn(folder, seconds):
+    """Test bits, iterations and seconds after the first iteration to end past the time allowed."""
+    from hmmlearn.hmm import CategoricalHMM
+
+    logging.getLogger("hmmlearn").setLevel(logging.ERROR)
+    logs = read_split(folder)
+    end = int(logs[0][0].max()) + 1
+
+    def joined(symbols, offsets):
+        """A hundred episodes to a sequence, since hmmlearn loops over sequences in Python."""
+        cuts = np.append(
+            (offsets + np.arange(len(offsets)))[:-1:100], len(symbols) + len(offsets) - 1
+        )
+        return np.insert(symbols, offsets[1:], end)[:, None], np.diff(cuts)
+
+    train, test = (joined(*log) for log in logs)
+    peer = CategoricalHMM(PEER_STATES, n_iter=1, implementation="scaling", random_state=0)
+    started, iterations = time.perf_counter(), 0
+    while time.perf_counter() - started < seconds:
+        peer.fit(*train)
+        peer.init_params, iterations = "", iterations + 1
+    spent = time.perf_counter() - started
+    return -peer.score(*test) / len(test[0]) / np.log(2), iterations, spent
+
+
+def hmmlearn(options):
+    names = ["sepsis"] if options.quick else ["msnbc", "spice-1"]
+    folders = [options.data / "sequences" / name for name in names]
+    ours = [scored(folder) for folder in folders]
+    allowed = [built.seconds * (0.2 if options.quick else PEER_PATIENCE) for _, _, built in ours]
+    with ProcessPoolExecutor(2, get_context("spawn")) as pool:  # it uses one core for each
+        theirs = list(pool.map(fit_hmmlearn, folders, allowed))
+    rows = [
+        (name, f"{loss:.4f}", f"{built.seconds:.0f}", f"{peer:.4f}", f"{seconds:.0f}", iterations)
+        for name, (loss, _, built), (peer, iterations, seconds) in zip(
+            names, ours, theirs, strict=True
+        )
+    ]
+    table(("Log", "Bits per event", "Build s", "hmmlearn's bits", "Its s", "Its iterations"), rows)
+
+
+SECTIONS = {f.__name__: f for f in (public, machines, growth, extremes, hmmlearn)}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--data", type=Path, help="the folder that holds sequences/")
+    parser.add_argument("--only", nargs="+", choices=SECTIONS, default=list(SECTIONS))
+    parser.add_argument("--quick", action="store_true", help="tiny sizes, to try the script")
+    options = parser.parse_args()
+    if options.data is None and {"public", "hmmlearn"} & set(options.only):
+        parser.error("the public and hmmlearn sections need --data")
+    with scratch() as work:  # so that no measured build compiles the kernels
+        spectrail.simulate("hmm", events=5_000, out=work / "logs")
+        build(work / "logs", work / "store")
+    for name in options.only:
+        SECTIONS[name](options)
+
+
+if __name__ == "__main__":
+    main()

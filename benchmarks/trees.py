@@ -9,6 +9,7 @@ import logging
 import os
 import shutil
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +21,7 @@ from matplotlib.figure import Figure
 import spectrail
 from spectrail.data.simulate.tree import SHAPES, random_tree, write_rows
 from spectrail.solver.family import BasisOptions
-from spectrail.solver.tree.basis import basis_from_pairs, pairs_only
+from spectrail.solver.tree.choosing import fit_basis
 from spectrail.solver.tree.newick import read_newick, write_newick
 from spectrail.solver.tree.paper import fit_paper
 from spectrail.solver.tree.shape import Tree
@@ -97,11 +98,11 @@ def exact(args, _folder):
         errors, recovered = [], 0
         for shape, seed in itertools.product(SHAPES, range(1 if args.quick else 6)):
             truth = random_tree(columns, states, hidden, seed, shape)
-            joint, bare = np.exp(truth.log_prob(rows)), pairs_only([states] * columns)
-            pairs, _ = bare.moments(population_sketch(bare, rows, joint))
-            basis = basis_from_pairs(pairs, truth.names, BasisOptions())
-            moments = basis.moments(population_sketch(basis, rows, joint))
-            model = fit_paper(basis.paper, *moments, hidden)
+            joint = np.exp(truth.log_prob(rows))
+            sketch = partial(population_sketch, rows=rows, joint=joint)
+            pilot = truth.sample(1000, np.random.default_rng(seed))
+            basis = fit_basis(sketch, pilot, truth.names, np.full(columns, states), BasisOptions())
+            model = fit_paper(basis.paper, *basis.moments(sketch(basis)), hidden)
             errors.append(np.abs(np.exp(model.log_likelihood(rows)) - joint).sum())
             recovered += shape_of(truth).splits() <= basis.paper.tree.splits()
         is_met = max(errors) < 1e-10 and recovered == len(errors)
@@ -227,6 +228,7 @@ def decode(logs):
 
 
 def build(logs, store, **flags):
+    logging.getLogger("spectrail").setLevel(logging.ERROR)  # `speed` repeats files on purpose
     return spectrail.build(logs, store, family="tree", **flags)
 
 

@@ -17,7 +17,7 @@ from spectrail.solver.tree.limits import MAX_SPECTRAL_RANK
 from spectrail.solver.tree.paper import fit_paper, highest_rank
 from spectrail.solver.tree.predictor import Member, log_likelihood
 from spectrail.solver.tree.shape import Tree
-from spectrail.solver.tree.spectral import Settings, SpectralEstimator
+from spectrail.solver.tree.spectral import ROUGH, Settings, SpectralEstimator
 from spectrail.solver.tree.structure import candidate_trees
 
 
@@ -42,9 +42,8 @@ class Data:
     def outgrows_sample(self) -> bool:
         return self.pairs.rows > 2 * self.codes.shape[1]
 
-    def estimator(self, name: str) -> SpectralEstimator:
-        basis = self.basis
-        return SpectralEstimator(self.pairs, self.triples, basis.trees[name], basis.probes[name])
+    def estimator(self) -> SpectralEstimator:
+        return SpectralEstimator(self.pairs, self.triples, self.basis.tree, self.basis.probes)
 
 
 @dataclass(frozen=True)
@@ -74,9 +73,6 @@ _SPECTRAL_CHOICES: dict[str, tuple[Any, ...]] = {
     "probe_ridge": (3.0, 10.0, 30.0, 100.0, 300.0),
     "ridge": (10.0, 30.0, 100.0, 300.0),
 }
-_ROUGH = Settings(
-    damping=0.96, ridge=100.0, probe_ridge=100.0, floor=0.2
-)  # for tables that are no latent tree
 
 
 @dataclass(frozen=True)
@@ -107,13 +103,11 @@ class Search:
             for rank in ([asked] if asked else range(2, min(highest, MAX_SPECTRAL_RANK) + 1))
         ]
 
-    def spectral(self) -> list[Tried]:
-        return [self._tune_spectral(name) for name in self.data.basis.trees]
-
     def em(self, with_restarts: bool) -> list[Tried]:
         """Climb the ranks on the first tree until they stop helping, then try the other trees."""
-        given, effort = self.data.basis.trees.get(GIVEN), EFFORTS[self.options.effort]
-        trees = list(({GIVEN: given} if given else candidate_trees(self.data.pairs)).items())
+        basis, effort = self.data.basis, EFFORTS[self.options.effort]
+        found = {GIVEN: basis.tree} if basis.origin == GIVEN else candidate_trees(self.data.pairs)
+        trees = sorted(found.items(), key=lambda each: each[0] != basis.origin)
         climbed: dict[int, Tried] = {}
         for rank in [self.options.rank] if self.options.rank else effort.ranks:
             climbed[rank] = self._fit_em(*trees[0], rank, 0)
@@ -131,26 +125,24 @@ class Search:
     def _fit_em(self, name: str, tree: Tree, rank: int, start: int) -> Tried:
         from spectrail.solver.tree.em import Trainer
 
-        effort, seed = (
-            EFFORTS[self.options.effort],
-            [self.options.seed % 2**64, start, *name.encode()],
-        )
+        effort = EFFORTS[self.options.effort]
+        seed = [self.options.seed % 2**64, start, *name.encode()]
         trainer = partial(Trainer, tree, rank, self.data.marginals, seed)
         fit, logs = trainer().fit(self.data.cells, self._checks, effort.passes, effort.work)
         label = f"em, rank {rank}, {name} tree" + (f", start {start + 1}" if start else "")
         judged = self.judge.weigh(label, fit.model, logs)
         return Tried(judged, lambda data: trainer().refit(fit, data.cells))
 
-    def _tune_spectral(self, name: str) -> Tried:
+    def spectral(self) -> list[Tried]:
         """One setting at a time, each moved only for a clear gain."""
-        estimator, asked = self.data.estimator(name), self.options.rank
+        estimator, asked = self.data.estimator(), self.options.rank
         seen: dict[Settings, Judged] = {}
         # From a huge table, the models differ by less than the held-out rows can measure.
         errors = 2.5 if self.data.outgrows_sample else 1.0
 
         def judged(settings: Settings) -> Judged:
             if settings not in seen:
-                label = f"spectral, rank {settings.rank}, {name} tree"
+                label = f"spectral, rank {settings.rank}, {self.data.basis.origin} tree"
                 seen[settings] = self._weigh(label, estimator.fit(settings))
             return seen[settings]
 
@@ -172,12 +164,12 @@ class Search:
             return settings
 
         rank = min(asked or 2, MAX_SPECTRAL_RANK)
-        exact, rough = (climb(replace(each, rank=rank), "rank") for each in (Settings(), _ROUGH))
+        exact, rough = (climb(replace(each, rank=rank), "rank") for each in (Settings(), ROUGH))
         settings = rough if judged(rough).beats(judged(exact), errors) else exact
         for _ in range(EFFORTS[self.options.effort].rounds):
             for field in reversed(_SPECTRAL_CHOICES):
                 settings = climb(settings, field)
-        return Tried(judged(settings), lambda data: data.estimator(name).fit(settings))
+        return [Tried(judged(settings), lambda data: data.estimator().fit(settings))]
 
     def _weigh(self, name: str, model: Member) -> Judged:
         return self.judge.weigh(name, model, log_likelihood(model, self.judge.codes))

@@ -62,19 +62,18 @@ def _choose(search: Search) -> tuple[list[Tried], dict[int, float]]:
 
     # Only models with exact queries are blended, so that the blend's are exact too.
     exact = search.em(with_restarts=True)
-    if GIVEN not in search.data.basis.trees:
+    if search.data.basis.origin != GIVEN:
         exact += search.chow_liu()
     chosen, losses = blend([each.judged for each in exact], _MOST_BLENDED)
     if (search.options.rank or 0) > MAX_SPECTRAL_RANK:
         return exact, chosen
-    spectral = search.spectral()
-    place = first_unbeaten([each.judged for each in spectral])
-    gain = losses - spectral[place].judged.losses
+    (spectral,) = search.spectral()
+    gain = losses - spectral.judged.losses
     wins = is_gain(gain, 2)
     if search.data.outgrows_sample and not wins and not is_gain(-gain, 2):
         members = {exact[each].judged.model: weight for each, weight in chosen.items()}
-        wins = _wins_on_sample(spectral[place].judged.model, members, search.data)
-    return exact + spectral, {len(exact) + place: 1.0} if wins else chosen
+        wins = _wins_on_sample(spectral.judged.model, members, search.data)
+    return [*exact, spectral], {len(exact): 1.0} if wins else chosen
 
 
 def _wins_on_sample(spectral: Member, members: dict[Member, float], data: Data) -> bool:

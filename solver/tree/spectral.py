@@ -20,6 +20,10 @@ class Settings:
     floor: float = 1e-3  # no conditional falls below this share of the marginal
 
 
+ROUGH = Settings(damping=0.96, ridge=100.0, probe_ridge=100.0, floor=0.2)
+"""Where to start on a table that is no true latent tree."""
+
+
 def probe_groups(tree: Tree, probes: np.ndarray) -> Iterator[tuple[int, list[np.ndarray]]]:
     """For each hidden node of a binary tree but its root: the planes outside, left and right."""
     for node in tree.downward[1:]:
@@ -31,9 +35,16 @@ def probe_groups(tree: Tree, probes: np.ndarray) -> Iterator[tuple[int, list[np.
 class SpectralEstimator:
     """The moments of one tree, from which models at any settings follow quickly."""
 
-    def __init__(self, pairs: Pairs, triples: Triples, tree: Tree, probes: np.ndarray) -> None:
+    def __init__(
+        self,
+        pairs: Pairs,
+        triples: Triples,
+        tree: Tree,
+        probes: np.ndarray,
+        features: SubtreeFeatures | None = None,
+    ) -> None:
         self._pairs, self._structure = pairs, tree
-        self._features = features = SubtreeFeatures(pairs, tree.binary())
+        self._features = features = features or SubtreeFeatures(pairs, tree.binary())
         self._tree, nodes = features.tree, features.nodes
         place = np.zeros(len(pairs.column_of), np.int64)
         place[features.planes] = np.arange(len(features.planes))

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from support.reference_tree import basis_for, every_row, reference_sketch
@@ -5,7 +7,7 @@ from support.reference_tree import basis_for, every_row, reference_sketch
 from spectrail.data.simulate.tree import SHAPES, random_tree
 from spectrail.errors import InputError
 from spectrail.solver.family import BasisOptions
-from spectrail.solver.tree.basis import basis_from_pairs, pairs_only
+from spectrail.solver.tree.choosing import fit_basis
 from spectrail.solver.tree.newick import read_newick, write_newick
 from spectrail.solver.tree.paper import fit_paper
 from spectrail.solver.tree.shape import Tree
@@ -22,10 +24,10 @@ def population(truth, states, tree=None):
     """The basis and the moments that endless rows would give, with every row and its chance."""
     rows = every_row([states] * truth.n_columns)
     joint = np.exp(truth.log_prob(rows))
-    bare = pairs_only([states] * truth.n_columns)
-    pairs, _ = bare.moments(reference_sketch(bare, rows, POPULATION * joint))
-    basis = basis_from_pairs(pairs, truth.names, BasisOptions(tree=tree))
-    return basis, basis.moments(reference_sketch(basis, rows, POPULATION * joint)), rows, joint
+    sketch = partial(reference_sketch, codes=rows, weights=POPULATION * joint)
+    sizes, pilot = np.full(truth.n_columns, states), truth.sample(1000, np.random.default_rng(0))
+    basis = fit_basis(sketch, pilot, truth.names, sizes, BasisOptions(tree=tree))
+    return basis, basis.moments(sketch(basis)), rows, joint
 
 
 @pytest.mark.parametrize("shape", SHAPES)
@@ -37,7 +39,7 @@ def test_population_moments_give_the_structure_and_the_joint(shape, columns, sta
     assert shape_of(truth).splits() <= basis.paper.tree.splits()
     paper = fit_paper(basis.paper, *moments, hidden)
     assert np.abs(np.exp(paper.log_likelihood(rows)) - joint).sum() < 1e-10
-    estimator = SpectralEstimator(*moments, basis.trees["backbone"], basis.probes["backbone"])
+    estimator = SpectralEstimator(*moments, basis.tree, basis.probes)
     spectral = estimator.fit(Settings(rank=hidden, floor=1e-9))
     assert np.abs(np.exp(spectral.log_likelihood(rows)) - joint).sum() < 1e-7
 
@@ -55,7 +57,7 @@ def test_paper_takes_any_given_tree(shape):
 def test_a_deep_tree_is_recovered_from_a_sample(shape):
     truth = random_tree(40, 3, 2, 0, shape)
     basis = basis_for(truth.sample(60_000, np.random.default_rng(0)), [3] * 40)
-    assert next(iter(basis.trees.values())).splits() == shape_of(truth).splits()
+    assert basis.tree.splits() == shape_of(truth).splits()
 
 
 def test_newick_survives_odd_names_and_depth():

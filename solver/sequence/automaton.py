@@ -51,6 +51,7 @@ class Automaton:
         mark = n_symbols + 1
         root[mark + (NO_START if backwards else NO_END)] = root[mark]
         is_small = len(trie) * len(root) <= _DENSE_CELLS
+        # A dense table has no heads, so the root stands in for them, unread.
         self._tables = (_dense(trie, root), root) if is_small else _sparse(trie, root)
 
     def match(self, text: np.ndarray, empty: Allocate = np.empty) -> np.ndarray:

@@ -22,7 +22,7 @@ TEST_LENGTH_LIMIT = 1_000
 DIM = 96
 UNPROJECTED_TESTS = 400
 TABLE_BYTES = 1 << 28
-MOST_SYMBOLS = 500_000  # the sparse automaton has 20 bits for a context
+MOST_SYMBOLS = 500_000  # each has a row in the table
 PROJECTIONS = ("learned", "gaussian", "none")
 _ALL_PAIRS_UP_TO = 32  # symbols
 

@@ -1,4 +1,4 @@
-"""Work arrays that outlive a batch. Faulting in fresh ones takes a sixth of the sketch's time."""
+"""Work arrays that outlive a batch. Faulting in fresh pages for each batch is slow."""
 
 import threading
 from collections.abc import Callable

@@ -1,0 +1,147 @@
+"""The sketch stage against bare decoding and DuckDB, and how it scales."""
+
+import argparse
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import peers
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from harness import measure, scratch, table
+
+import spectrail
+
+THREADS = 2
+SOURCES = {
+    "HMM, 20 symbols": {"kind": "hmm"},
+    "PocMan": {"kind": "pocman"},
+    "HMM, 10,000 symbols": {"kind": "hmm", "symbols": 10_000},
+}
+
+
+def layouts(scale: float) -> None:
+    events, rows = int(100e6 * scale), []
+    for name, source in SOURCES.items():
+        for layout in ("long", "list"):
+            with scratch() as folder:
+                logs = folder / "logs"
+                spectrail.simulate(**source, events=events, out=logs, layout=layout)
+                ours = measure(peers.sketch, logs, peers.prepare(logs, folder), THREADS)
+                floor = measure(peers.decode, logs, THREADS).result
+                peer = measure(peers.trigrams, logs, THREADS)
+            rates = (f"{events / s / 1e6:.1f}" for s in (ours.result, floor, peer.result))
+            ratios = f"{floor / ours.result:.2f}", f"{peer.result / ours.result:.1f}"
+            rows.append(
+                (name, layout, *rates, *ratios, f"{ours.peak_mb:.0f}", f"{peer.peak_mb:.0f}")
+            )
+    print(f"{events:,} events on {THREADS} threads; rates in millions of events a second\n")
+    rates = ("Spectrail", "Decoding", "DuckDB")
+    table(("Log", "Layout", *rates, "Of decoding", "Times DuckDB", "Peak MB", "DuckDB MB"), rows)
+
+
+def workers(scale: float) -> None:
+    events, rows = int(400e6 * scale), []
+    with scratch() as folder:
+        logs = folder / "logs"
+        spectrail.simulate("hmm", events=events, out=logs)
+        basis = peers.prepare(logs, folder)
+        for name, timed in (("Threads", peers.sketch), ("Cluster", _on_cluster)):
+            one, two = (measure(timed, logs, basis, count).result for count in (1, 2))
+            rows.append((name, f"{one:.2f}", f"{two:.2f}", f"{one / two:.2f}"))
+        one, two = (measure(peers.decode, logs, count).result for count in (1, 2))
+        rows.append(("Bare decoding", f"{one:.2f}", f"{two:.2f}", f"{one / two:.2f}"))
+    table((f"{events:,} events", "One worker, s", "Two workers, s", "Speed-up"), rows)
+
+
+def _on_cluster(logs: Path, basis: Path, count: int) -> float:
+    from distributed import Client, LocalCluster
+
+    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(n_workers=count, threads_per_worker=1, **loopback) as cluster:
+        return peers.sketch(logs, basis, count, client=Client(cluster))
+
+
+def billions(scale: float) -> None:
+    rows = []
+    for events in (int(200e6 * scale), int(2e9 * scale)):
+        with scratch() as folder:
+            spectrail.simulate("hmm", events=events, out=folder / "logs")
+            built = measure(spectrail.build, folder / "logs", folder / "store", no_solve=True)
+            solved = measure(spectrail.build, store=folder / "store")
+            stored = _size(folder / "store")
+        seconds = built.result.seconds
+        per_event = (seconds["sketch"] + seconds["reduce"]) / built.result.events * 1e9
+        stages = (f"{seconds[stage]:.1f}" for stage in ("basis", "sketch", "reduce"))
+        sizes = f"{built.peak_mb:.0f}", f"{solved.seconds:.0f}", f"{solved.peak_mb:.0f}", stored
+        rows.append((f"{built.result.events:,}", *stages, f"{per_event:.1f}", *sizes))
+    stages = ("Basis, s", "Sketch, s", "Reduce, s", "ns an event")
+    table(("Events", *stages, "Peak MB", "Solve, s", "Solve peak MB", "Store MB"), rows)
+
+
+def interleaved(scale: float) -> None:
+    rows = []
+    for events in (int(10e6 * scale), int(100e6 * scale)):
+        with scratch() as folder:
+            logs = folder / "logs"
+            write_interleaved(logs, events, folder)
+            built = measure(spectrail.build, logs, folder / "store", no_solve=True)
+            peer = measure(peers.trigrams, logs, THREADS, "timestamp")
+            sizes = _size(logs), _size(folder / "store")
+        ours = sum(built.result.seconds.values())
+        times = f"{ours:.1f}", f"{peer.result:.1f}", f"{peer.result / ours:.1f}"
+        rows.append((f"{events:,}", *times, f"{built.peak_mb:.0f}", f"{peer.peak_mb:.0f}", *sizes))
+    times = ("Build, s", "DuckDB, s", "Times DuckDB")
+    table(("Interleaved events", *times, "Peak MB", "DuckDB MB", "Log MB", "Store MB"), rows)
+
+
+def write_interleaved(logs: Path, events: int, folder: Path) -> None:
+    """A site's log: in time order, with thousands of sessions open at once, and text ids."""
+    logs.mkdir()
+    rng, carried, per_file = np.random.default_rng(0), None, min(events, 5_000_000)
+    for number in range(files := events // per_file):
+        grouped = folder / "grouped"
+        spectrail.simulate("hmm", events=per_file, out=grouped, seed=number)
+        part = pq.read_table(grouped)
+        shutil.rmtree(grouped)
+        episode, step = (part[name].to_numpy().astype(np.int64) for name in ("episode", "step"))
+        count, hour = episode.max() + 1, 3_600_000
+        names = pa.array([f"s-{name:016x}" for name in rng.integers(0, 2**63, count).tolist()])
+        starts, paces = rng.integers(0, 8 * hour, count), rng.integers(5_000, 60_000, count)
+        time_ms = 1_767_225_600_000 + 8 * hour * number + starts[episode] + step * paces[episode]
+        columns = names.take(episode), pa.array(time_ms, pa.timestamp("ms")), part["observation"]
+        part = pa.table(columns, names=["episode", "timestamp", "observation"])
+        part = pa.concat_tables([carried, part] if carried else [part]).sort_by("timestamp")
+        end = pa.scalar(1_767_225_600_000 + 8 * hour * (number + 1), pa.timestamp("ms"))
+        kept = len(part) if number == files - 1 else pc.sum(pc.less(part["timestamp"], end)).as_py()
+        pq.write_table(part[:kept], logs / f"part-{number}.parquet")
+        carried = part[kept:]
+
+
+def start_up(scale: float) -> None:
+    rows = []
+    for name, command in (
+        ("spectrail --help", ["-m", "spectrail", "--help"]),
+        ("Python alone", ["-c", "0"]),
+    ):
+        rows.append(
+            (name, f"{min(measure([sys.executable, *command]).seconds for _ in range(5)):.2f}")
+        )
+    table(("Start-up", "Seconds"), rows)
+
+
+def _size(folder: Path) -> str:
+    return f"{sum(path.stat().st_size for path in folder.rglob('*')) / 1e6:,.0f}"
+
+
+SECTIONS = {each.__name__: each for each in (layouts, workers, billions, interleaved, start_up)}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=SECTIONS, default=list(SECTIONS))
+    parser.add_argument("--quick", action="store_true", help="a hundredth of the size")
+    arguments = parser.parse_args()
+    for section in arguments.only:
+        SECTIONS[section](0.01 if arguments.quick else 1)

@@ -1,0 +1,119 @@
+"""Drift, rebasing and promotion."""
+
+import random
+import shutil
+
+import pytest
+from support.services import run, run_json
+from support.stores import QUICK, day_folder, fresh_digest, rows_of, write
+
+import spectrail
+
+pytestmark = pytest.mark.usefixtures("no_fsync")
+
+
+def usual(night, **options):
+    return rows_of(range(1000 * night, 1000 * night + 500), seed=night, **options)
+
+
+def rewritten(rows, symbol):
+    rng = random.Random(0)
+    return [(episode, step, symbol(rng, was)) for episode, step, was in rows]
+
+
+@pytest.fixture(scope="module")
+def first_night(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("first")
+    write(folder / "logs" / day_folder(0) / "part.parquet", usual(0))
+    spectrail.build(folder / "logs", store=folder / "store", **QUICK)
+    return folder
+
+
+@pytest.fixture
+def night(first_night, tmp_path):
+    """Adds a night's rows to the log of a fresh copy of the store, and builds."""
+    shutil.copytree(first_night / "store", tmp_path / "store")
+
+    def night(number, rows, **flags):
+        write(first_night / "logs" / day_folder(number) / "part.parquet", rows)
+        return spectrail.build(store=tmp_path / "store", **flags)
+
+    yield night
+    for folder in sorted((first_night / "logs").iterdir())[1:]:
+        shutil.rmtree(folder)
+
+
+def test_a_usual_night_is_served_and_shows_no_drift(night):
+    result = night(1, usual(1))
+    assert (result.served_version, result.held_back, result.rebased) == (2, None, None)
+    assert result.drift["loss"] == pytest.approx(result.drift["usual_loss"], abs=0.1)
+    assert (result.drift["unknown_share"], result.drift["events"]) == (0, len(usual(1)))
+
+
+def test_new_symbols_that_matter_bring_a_new_basis(night, first_night, tmp_path):
+    rows = usual(1, symbols="abcde")
+    result = night(1, rows)
+    share = sum(symbol == "e" for *_, symbol in rows) / len(rows)
+    assert result.drift["unknown_share"] == pytest.approx(share)
+    assert "symbols that the basis lacks" in result.rebased
+    assert (result.served_version, result.unknown_share) == (2, 0)
+    assert spectrail.load(tmp_path / "store").predict(list("abcd"))["e"] > 0.2
+    assert fresh_digest(first_night / "logs", tmp_path / "store", tmp_path) == result.digest
+
+
+def test_where_it_may_not_or_cannot_rebase_it_warns(night, first_night, tmp_path, caplog):
+    assert night(1, usual(1, symbols="abcde"), rebase="never", keep_missing=True).rebased is None
+    assert "no longer fits" in caplog.text and "--rebase now" in caplog.text
+    shutil.rmtree(first_night / "logs" / day_folder(1))
+    assert night(2, usual(2, symbols="abcde"), rebase="auto").rebased is None
+    assert "files kept by --keep-missing are gone" in caplog.text
+
+
+def test_a_log_that_outgrows_its_pilot_brings_a_new_basis(night):
+    result = night(1, rows_of(range(1000, 6000)), no_solve=True)
+    assert "the log has grown" in result.rebased
+    assert night(2, usual(9), no_solve=True).rebased is None
+
+
+@pytest.mark.parametrize(
+    ("symbol", "reason"),
+    [
+        (lambda rng, was: f"{rng.random()}", "values that the model does not know"),
+        (lambda rng, was: was if rng.random() < 0.2 else None, "is null"),
+        (lambda rng, was: rng.choice("abcd"), "the served model scores"),
+        (lambda rng, was: "a", "new data"),
+    ],
+)
+def test_a_broken_night_is_stored_but_not_served(night, symbol, reason):
+    result = night(1, rewritten(usual(1), symbol))
+    assert (result.served_version, result.latest_version, result.rebased) == (1, 2, None)
+    assert reason in result.held_back
+    mended = night(1, usual(1))
+    assert (mended.served_version, mended.held_back) == (3, None)
+
+
+def test_a_clearly_worse_model_exits_3_until_it_is_promoted(night, tmp_path):
+    store = tmp_path / "store"
+    first = spectrail.load(store).predict(["a"])
+    assert "on earlier held-out data" in night(1, usual(1), method="cpsr", rank=1).held_back
+    retried = run("build", "--store", store)
+    assert retried.returncode == 3
+    assert f"spectrail promote {store} --version 2" in retried.stderr
+    assert spectrail.load(store).predict(["a"]) == first
+    assert run_json("promote", store, "--version", 2)["served_version"] == 2
+    assert spectrail.build(store=store).held_back is None
+    assert spectrail.load(store).predict(["a"]) != first
+    spectrail.promote(store, 1)
+    assert spectrail.build(store=store).served_version == 1
+
+
+def test_solve_reads_no_log_and_is_served_only_when_asked(tmp_path):
+    log, store = write(tmp_path / "log.parquet", usual(0)), tmp_path / "store"
+    spectrail.build(log, store=store, no_solve=True, **QUICK)
+    with pytest.raises(spectrail.InputError, match="spectrail solve"):
+        spectrail.load(store)
+    log.unlink()
+    assert spectrail.solve(store)["served_version"] == 1
+    assert spectrail.solve(store, method="cpsr", rank=2)["served_version"] == 1
+    assert spectrail.solve(store, promote=True)["served_version"] == 3
+    assert spectrail.load(store, 1).predict(["a"]) == spectrail.load(store).predict(["a"])

@@ -1,0 +1,72 @@
+"""The solver's sample holds true episodes, or true stretches of them, however the log is cut."""
+
+import random
+
+import numpy as np
+import pytest
+from support.reference_sketch import lists_of
+from support.stores import QUICK, episodes_in, job_of, rows_of, shrink_buffers, walk, write
+
+import spectrail
+from spectrail.catalog import Catalog
+from spectrail.state import Store
+from spectrail.workers.sampling import SamplePlan, gather
+
+pytestmark = pytest.mark.usefixtures("no_fsync")
+
+
+def sample_of(folder, rows, small_basis, files=3, **flags):
+    for number in range(files):
+        part = rows[len(rows) * number // files : len(rows) * (number + 1) // files]
+        write(folder / "logs" / f"{number}.parquet", part, 200)
+    flags |= {"basis_from": small_basis, "no_solve": True, "ids_per_file": False}
+    spectrail.build(folder / "logs", store=folder / "store", **flags)
+    job = job_of(folder / "store")
+    units = Catalog.read(job, Store(folder / "store").current().sketched.catalog).units
+    sample = gather(SamplePlan.of(units, frozenset()), job)[0]
+    names = job.coder.observations.value_of
+    return sample, ["".join(map(names, episode)) for episode in lists_of(sample)]
+
+
+@pytest.mark.parametrize("gap", [None, 1])
+def test_it_is_the_same_whole_episodes_for_grouped_and_shuffled_rows(
+    small_basis, tmp_path, monkeypatch, gap
+):
+    monkeypatch.setattr("spectrail.solver.sequence.limits.SAMPLE_EVENTS", 1_500)
+    rows = [(episode, step + step // 5, symbol) for episode, step, symbol in rows_of(range(900))]
+    flags = {"gap": gap and str(gap)}
+    sample, grouped = sample_of(tmp_path / "a", rows, small_basis, **flags)
+    mixed = random.Random(0).sample(rows, len(rows))
+    assert sample_of(tmp_path / "b", mixed, small_basis, unit_events=900, **flags)[1] == grouped
+    assert 1_500 <= len(sample.symbols) < 1_520
+    assert set(grouped) <= set(map("".join, episodes_in(rows, gap)))
+    assert sample.started.all() and sample.ended.all() and (np.diff(sample.keys) > 0).all()
+
+
+def test_a_filter_that_drops_most_rows_does_not_starve_it(small_basis, tmp_path, monkeypatch):
+    monkeypatch.setattr("spectrail.solver.sequence.limits.SAMPLE_EVENTS", 500)
+    sample, _ = sample_of(tmp_path, rows_of(range(900)), small_basis, where="step = 0")
+    assert len(sample.symbols) == 500
+
+
+@pytest.mark.parametrize("shuffled", [False, True])
+def test_a_giant_episode_comes_in_true_stretches(small_basis, tmp_path, monkeypatch, shuffled):
+    shrink_buffers(monkeypatch)
+    monkeypatch.setattr("spectrail.workers.routing.RUN_WEIGHT", 500)
+    monkeypatch.setattr("spectrail.workers.merging.WINDOW", 300)
+    monkeypatch.setattr("spectrail.workers.stretches.STRETCH", 40)
+    monkeypatch.setattr("spectrail.solver.sequence.limits.SAMPLE_EVENTS", 1_000)
+    giant = walk(random.Random(1), 3_000)
+    rows = [(5, step, symbol) for step, symbol in enumerate(giant)] + rows_of(range(10, 50))
+    rows = random.Random(0).sample(rows, len(rows)) if shuffled else rows
+    sample, texts = sample_of(tmp_path, rows, small_basis)
+    stretches = [text for text in texts if len(text) == 40]
+    assert 12 < len(stretches) < 35
+    assert all(text in "".join(giant) for text in stretches)
+    assert (sample.started & sample.ended).tolist() == [len(text) < 40 for text in texts]
+
+
+def test_one_long_episode_is_partly_held_out(tmp_path):
+    rows = [(1, step, symbol) for step, symbol in enumerate(walk(random.Random(0), 8_000))]
+    log = write(tmp_path / "log.parquet", rows)
+    assert 0.3 < spectrail.build(log, store=tmp_path / "store", **QUICK).loss < 0.8

@@ -114,15 +114,15 @@ def _layout(files: Sequence[LogFile], settings: ReadSettings, own: Layout) -> La
     same = replace(
         settings,
         episode=settings.episode or own.episode,
-        order=settings.order or own.order,
+        order=settings.order or (f"{own.order},{own.clock}" if own.clock else own.order),
         observation=settings.observation or own.observation,
     )
     try:
-        return resolve_layout(files, same)
+        return resolve_layout(files, same, own.day_first)
     except InputError:
         if same == settings:
             raise
-    return resolve_layout(files, settings)
+    return resolve_layout(files, settings, own.day_first)
 
 
 def _episode_work(model: SequenceModel, layout: Layout, flags: LogFlags) -> EpisodeWork:

@@ -13,6 +13,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from spectrail.reporting.markup import Markup
 
 BLUE, GREY, ORANGE, INK = "#2f6fde", "#9aa5b5", "#e2711d", "#4a5568"
+HALF, WIDE = (5.0, 2.3), (10.4, 2.3)  # inches
 _STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",
     "svg.hashsalt": "spectrail",
@@ -47,7 +48,7 @@ def spectrum(values: np.ndarray) -> Markup:
         axes.set(xlabel="rank", ylabel="share of the largest")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
 
-    return _svg(draw)
+    return _svg(draw, WIDE)
 
 
 def by_version(
@@ -62,10 +63,10 @@ def by_version(
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         axes.legend(ncols=3, loc="lower left", bbox_to_anchor=(0, 1))
 
-    return _svg(draw, size=(10.4, 2.5))
+    return _svg(draw, WIDE)
 
 
-def _svg(draw: Callable[[Axes], None], size: tuple[float, float] = (5.0, 2.9)) -> Markup:
+def _svg(draw: Callable[[Axes], None], size: tuple[float, float] = HALF) -> Markup:
     text = io.StringIO()
     with matplotlib.rc_context(_STYLE):
         figure = Figure(figsize=size, layout="constrained")

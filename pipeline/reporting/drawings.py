@@ -12,11 +12,11 @@ WIDTH, HEIGHT = 1080, 520
 FAINTEST_ARROW = 0.08  # the least probability of a move that is drawn
 
 
-def ring_order(occupancy: np.ndarray, transitions: np.ndarray) -> list[int]:
+def ring_order(occupancy: np.ndarray, transitions: np.ndarray, first: int) -> list[int]:
     """States in an order that puts those with most traffic between them side by side."""
     flow = occupancy[:, None] * transitions
     traffic = flow + flow.T
-    order = [int(occupancy.argmax())]
+    order = [first]
     while len(order) < len(occupancy):
         left = [state for state in range(len(occupancy)) if state not in order]
         order.append(max(left, key=lambda state: traffic[order[-1], state]))
@@ -31,7 +31,7 @@ def state_graph(
     angles = np.pi + 2 * np.pi * (np.arange(count) + 0.25) / count
     centre = np.array([WIDTH, HEIGHT]) / 2
     outward = np.column_stack([np.cos(angles), np.sin(angles)])
-    places = centre + outward * [270, 190]
+    places = centre + outward * [245, 190]
     radii = 13 + 17 * np.sqrt(occupancy / occupancy.max())
     parts = []
     for source in range(count):
@@ -50,7 +50,7 @@ def state_graph(
         parts += [
             tag("circle", cx=x, cy=y, r=radii[state], class_="state"),
             tag("text", state + 1, x=x, y=y + 5, class_="number"),
-            tag("text", shorten(past, 30), x=left, y=top, text_anchor=anchor, class_="past"),
+            tag("text", shorten(past, 28), x=left, y=top, text_anchor=anchor, class_="past"),
             tag("text", shorten(future, 34), x=left, y=top + 16, text_anchor=anchor),
         ]
     return tag("svg", *parts, viewBox=f"0 0 {WIDTH} {HEIGHT}", class_="drawing", role="img")
@@ -101,7 +101,7 @@ def latent_tree(names: Sequence[str], edges: Sequence[tuple[int, int, float]]) -
         if node >= len(names):
             angle[node] = float(np.mean([angle[child] for child in children[node]] or [0.0]))
 
-    rim = max(170.0, 2.3 * len(columns))
+    rim = max(170.0, 2.8 * len(columns))
     radius = {node: rim * (1 - height[node] / max(height[order[0]], 1)) for node in order}
     place = {node: _polar(radius[node], angle[node]) for node in order}
     strongest = max((strength for *_, strength in edges), default=0.0) or 1.0

@@ -21,15 +21,14 @@ def unit_of(family: str) -> tuple[str, float]:
 
 def quality(family: str, version: dict[str, Any]) -> Markup:
     unit, scale = unit_of(family)
-    caption = f"Loss in {unit} on data that the models were not fitted to. Lower is better."
+    caption = f"Loss in {unit} on held-out data. Lower is better."
     if version["loss"] is None:
         return section("Quality", "The log was too small to hold any of it out.", wide=False)
-    tried = sorted(version["candidates"], key=lambda c: (-c["weight"], c["loss"]))
-    baseline = "independent columns" if family == "tree" else "bigram counts"
+    baseline = "Independent columns" if family == "tree" else "Bigram counts"
     rows = [
         ("This model", version["loss"], 0.0, "served"),
-        *((c["name"], c["loss"], c["weight"], "") for c in tried[:MOST_CANDIDATES]),
-        (f"Baseline: {baseline}", version["baseline_loss"], 0.0, "baseline"),
+        *((c["name"], c["loss"], c["weight"], "") for c in _notable(version["candidates"])),
+        (baseline, version["baseline_loss"], 0.0, "baseline"),
     ]
     worst = max(loss for _, loss, _, _ in rows) or 1.0
     cells = (
@@ -46,6 +45,17 @@ def quality(family: str, version: dict[str, Any]) -> Markup:
         for name, loss, weight, kind in rows
     )
     return section("Quality", caption, table(("Model", "Loss", "", "Weight"), cells), wide=False)
+
+
+def _notable(candidates: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """The model's parts, and the best of each other method. The blend is the model itself."""
+    shown, methods = [], {"blend"}
+    for candidate in sorted(candidates, key=lambda c: (-c["weight"], c["loss"])):
+        method = candidate["name"].partition(",")[0]
+        if candidate["weight"] or method not in methods:
+            shown.append(candidate)
+        methods.add(method)
+    return sorted(shown[:MOST_CANDIDATES], key=lambda c: c["loss"])
 
 
 class Reliability:
@@ -69,7 +79,7 @@ class Reliability:
         chart = charts.reliability(
             self.predicted[shown] / counts, self.happened[shown] / counts, counts
         )
-        caption = "Held-out outcomes by the chance they were given. Honest chances lie on the line."
+        caption = "Held-out outcomes. Honest chances lie on the line."
         return section("Calibration", caption, chart, wide=False)
 
 
@@ -77,7 +87,7 @@ def spectrum(values: np.ndarray) -> Markup:
     if not len(values) or not values.max() > 0:
         return Markup()
     caption = "Each one well above the floor is a direction of hidden state that the log reveals."
-    return section("Singular values", caption, charts.spectrum(values), wide=False)
+    return section("Singular values", caption, charts.spectrum(values))
 
 
 def nights(family: str, versions: Sequence[dict[str, Any]], served: int | None) -> Markup:
@@ -123,6 +133,6 @@ def _standing(version: dict[str, Any], served: int | None) -> Markup:
 def strangest(noun: str, head: Sequence[str], rows: Sequence[Sequence[object]]) -> Markup:
     caption = (
         f"Among the held-out {noun}, with the most surprising part marked. An anomaly of 3 is one "
-        "in a thousand. `spectrail score` ranks a whole log, with ids."
+        "in a thousand. The score command ranks a whole log, with ids."
     )
     return section(f"Strangest {noun}", caption, table(head, rows)) if rows else Markup()

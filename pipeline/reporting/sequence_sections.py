@@ -37,7 +37,8 @@ def sequence_sections(
 
 def _states(model: SequenceModel) -> tuple[Markup, Markup]:
     graph = model._predictor.state_graph(MOST_STATES)
-    order = drawings.ring_order(graph.occupancy, graph.transitions)
+    start = int(graph.arriving[:, -1].argmax())
+    order = drawings.ring_order(graph.occupancy, graph.transitions, start)
     occupancy, moves = graph.occupancy[order], graph.transitions[np.ix_(order, order)]
     pasts = [_typical(model, graph.arriving[state], "(start)") for state in order]
     futures = [_typical(model, graph.emitting[state], "(end)") for state in order]

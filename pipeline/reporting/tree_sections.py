@@ -28,27 +28,21 @@ def tree_sections(model: "TreeModel", held_out: Rows, trial: "TreePredictor") ->
     )
     return {
         "drawing": section("Tree", caption, drawings.latent_tree(names, model._predictor.edges())),
-        "calibration": _reliability(model, rows, trial).section(),
+        "calibration": _reliability(rows, trial).section(),
         "spectrum": sections.spectrum(model._predictor.singular_values),
         "details": Markup(),
         "strangest": _strangest(model, names, rows, trial),
     }
 
 
-def _reliability(model: "TreeModel", rows: Rows, trial: "TreePredictor") -> sections.Reliability:
-    """Hide one cell of each row, and ask for the chance of every value that it could hold."""
-    counts, states = sections.Reliability(), np.array(model._coder.states)
-    row = np.arange(min(len(rows), int(MOST_CELLS / states.sum().clip(1)) + 1))
-    column = row % len(states)
-    observed = rows.codes[column, row] != MISSING
-    row, column = row[observed], column[observed]
-    if len(row):
-        value = np.concatenate([np.arange(count) for count in states[column]])
-        row, column = np.repeat(row, states[column]), np.repeat(column, states[column])
-        variants, each = rows.take(row), np.arange(len(row))
-        variants.codes[column, each] = value
-        chances = np.exp(-trial.cell_surprisal(variants)[column, each])
-        counts.add(chances, value == rows.codes[column, row])
+def _reliability(rows: Rows, trial: "TreePredictor") -> sections.Reliability:
+    """Each cell's chances, given the rest of its row."""
+    counts = sections.Reliability()
+    for block, columns in trial.conditionals(rows):
+        for codes, chances in zip(rows.codes[:, block], columns, strict=True):
+            observed = codes != MISSING
+            happened = np.arange(len(chances))[:, None] == codes[observed]
+            counts.add(chances[:, observed].ravel(), happened.ravel())
     return counts
 
 

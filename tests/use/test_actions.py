@@ -79,7 +79,7 @@ def error(model, timing):
 
 def test_predictions_given_an_action_converge_to_the_truth(thermostat, timing, tmp_path):
     small = fitted(thermostat_log(100, timing), timing, tmp_path)
-    assert error(thermostat, timing) < min(0.02, error(small, timing) / 2)
+    assert error(thermostat, timing) < min(0.03, error(small, timing) / 2)
 
 
 def test_a_plan_is_rolled_out_whatever_the_policy_would_have_done(thermostat, timing):

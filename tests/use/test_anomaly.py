@@ -5,6 +5,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from support.clicks import list_table, read_scores, visits
+from support.stores import QUICK
 
 import spectrail
 from spectrail.data.simulate.machines import busy_hmm
@@ -29,7 +30,7 @@ def test_common_episodes_pass_and_wrong_events_are_pointed_at(model, tmp_path):
 def test_an_unseen_symbol_is_strange_although_rare_ones_are_common(tmp_path):
     random = np.random.default_rng(0)
     episodes = [[*visit, f"item {random.integers(150)}"] for visit in visits(4000, seed=0)]
-    spectrail.build(list_table(episodes), store=tmp_path / "s", max_symbols=9, effort="quick")
+    spectrail.build(list_table(episodes), store=tmp_path / "s", max_symbols=9, **QUICK)
     tried = [["home", "product", "item 7"], ["home", "product", "rm -rf"]]
     pooled, unseen = scores_of(tmp_path / "s", tried, tmp_path / "out")
     assert pooled["log_prob"] == unseen["log_prob"]
@@ -48,7 +49,7 @@ def machine():
 @pytest.fixture(scope="module")
 def hmm_model(machine, tmp_path_factory):
     store = tmp_path_factory.mktemp("hmm")
-    spectrail.build(lists(*machine.sample(40_000, 0)), store=store, effort="quick")
+    spectrail.build(lists(*machine.sample(40_000, 0)), store=store, **QUICK)
     return spectrail.load(store)
 
 

@@ -93,7 +93,7 @@ def test_the_tutorial_runs_and_says_what_is_so(tmp_path, monkeypatch):
                 else:
                     assert program == "spectrail"
                     printed.append(run(*words))
-    assert any(re.search(r"worst step\n.*mallory.*3: checkout", text) for text in printed)
+    assert any(re.search(r"worst step\n.*mallory.*\d: checkout", text) for text in printed)
     flagged = [row["flagged"] for row in read_scores("scores/2026-03-08")]
     assert len(flagged) == 2001 and 1 <= sum(flagged) <= 30
     model = spectrail.load("shop.model")

@@ -7,6 +7,7 @@ import pytest
 from matplotlib.image import imread
 from support.browser import open_page
 from support.clicks import list_table, visits, write_files
+from support.stores import QUICK
 
 import spectrail
 
@@ -33,7 +34,7 @@ def two_nights(tmp_path_factory):
     for night in (1, 2):
         episodes = [[AWKWARD.get(page, page) for page in visit] for visit in visits(1500, night)]
         write_files(list_table(episodes), folder / "logs" / f"date=2026-01-0{night}")
-        spectrail.build(folder / "logs", store=folder / "store", effort="quick")
+        spectrail.build(folder / "logs", store=folder / "store", **QUICK)
     return folder / "store"
 
 
@@ -67,7 +68,7 @@ def test_chromium_draws_it(page, tmp_path):
 
 
 def test_a_log_too_small_to_hold_any_out_still_has_a_report(tmp_path):
-    spectrail.build(list_table([[1, 1, 1]]), store=tmp_path / "store", effort="quick")
+    spectrail.build(list_table([[1, 1, 1]]), store=tmp_path / "store", **QUICK)
     spectrail.report(tmp_path / "store", tmp_path / "report.html")
     assert "States" in Page((tmp_path / "report.html").read_text("utf-8")).texts
 

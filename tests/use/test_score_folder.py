@@ -5,12 +5,14 @@ import signal
 import subprocess
 import sys
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from distributed import Client
 from support.clicks import list_table, long_table, visits, write_files
 
 import spectrail
-from spectrail.storage.objects import Folder
+from spectrail.storage.objects import Folder, open_objects
 
 EPISODES = visits(60, seed=1)
 
@@ -82,3 +84,28 @@ def test_a_killed_run_does_not_look_complete_and_can_be_run_again(shop_store, tm
     assert not (out / "_SUCCESS").exists()
     spectrail.score(shop_store, logs, out, overwrite=True)
     assert names(out) == ["_SUCCESS", "scores-000000-0000.parquet"]
+
+
+def test_logs_and_scores_may_be_in_an_object_store(model, s3_folder, tmp_path):
+    pq.write_table(long_table(EPISODES), tmp_path / "log.parquet")
+    bucket = open_objects(s3_folder)
+    bucket.put("logs/log.parquet", (tmp_path / "log.parquet").read_bytes())
+    for _ in range(2):
+        spectrail.score(model, f"{s3_folder}/logs", f"{s3_folder}/out", overwrite=True)
+    keys = sorted(entry.key for entry in bucket.list("out"))
+    assert keys == ["out/_SUCCESS", "out/scores-000000-0000.parquet"]
+    spectrail.score(model, tmp_path / "log.parquet", tmp_path / "out")
+    assert pq.read_table(pa.BufferReader(bucket.get(keys[1]))) == pq.read_table(tmp_path / "out")
+
+
+def test_a_cluster_writes_what_threads_do(model, tree_store, answers, tmp_path):
+    logs = write_files(long_table(EPISODES), tmp_path / "logs", files=3)
+    cases = [(model, logs, {"top": 2}), (tree_store, write_files(answers, tmp_path / "rows"), {})]
+    local = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
+    with Client(n_workers=2, threads_per_worker=1, processes=False, **local) as client:
+        for number, (chosen, log, flags) in enumerate(cases):
+            here, there = tmp_path / f"threads-{number}", tmp_path / f"cluster-{number}"
+            spectrail.score(chosen, log, here, **flags)
+            spectrail.score(chosen, log, there, client=client, unit_events=50, **flags)
+            assert pq.read_table(there) == pq.read_table(here)
+        assert spectrail.evaluate(model, logs, client=client) == spectrail.evaluate(model, logs)

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from support.clicks import list_table, long_table, read_scores, visits, write_files
+from support.stores import QUICK
 
 import spectrail
 from spectrail import scoring_input
@@ -179,7 +180,7 @@ def test_compound_symbols_come_back_in_their_own_types(tmp_path):
     table = long_table(visits(300, seed=3))
     table = table.append_column("status", pa.array(np.where(np.arange(len(table)) % 9, 200, 404)))
     parts = ["observation", "status"]
-    spectrail.build(table, store=tmp_path / "store", observation=parts, method="markov")
+    spectrail.build(table, store=tmp_path / "store", observation=parts, **QUICK)
     odd = pa.table({"episode": [1], "observation": ["home"], "status": [500]})
     spectrail.score(tmp_path / "store", odd, tmp_path / "out", top=100)
     (row,) = read_scores(tmp_path / "out")

@@ -6,6 +6,7 @@ import pickle
 import numpy as np
 import pytest
 from support.clicks import list_table, visits
+from support.stores import QUICK
 
 import spectrail
 from spectrail import OTHER, InputError
@@ -81,7 +82,7 @@ def test_a_damaged_or_foreign_tracker_is_refused(model, tmp_path):
     saved = model.track(HISTORY).save()
     with pytest.raises(InputError, match="damaged"):
         model.restore(saved[:30] + saved[31:])
-    spectrail.build(list_table(visits(20, seed=5)), store=tmp_path, method="markov")
+    spectrail.build(list_table(visits(20, seed=5)), store=tmp_path, **QUICK)
     with pytest.raises(InputError, match="different model"):
         spectrail.load(tmp_path).restore(saved)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -24,7 +25,7 @@ class EventBatch:
 
     ids: pa.Array | None  # plain, without nulls; floats come as integers or text
     offsets: np.ndarray | None  # list layout: int64 (rows + 1,), from zero
-    order: np.ndarray | None  # int64 sort keys
+    keys: np.ndarray | None  # as `order`, but int32 where the file has that: widening takes time
     observation: tuple[pa.Array, ...]  # plain, without nulls
     action: pa.Array | None
     rows: np.ndarray | range  # row numbers in the file
@@ -32,6 +33,11 @@ class EventBatch:
 
     def __len__(self) -> int:
         return len(self.observation[0])
+
+    @cached_property
+    def order(self) -> np.ndarray | None:
+        """int64 sort keys."""
+        return None if self.keys is None else self.keys.astype(np.int64, copy=False)
 
 
 @dataclass(frozen=True)

@@ -77,7 +77,7 @@ class Selection:
 
     def keys(self, array: pa.Array) -> pa.Array:
         if self._layout.order_kind == "integer" and arrays.is_plain_integer(array):
-            return arrays.widened(array)
+            return array if array.type == pa.int32() else arrays.widened(array)
         name = self._layout.order or ""
         with in_column(name):
             return order_keys(arrays.plain(array), self._layout.order_kind, self.spelling(name))

@@ -17,6 +17,7 @@ from spectrail.errors import BadFileError, DamagedError, InputError, SpectrailEr
 from spectrail.inspecting import summary
 from spectrail.inventory import BadFiles
 from spectrail.mirroring import Tally
+from spectrail.planning import check_unit_events
 from spectrail.request import Request
 from spectrail.running import Runner, open_runner
 from spectrail.settings import SAVED_FLAGS, TABLE
@@ -116,6 +117,7 @@ def build(
         raise InputError("Say where the store is: spectrail.build(logs, store='store/').")
     flags = {name: arguments[name] for name in SAVED_FLAGS}
     flags["rebase"] = None if rebase == "now" else rebase
+    check_unit_events(unit_events)
     opened = Store(store)
     with (
         open_runner(threads, scheduler, client) as runner,

@@ -2,7 +2,8 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import astuple, dataclass, field
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,8 +14,7 @@ from spectrail.workers.receipts import Receipt, SpanCounts
 from spectrail.workers.spans import Days
 
 
-@dataclass(frozen=True, slots=True)
-class KnownFile:
+class KnownFile(NamedTuple):
     fingerprint: str
     groups: int
     since: int  # the generation on top of which it was first read
@@ -40,7 +40,7 @@ class Catalog:
 
     def write(self, place: Place) -> Ref:
         arrays = {
-            "files": _text([name, *astuple(known)] for name, known in self.files.items()),
+            "files": _text([name, *known] for name, known in self.files.items()),
             "units": _text(unit.to_json() for unit in self.units),
         }
         return place.writer("catalog").finish({"spill": self.spill}, arrays)

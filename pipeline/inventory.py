@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from spectrail.catalog import Catalog, KnownFile
 from spectrail.data.files import LogFile
@@ -164,4 +164,4 @@ class Inventory:
             new = KnownFile(fingerprint_of(file), len(facts.sizes), self._generation, file.day)
             known = self.known.setdefault(file.name, new)
             if today is not None:
-                self.known[file.name] = replace(known, days=facts.days, newest=facts.newest)
+                self.known[file.name] = known._replace(days=facts.days, newest=facts.newest)

@@ -11,7 +11,7 @@ from spectrail.workers.spans import Span, Unit
 from spectrail.workers.surveying import Survey, survey_files
 
 FEWEST_UNIT_EVENTS = 4_000_000
-MOST_UNIT_EVENTS = 32_000_000
+MOST_UNIT_EVENTS = 64_000_000
 MOST_UNIT_FILES = 2_000
 
 Work = tuple[Span, Sequence[int]]  # and the events in each of the span's row groups
@@ -36,10 +36,14 @@ def plan_units(
     return cut_units(work, unit_events)
 
 
-def cut_units(work: Sequence[Work], unit_events: int | None) -> list[Unit]:
-    """The cuts do not follow the number of threads, so that the model does not either."""
+def check_unit_events(unit_events: int | None) -> None:
     if unit_events is not None and unit_events < 1:
         raise InputError(f"--unit-events must be at least 1, not {unit_events}.")
+
+
+def cut_units(work: Sequence[Work], unit_events: int | None) -> list[Unit]:
+    """The cuts do not follow the number of threads, so that the model does not either."""
+    check_unit_events(unit_events)
     total = sum(sum(sizes) for _, sizes in work)
     most = unit_events or min(max(total // 4 + 1, FEWEST_UNIT_EVENTS), MOST_UNIT_EVENTS)
     by_day = defaultdict(list)

@@ -13,7 +13,7 @@ from spectrail.errors import InputError
 from spectrail.settings import BASIS_FLAGS, TABLE, Settings, flag
 from spectrail.state import Manifest
 
-_RESOLVED = ("episode", "order", "observation", "action", "columns", "gap")
+_RESOLVED = ("episode", "order", "clock", "observation", "action", "columns", "gap")
 
 
 @dataclass(frozen=True)

@@ -127,7 +127,7 @@ class Update:
         if before.sketched.layout == self._layout:
             return self._catalog
         vanishing = {n: k for n, k in self._catalog.files.items() if k.day is not None}
-        return Catalog({n: replace(k, fingerprint="") for n, k in vanishing.items()})
+        return Catalog({n: k._replace(fingerprint="") for n, k in vanishing.items()})
 
     def _audit(self, everything: bool) -> tuple[Catalog, frozenset[str]]:
         if self.before is None:
@@ -218,9 +218,10 @@ class Update:
                 return replace(old, catalog=replace(catalog, files=inventory.known))
             added = mirror.read()
         events = sum(unit.events for unit in (*mirror.changes.kept, *added))
-        self._check_shrinking(events)
         if not events:
+            self._delete([unit.ref for unit in added])
             raise self._no_events()
+        self._check_shrinking(events)
         with tally.timing("reduce"):
             return _Mirrored(basis, facts, *mirror.add_up(added, total))
 
@@ -278,7 +279,7 @@ class Update:
             if before and saved == (sketched, self.settings):
                 return before
             manifest = self._commit_on_newest(sketched)
-            self._delete_scratch()
+            self._delete(self._tally.scratch)
         return manifest
 
     def _commit_on_newest(self, sketched: Sketched) -> Manifest:
@@ -300,10 +301,10 @@ class Update:
             if newest.generation != self.generation:
                 raise Overtaken
 
-    def _delete_scratch(self) -> None:
+    def _delete(self, refs: list[Ref]) -> None:
         objects = self._store.objects
         with suppress(SpectrailError):  # `clean` frees it otherwise
-            objects.delete(e.key for ref in self._tally.scratch for e in objects.list(ref.path))
+            objects.delete(e.key for ref in refs for e in objects.list(ref.path))
 
 
 def _without(manifest: Manifest, damaged: frozenset[str]) -> Manifest:

@@ -12,30 +12,38 @@ from spectrail.errors import DamagedError
 from spectrail.storage.groups import Group, GroupWriter
 
 
-def to_archive(meta: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> bytes:
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w") as archive:
+class Memory(dict[str, bytes]):
+    """Objects in memory."""
 
-        def put(key: str, content: bytes) -> None:
+    url = "memory"
+
+    def get(self, key: str, start: int = 0, stop: int | None = None) -> bytes | None:  # type: ignore[override]
+        return self[key][start:stop] if key in self else None
+
+    def put(self, key: str, content: bytes) -> None:
+        self[key] = content
+
+    stage = put
+
+    def sync(self, folder: str) -> None:
+        pass
+
+
+def to_archive(meta: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> bytes:
+    members, buffer = Memory(), io.BytesIO()
+    GroupWriter(members, "").finish(meta, arrays)
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for key, content in members.items():
             compression = zipfile.ZIP_DEFLATED if key.endswith(".json") else zipfile.ZIP_STORED
             archive.writestr(zipfile.ZipInfo(key), content, compression)
-
-        GroupWriter(put, "").finish(meta, arrays)
     return buffer.getvalue()
 
 
 def from_archive(url: str, content: bytes) -> Group:
-    return Group(_Members(url, content), "")
-
-
-class _Members:
-    def __init__(self, url: str, content: bytes) -> None:
-        self.url = url
-        try:
-            with zipfile.ZipFile(io.BytesIO(content)) as archive:
-                self._members = {name: archive.read(name) for name in archive.namelist()}
-        except (zipfile.BadZipFile, zlib.error, ValueError, RuntimeError, EOFError, OSError):
-            raise DamagedError(url, "is cut short or damaged") from None
-
-    def get(self, key: str, start: int = 0, stop: int | None = None) -> bytes | None:
-        return self._members[key][start:stop] if key in self._members else None
+    try:
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            members = Memory({name: archive.read(name) for name in archive.namelist()})
+    except (zipfile.BadZipFile, zlib.error, ValueError, RuntimeError, EOFError, OSError):
+        raise DamagedError(url, "is cut short or damaged") from None
+    members.url = url
+    return Group(members, "")

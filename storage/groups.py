@@ -5,15 +5,14 @@ where it exists the group is whole.
 """
 
 import hashlib
-from collections.abc import Callable, Mapping
-from dataclasses import asdict
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from spectrail.errors import DamagedError
 from spectrail.storage import sealed, shards
-from spectrail.storage.objects import Readable
+from spectrail.storage.objects import Readable, Writable
 from spectrail.storage.shards import Shard
 
 RECEIPT = "zarr.json"
@@ -32,8 +31,8 @@ def _key(path: str, *parts: str) -> str:
 
 
 class GroupWriter:
-    def __init__(self, put: Callable[[str, bytes], None], path: str) -> None:
-        self._put = put
+    def __init__(self, objects: Writable, path: str) -> None:
+        self._objects = objects
         self._path = path
         self._arrays: dict[str, Shard] = {}
         self._size = 0
@@ -50,16 +49,17 @@ class GroupWriter:
     def finish(self, meta: dict[str, Any], arrays: Mapping[str, np.ndarray] | None = None) -> Ref:
         for name, array in (arrays or {}).items():
             self.add(name, array)
-        listed = {name: asdict(shard) for name, shard in self._arrays.items()}
+        listed = {name: vars(shard) for name, shard in self._arrays.items()}
         attributes = {**sealed.header(), "arrays": listed, "meta": meta}
         content, checksum = sealed.seal(
             {"zarr_format": 3, "node_type": "group", "attributes": attributes}
         )
-        self._write(content, RECEIPT)
-        return Ref(self._path, checksum, self._size)
+        self._objects.sync(self._path)
+        self._objects.put(_key(self._path, RECEIPT), content)
+        return Ref(self._path, checksum, self._size + len(content))
 
     def _write(self, content: bytes, *parts: str) -> None:
-        self._put(_key(self._path, *parts), content)
+        self._objects.stage(_key(self._path, *parts), content)
         self._size += len(content)
 
 

@@ -25,9 +25,16 @@ class Readable(Protocol):
         """The object or a range of it; None if there is no such object."""
 
 
-class Objects(Readable, Protocol):
+class Writable(Protocol):
     def put(self, key: str, content: bytes) -> None: ...
 
+    def stage(self, key: str, content: bytes) -> None:
+        """Write under a fresh folder that nobody reads yet. It is durable only after `sync`."""
+
+    def sync(self, folder: str) -> None: ...
+
+
+class Objects(Readable, Writable, Protocol):
     def create(self, key: str, content: bytes) -> bool:
         """Write unless the key is taken, and say whether it now holds this content."""
 
@@ -67,12 +74,32 @@ class Folder:
             raise self._failure(key, "read", error) from error
 
     def put(self, key: str, content: bytes) -> None:
-        with self._staged(key, content) as (temporary, path):
+        with self._written_beside(key, content) as (temporary, path):
             os.replace(temporary, path)
+
+    def stage(self, key: str, content: bytes) -> None:
+        try:
+            with open(_create_file(f"{self.url}/{key}", durable=False), "wb") as file:
+                file.write(content)
+        except OSError as error:
+            raise self._failure(key, "written", error) from error
+
+    def sync(self, folder: str) -> None:
+        # After the first, these find the file system's journal already written.
+        try:
+            for inner, _, names in os.walk(f"{self.url}/{folder}"):
+                for name in (*names, ""):
+                    _sync(f"{inner}/{name}")
+            for _ in range(folder.count("/") + 2):
+                folder = os.path.dirname(folder) if folder else ".."
+                with suppress(FileNotFoundError, PermissionError):
+                    _sync(f"{self.url}/{folder}")
+        except OSError as error:
+            raise self._failure(folder, "written", error) from error
 
     def create(self, key: str, content: bytes) -> bool:
         # Unlike a rename, a link fails if its name is taken.
-        with self._staged(key, content) as (temporary, path), suppress(FileExistsError):
+        with self._written_beside(key, content) as (temporary, path), suppress(FileExistsError):
             os.link(temporary, path)
         return self.get(key) == content
 
@@ -112,16 +139,16 @@ class Folder:
                 os.rmdir(f"{self.url}/{folder}")
 
     @contextmanager
-    def _staged(self, key: str, content: bytes) -> Iterator[tuple[str, str]]:
+    def _written_beside(self, key: str, content: bytes) -> Iterator[tuple[str, str]]:
         path = f"{self.url}/{key}"
         temporary = f"{path}{TEMPORARY}{secrets.token_hex(4)}"
         try:
-            with open(_create_file(temporary), "wb") as file:
+            with open(_create_file(temporary, durable=True), "wb") as file:
                 file.write(content)
                 file.flush()
                 os.fsync(file.fileno())
             yield temporary, path
-            _sync_folder(os.path.dirname(path))
+            _sync(os.path.dirname(path))
         except OSError as error:
             raise self._failure(key, "written", error) from error
         finally:
@@ -135,29 +162,30 @@ class Folder:
         )
 
 
-def _create_file(path: str) -> int:
+def _create_file(path: str, durable: bool) -> int:
     flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
     for _ in range(4):  # another process may remove the folder while it is still empty
         try:
             return os.open(path, flags, 0o666)
         except FileNotFoundError:
             with suppress(FileNotFoundError):
-                _make_folder(os.path.dirname(path))
+                _make_folder(os.path.dirname(path), durable)
     return os.open(path, flags, 0o666)
 
 
-def _make_folder(path: str) -> None:
+def _make_folder(path: str, durable: bool) -> None:
     if not os.path.isdir(parent := os.path.dirname(path)):
-        _make_folder(parent)
+        _make_folder(parent, durable)
     with suppress(FileExistsError):
         os.mkdir(path)
-    _sync_folder(parent)
+    if durable:
+        _sync(parent)
 
 
-def _sync_folder(path: str) -> None:
-    """A new name survives a power cut only once its folder is synced. Windows cannot do that."""
-    if os.name == "posix":
-        descriptor = os.open(path, os.O_RDONLY)
+def _sync(path: str) -> None:
+    """A new name survives a power cut only once its folder is synced, which Windows cannot."""
+    if os.name == "posix" or os.path.isfile(path):
+        descriptor = os.open(path, os.O_RDONLY if os.name == "posix" else os.O_RDWR)
         try:
             os.fsync(descriptor)
         finally:
@@ -180,6 +208,11 @@ class Bucket:
     def put(self, key: str, content: bytes) -> None:
         with self._explained(key, "written"):
             self._store.put(self._prefix + key, content, use_multipart=False)
+
+    stage = put
+
+    def sync(self, folder: str) -> None:
+        pass
 
     def create(self, key: str, content: bytes) -> bool:
         from obstore.exceptions import AlreadyExistsError, PreconditionError

@@ -31,7 +31,8 @@ def small_basis(tmp_path_factory):
     import spectrail
 
     folder = tmp_path_factory.mktemp("basis")
-    log = write(folder / "log.parquet", rows_of(range(40), length=(1, 2)))
+    rows = rows_of(range(20), length=(1, 2)) + rows_of(range(20, 40), 1, "cdab", (1, 2))
+    log = write(folder / "log.parquet", rows)
     spectrail.build(log, store=folder / "store", no_solve=True, dim=4, max_test_length=2)
     return folder / "store"
 

@@ -30,7 +30,7 @@ class Place:
         return Group.at(self.objects, ref)
 
     def writer(self, kind: str) -> GroupWriter:
-        return GroupWriter(self.objects.put, fresh_path(self.generation, kind))
+        return GroupWriter(self.objects, fresh_path(self.generation, kind))
 
 
 @dataclass(frozen=True)

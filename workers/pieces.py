@@ -21,7 +21,7 @@ class Pieces:
     source: np.ndarray  # int32 (pieces,); ties in the order go by it
     offsets: np.ndarray  # int64 (pieces + 1,), from zero
     symbols: np.ndarray  # int32 (events,)
-    order: np.ndarray | None  # int64 (events,); None if the log has no order column
+    order: np.ndarray | None  # int64 (events,), or int32 until sorted; None without an order column
 
     @classmethod
     def of_batch(
@@ -29,7 +29,7 @@ class Pieces:
     ) -> "Pieces":
         """The runs in a batch of the file `name`."""
         salt = ids.file_salt(name) if ids_per_file else 0
-        order = batch.order
+        order = batch.keys
         if batch.offsets is not None:
             offsets = np.array(batch.offsets, np.int64)
             order = None if order is None else np.repeat(order, np.diff(offsets))
@@ -120,7 +120,8 @@ class Pieces:
 
     def by_id(self) -> "Pieces":
         """A copy, sorted by id and then by source."""
-        return self.take(sort_ids(self.key, self.check, self.source))
+        wide = self if self.order is None else replace(self, order=np.asarray(self.order, np.int64))
+        return wide.take(sort_ids(self.key, self.check, self.source))
 
     def in_order(self) -> "Pieces":
         """Sort each piece's events, in place."""

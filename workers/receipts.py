@@ -1,6 +1,6 @@
 """What a finished unit says of itself. The catalog keeps one receipt for each live unit."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
 
 from spectrail.storage.groups import Group, Ref
@@ -26,6 +26,9 @@ class SpanCounts:
         days = None if span.days is None else list(span.days)
         return cls(span.file.name, span.fingerprint, span.first, span.stop, days)
 
+    def to_json(self) -> dict[str, Any]:
+        return _as_dict(self)
+
 
 @dataclass(frozen=True, slots=True)
 class Receipt:
@@ -45,7 +48,7 @@ class Receipt:
         return sum(span.events for span in self.spans)
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+        return _as_dict(self) | {"spans": [span.to_json() for span in self.spans]}
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "Receipt":
@@ -63,3 +66,8 @@ class Receipt:
         return cls.from_json(
             meta["summary"] | {"ref": ref, "spans": meta["spans"], "sketched": sketched}
         )
+
+
+def _as_dict(record: Any) -> dict[str, Any]:
+    """Without the deep copies of `asdict`, which show in a log of many small files."""
+    return {name: getattr(record, name) for name in record.__slots__}

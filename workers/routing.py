@@ -31,6 +31,7 @@ class Router:
         self._stands_alone = layout.is_list and layout.episode is None  # nothing can join a row
         self._streams = self._stands_alone or not spill
         self._spill: list[Pieces] = []
+        self._spill_weight = 0
         self._index: list[np.ndarray] = []
         self._runs: list[dict[str, Any]] = []
         self._quantiles: list[tuple[np.ndarray, int]] = []
@@ -81,7 +82,8 @@ class Router:
         # The first and the last id may go on in the neighbouring blocks.
         spilled = whole.lengths > LONG_PIECE
         spilled[[0, -1]] = True
-        self._save(block.take(np.isin(block.key, whole.key[spilled], kind="sort")))
+        saved = spilled if whole is block else np.isin(block.key, whole.key[spilled])
+        self._save(block.take(saved))
         if len(whole) > 2:
             whole = replace(whole, order=None)
             kept = whole.take(~spilled) if spilled[1:-1].any() else whole.between(1, len(whole) - 1)
@@ -100,7 +102,8 @@ class Router:
 
     def _save(self, pieces: Pieces) -> None:
         self._spill.append(pieces)
-        if sum(part.weight for part in self._spill) >= RUN_WEIGHT:
+        self._spill_weight += pieces.weight
+        if self._spill_weight >= RUN_WEIGHT:
             self._write_spill()
 
     def _write_index(self) -> None:
@@ -111,7 +114,7 @@ class Router:
     def _write_spill(self) -> None:
         if not self._spill:
             return
-        pieces, self._spill = Pieces.concatenate(self._spill), []
+        pieces, self._spill, self._spill_weight = Pieces.concatenate(self._spill), [], 0
         pieces = pieces.by_id().joined(by_source=True).in_order()
         self._note(runs.write_run(self._writer, f"spill{len(self._runs)}", pieces), pieces.key)
         whole = pieces.joined()

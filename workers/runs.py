@@ -6,7 +6,7 @@ either kind, keyed by a hash of the id.
 """
 
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -34,7 +34,7 @@ class RunFacts:
 
 def write_index(writer: GroupWriter, name: str, key: np.ndarray) -> dict[str, Any]:
     writer.add(f"{name}_key", key, PIECE_CHUNK, quick=True)
-    return asdict(RunFacts(name, len(key), 0, _marks(key), [0, 0], []))
+    return vars(RunFacts(name, len(key), 0, _marks(key), [0, 0], []))
 
 
 def write_run(writer: GroupWriter, name: str, pieces: Pieces) -> dict[str, Any]:
@@ -53,7 +53,7 @@ def write_run(writer: GroupWriter, name: str, pieces: Pieces) -> dict[str, Any]:
         has_events = len(pieces.order) > 0
         orders = [int(f(pieces.order)) for f in (np.min, np.max)] if has_events else [0, 0]
     events = len(pieces.symbols)
-    return asdict(RunFacts(name, len(pieces), events, _marks(pieces.key), orders, sources))
+    return vars(RunFacts(name, len(pieces), events, _marks(pieces.key), orders, sources))
 
 
 def _marks(key: np.ndarray) -> list[int]:

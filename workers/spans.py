@@ -1,7 +1,6 @@
 """The parts of a log that tasks are given to read."""
 
 import hashlib
-import json
 from dataclasses import dataclass
 
 from spectrail.data.files import LogFile, has_changed
@@ -42,7 +41,7 @@ class Unit:
 
 def fingerprint_of(file: LogFile) -> str:
     """Differs whenever a file of this name may hold other rows."""
-    facts = json.dumps([file.size, file.stamp, file.partitions, file.day])
+    facts = f"{file.size} {file.stamp} {file.partitions!a} {file.day}"
     return hashlib.sha256(facts.encode()).hexdigest()[:16]
 
 

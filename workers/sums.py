@@ -1,8 +1,4 @@
-"""Sketches with their counts: adding events, adding each other, and storing.
-
-A partial sum keeps only its rows that are not all zero, in zigzag form (0, -1, 1, -2 become
-0, 1, 2, 3), which compresses to a third of the plain size. The total is stored plain.
-"""
+"""Sketches with their counts: adding events, adding each other, and storing."""
 
 import hashlib
 from collections.abc import Sequence
@@ -11,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from spectrail.data.order import session_starts
-from spectrail.jit import kernel
-from spectrail.solver.sequence.episodes import Episodes, offsets_of
+from spectrail.solver.sequence.episodes import Episodes
 from spectrail.storage.groups import Group, GroupWriter, Ref
+from spectrail.workers import zigzag
 from spectrail.workers.job import Job
 from spectrail.workers.pieces import Pieces
 
@@ -33,8 +29,7 @@ class Sum:
     def __init__(self, job: Job) -> None:
         self._job = job
         self._sketch = job.basis.empty_sketch()
-        self._waiting: dict[int, list[tuple[np.ndarray, np.ndarray]]] = {1: [], -1: []}
-        self._waiting_size = {1: 0, -1: 0}
+        self._waiting = {1: _Waiting(), -1: _Waiting()}
         self.events = self.episodes = 0
         self.is_used = False
 
@@ -42,12 +37,15 @@ class Sum:
         """Each piece holds all the events of an id, in order."""
         if not len(pieces):
             return
-        offsets = session_offsets(pieces, self._job)
-        self._count(sign * len(pieces.symbols), sign * (len(offsets) - 1))
-        self._waiting[sign].append((self._job.coder.pair(pieces.symbols, offsets), offsets))
-        self._waiting_size[sign] += len(pieces.symbols) + len(offsets)
-        if self._waiting_size[sign] >= KERNEL_BATCH:
-            self._flush(sign)
+        offsets, waiting = session_offsets(pieces, self._job), self._waiting[sign]
+        symbols = self._job.coder.pair(pieces.symbols, offsets)
+        self._count(sign * len(symbols), sign * (len(offsets) - 1))
+        if not waiting.has_room(symbols, offsets):
+            self._sketch_episodes(*waiting.take(), sign)
+        if waiting.has_room(symbols, offsets):
+            waiting.append(symbols, offsets)
+        else:
+            self._sketch_episodes(symbols, offsets, sign)
 
     def add_rows(self, rows: Any) -> None:
         self._count(len(rows), 0)
@@ -59,14 +57,14 @@ class Sum:
             if name in group.arrays:
                 (np.add if sign > 0 else np.subtract)(array, group.read(name), out=array)
             elif f"{name}_rows" in group.arrays:
-                rows, zigzag = group.read(f"{name}_rows"), group.read(f"{name}_zigzag")
-                _add_zigzag(_as_table(array), rows, zigzag, sign)
+                zigzag.add(array, group.read(f"{name}_rows"), group.read(f"{name}_zigzag"), sign)
 
     def write_partial(self, writer: GroupWriter, meta: dict[str, Any]) -> Ref:
         for name, array in self._finished().items() if self.is_used else ():
-            if len(rows := _used_rows(_as_table(array))):
+            rows, coded = zigzag.encode(array)
+            if len(rows):
                 writer.add(f"{name}_rows", rows)
-                writer.add(f"{name}_zigzag", _zigzag(_as_table(array), rows), quick=True)
+                writer.add(f"{name}_zigzag", coded, quick=True)
         return writer.finish({"events": self.events, "episodes": self.episodes, **meta})
 
     def write_total(self) -> Total:
@@ -82,25 +80,43 @@ class Sum:
         self.is_used = True
 
     def _finished(self) -> dict[str, np.ndarray]:
-        self._flush(1)
-        self._flush(-1)
+        for sign, waiting in self._waiting.items():
+            self._sketch_episodes(*waiting.take(), sign)
         return self._sketch
 
-    def _flush(self, sign: int) -> None:
-        if waiting := self._waiting[sign]:
-            symbols, offsets = waiting[0]
-            if len(waiting) > 1:
-                symbols = np.concatenate([symbols for symbols, _ in waiting])
-                offsets = offsets_of(np.concatenate([np.diff(offsets) for _, offsets in waiting]))
-            self._waiting[sign], self._waiting_size[sign] = [], 0
+    def _sketch_episodes(self, symbols: np.ndarray, offsets: np.ndarray, sign: int) -> None:
+        if len(offsets) > 1:
             episodes = Episodes.whole(symbols, offsets, ended=not self._job.open_ends)
             self._job.basis.add(self._sketch, episodes, sign)
+
+
+class _Waiting:
+    """Episodes gathered for one call of the kernel, in a buffer that is used again."""
+
+    def __init__(self) -> None:
+        self._symbols = np.empty(KERNEL_BATCH, np.int32)
+        self._offsets = [np.zeros(1, np.int64)]
+        self._events = self._episodes = 0
+
+    def has_room(self, symbols: np.ndarray, offsets: np.ndarray) -> bool:
+        return self._events + self._episodes + len(symbols) + len(offsets) <= len(self._symbols)
+
+    def append(self, symbols: np.ndarray, offsets: np.ndarray) -> None:
+        self._symbols[self._events : self._events + len(symbols)] = symbols
+        self._offsets.append(offsets[1:] + self._events)
+        self._events += len(symbols)
+        self._episodes += len(offsets) - 1
+
+    def take(self) -> tuple[np.ndarray, np.ndarray]:
+        taken = self._symbols[: self._events], np.concatenate(self._offsets)
+        self._offsets, self._events, self._episodes = self._offsets[:1], 0, 0
+        return taken
 
 
 def session_offsets(pieces: Pieces, job: Job) -> np.ndarray:
     if pieces.order is None or job.layout.gap is None:
         return pieces.offsets
-    return session_starts(pieces.order, pieces.offsets, job.layout)
+    return session_starts(np.asarray(pieces.order, np.int64), pieces.offsets, job.layout)
 
 
 def sum_to_partial(terms: Sequence[Term], job: Job) -> Ref:
@@ -116,41 +132,3 @@ def _sum(terms: Sequence[Term], job: Job) -> Sum:
     for ref, sign in terms:
         result.add_stored(job.open(ref), sign)
     return result
-
-
-def _as_table(array: np.ndarray) -> np.ndarray:
-    return array.reshape(len(array), -1) if array.size else array.reshape(0, 0)
-
-
-def _used_rows(table: np.ndarray) -> np.ndarray:
-    return np.flatnonzero(_is_used(table))
-
-
-@kernel()
-def _is_used(table: np.ndarray) -> np.ndarray:
-    used = np.zeros(len(table), np.bool_)
-    for row in range(len(table)):
-        for value in table[row]:
-            if value:
-                used[row] = True
-                break
-    return used
-
-
-@kernel()
-def _zigzag(table: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    zigzag = np.empty((len(rows), table.shape[1]), np.uint64)
-    for slot in range(len(rows)):
-        values, into = table[rows[slot]], zigzag[slot]
-        for column in range(len(values)):
-            into[column] = (values[column] << 1) ^ (values[column] >> 63)
-    return zigzag
-
-
-@kernel()
-def _add_zigzag(table: np.ndarray, rows: np.ndarray, zigzag: np.ndarray, sign: int) -> None:
-    for slot in range(len(rows)):
-        into, coded = table[rows[slot]], zigzag[slot]
-        for column in range(len(into)):
-            value = np.int64(coded[column] >> np.uint64(1)) ^ -(np.int64(coded[column]) & 1)
-            into[column] += value if sign > 0 else -value

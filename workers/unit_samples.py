@@ -26,7 +26,7 @@ class _Threshold:
 
     def __init__(self, rate: float, rows: int | None) -> None:
         self._least = int(rate * ALL_HASHES)
-        self._room = rate * (rows or 0)
+        self._room = 2 * rate * (rows or 0)  # twice, since the threshold falls by halves
         self.below = self._least if rows is None else ALL_HASHES
 
     def lowered(self, kept: int) -> bool:
@@ -40,12 +40,15 @@ class PieceSample(_Threshold):
     def __init__(self, rate: float, rows: int | None) -> None:
         super().__init__(rate, rows)
         self._parts: list[Pieces] = []
+        self._events = 0
 
     def add(self, pieces: Pieces) -> None:
         hashes = sample_hash(pieces.key, pieces.check)
         self._parts.append(replace(pieces, key=hashes).take(hashes < self.below))
-        while self.lowered(sum(len(part.symbols) for part in self._parts)):
+        self._events += len(self._parts[-1].symbols)
+        while self.lowered(self._events):
             self._parts = [part.take(part.key < self.below) for part in self._parts]
+            self._events = sum(len(part.symbols) for part in self._parts)
 
     def write(self, writer: GroupWriter) -> list[dict[str, Any]]:
         written: list[dict[str, Any]] = []

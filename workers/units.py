@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -36,7 +36,7 @@ def read_unit(unit: Unit, job: Job, how: Reading) -> Receipt:
     counts = [SpanCounts.of(span) for span in unit.spans]
     read = _read_table if job.family.name == "tree" else _read_sequences
     meta = read(unit, job, how, writer, partial, counts)
-    meta |= {"run": how.run, "spans": list(map(asdict, counts))}
+    meta |= {"run": how.run, "spans": [count.to_json() for count in counts]}
     ref = partial.write_partial(writer, meta)
     return Receipt.of(ref, meta | {"events": partial.events, "episodes": partial.episodes})
 

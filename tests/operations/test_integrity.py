@@ -12,24 +12,33 @@ from support.stores import QUICK, assert_holds, day_folder, episodes_in, rows_of
 
 import spectrail
 from spectrail.data import reading
+from spectrail.workers.families import Family
 
 pytestmark = pytest.mark.usefixtures("no_fsync")
 
 ROWS = rows_of(range(60))
 
 
-@pytest.fixture
-def built(small_basis, tmp_path):
+@pytest.fixture(scope="module")
+def two_nights(small_basis, tmp_path_factory):
     """A store of two nights, with an episode that spans them."""
-    logs, store = tmp_path / "logs", tmp_path / "store"
+    folder = tmp_path_factory.mktemp("two-nights")
     for name, rows in (("1", ROWS[:203]), ("2", ROWS[203:])):
-        write(logs / f"{name}.parquet", rows)
-        spectrail.build(logs, store=store, basis_from=small_basis, **QUICK)
-    return logs, store
+        write(folder / "logs" / f"{name}.parquet", rows)
+        spectrail.build(folder / "logs", store=folder / "store", basis_from=small_basis, **QUICK)
+    return folder, shutil.copytree(folder, tmp_path_factory.mktemp("copy"), dirs_exist_ok=True)
+
+
+@pytest.fixture
+def built(two_nights):
+    folder, copy = two_nights
+    shutil.rmtree(folder)
+    shutil.copytree(copy, folder)
+    return folder / "logs", folder / "store"
 
 
 @pytest.mark.parametrize("is_first", [True, False])
-def test_each_write_of_a_build_may_fail(small_basis, tmp_path, is_first):
+def test_each_write_of_a_build_may_fail(small_basis, tmp_path, monkeypatch, is_first):
     logs, start, store = tmp_path / "logs", tmp_path / "start", tmp_path / "store"
     flags = {"basis_from": small_basis, "threads": 1, **QUICK}
     start.mkdir()
@@ -38,6 +47,13 @@ def test_each_write_of_a_build_may_fail(small_basis, tmp_path, is_first):
         spectrail.build(logs, store=start, **flags)
     write(logs / "2.parquet", ROWS[40:80])
     old = None if is_first else spectrail.load(start).predict(["a"])
+    solutions, solve = [], Family.solve
+
+    def solve_once(*arguments):  # every attempt comes to the same sketch
+        solutions.append(solutions[0] if solutions else solve(*arguments))
+        return solutions[0]
+
+    monkeypatch.setattr(Family, "solve", solve_once)
     whole = spectrail.build(logs, store=shutil.copytree(start, store), **flags)
     new = spectrail.load(store).predict(["a"])
     for at in itertools.count():
@@ -151,7 +167,7 @@ def test_a_cleaned_store_with_a_window_stops_growing(small_basis, tmp_path):
         groups.append(len(list(store.glob("groups/*/*"))))
     assert kept == [5, 6]
     assert groups[1:] == [9] * 5  # a basis, a catalog, a total, two units, two models, two trials
-    with pytest.raises(spectrail.InputError, match="does not keep version 4. It keeps 5, 6"):
+    with pytest.raises(spectrail.InputError, match=r"does not keep version 4\. It keeps 5, 6"):
         spectrail.promote(store, 4)
 
 

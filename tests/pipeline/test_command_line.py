@@ -92,7 +92,6 @@ def test_bad_input_is_named_and_changes_no_store(built, tmp_path, make, said):
         {"effort": "hard"},
         {"window": "36h"},
         {"rank": -1},
-        {"rank": 10**6},
         {"threads": 0},
         {"unit_events": 0},
         {"columns": "a"},

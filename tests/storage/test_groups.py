@@ -7,18 +7,11 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from spectrail.errors import DamagedError, InputError
-from spectrail.storage.archive import from_archive, to_archive
+from spectrail.storage.archive import Memory, from_archive, to_archive
 from spectrail.storage.groups import Group, GroupWriter, faults_of
 from spectrail.storage.objects import open_objects
 
 DTYPES = st.sampled_from(["bool", "uint8", "int16", "int64", "uint64", "float32", "float64"])
-
-
-class Memory(dict):
-    url = "memory"
-
-    def get(self, key, start=0, stop=None):
-        return self[key][start:stop] if key in self else None
 
 
 @given(
@@ -28,7 +21,7 @@ class Memory(dict):
 )
 def test_any_rows_of_any_array_come_back(array, chunk_rows, bounds):
     objects = Memory()
-    writer = GroupWriter(objects.__setitem__, "group")
+    writer = GroupWriter(objects, "group")
     writer.add("a", array, chunk_rows, quick=bool(chunk_rows % 2))
     ref = writer.finish({"note": "é"})
     group = Group.at(objects, ref)
@@ -43,7 +36,7 @@ def test_any_rows_of_any_array_come_back(array, chunk_rows, bounds):
 
 def test_zarr_and_xarray_read_what_is_written(tmp_path):
     written = {"table": np.arange(-300_000, 300_000).reshape(-1, 6), "none": np.zeros((0, 2), "f4")}
-    GroupWriter(open_objects(tmp_path).put, "group").finish({}, written)
+    GroupWriter(open_objects(tmp_path), "group").finish({}, written)
     (tmp_path / "group.zip").write_bytes(to_archive({}, written))
     for group in (
         zarr.open_group(tmp_path / "group", mode="r"),
@@ -56,7 +49,7 @@ def test_zarr_and_xarray_read_what_is_written(tmp_path):
 
 def test_no_flipped_bit_or_missing_object_is_read_as_data():
     objects, array = Memory(), np.arange(40)
-    writer = GroupWriter(objects.__setitem__, "group")
+    writer = GroupWriter(objects, "group")
     writer.add("a", array, 16)
     ref = writer.finish({})
     for key, content in list(objects.items()):

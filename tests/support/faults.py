@@ -32,8 +32,8 @@ def failing_write(at, landed=False):
         return attempt
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Folder, "put", guarded(Folder.put))
-        patch.setattr(Folder, "create", guarded(Folder.create))
+        for name in ("put", "stage", "create"):
+            patch.setattr(Folder, name, guarded(getattr(Folder, name)))
         try:
             yield outcome
         except DiskFailed:

@@ -35,18 +35,25 @@ class DenseChain:
         return self.readout @ mass
 
     def walk(self, mass: np.ndarray, steps: int) -> tuple[np.ndarray, np.ndarray]:
-        total, power, powers = np.zeros(len(mass)), self.matrix, np.eye(len(mass))
+        total = np.zeros(len(mass))
+        if steps <= len(mass):  # then squaring the matrix costs more than it saves
+            for _ in range(steps):
+                total, mass = total + mass, mass @ self.matrix
+            return total, mass
+        power, powers = self.matrix, np.eye(len(mass))
         steps = min(steps, 1 << 40)  # beyond this, squaring would amplify rounding errors
-        while steps:
+        while steps and np.abs(power).max() > SETTLED**2:
             if steps & 1:
                 total, mass = total + mass @ powers, mass @ power
             steps >>= 1
             if steps:
                 powers, power = powers + powers @ power, power @ power
-        return total, mass
+        # If steps remain, nothing is left of the mass after them.
+        return (total + mass @ powers, 0 * mass) if steps else (total, mass)
 
     def visits(self, mass: np.ndarray) -> np.ndarray:
-        return np.linalg.lstsq(np.eye(len(mass)) - self.matrix.T, mass, rcond=1e-15)[0]
+        # The extra leak keeps the system solvable if some mass can never end.
+        return np.linalg.solve((1 + 1e-14) * np.eye(len(mass)) - self.matrix.T, mass)
 
 
 @dataclass(frozen=True)
@@ -68,8 +75,8 @@ class SparseChain:
         total, decay = np.zeros(len(mass)), 0.0
         for _ in range(LONGEST_WALK):
             before = mass.sum()
-            if not steps or before < SETTLED**2:
-                return total, mass
+            if not steps or before < SETTLED / 1000:
+                return total, mass * (not steps)
             total += mass
             earlier, mass, steps = mass, self.step(mass), steps - 1
             decay = min(mass.sum() / before, 1.0)

@@ -1,6 +1,7 @@
 """Expected counts, and the cursor that gathers them from the sample."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -58,7 +59,7 @@ class Reader:
         self._stream, self._routes = stream, wiring.routes
         self._cursor = np.array([len(stream) - 1, 0, wiring.widths[0]], np.int64)
         room = int(wiring.widths.max()) + LANES
-        self._tape = (
+        self._tape: tuple[Any, ...] = (
             np.full(room, 1 / wiring.widths[0], np.float32),
             np.zeros(room, np.float32),
             np.empty((WINDOW, 3), np.int64),

@@ -63,7 +63,7 @@ def move_back(
     weight: float,
     later: np.ndarray,
     offset: int,
-) -> float:
+) -> np.float32:
     """Count one state's moves, and weigh them by the later evidence, which ends in zeros."""
     weights, sums, j = splat(weight), splat(0), 0
     while j < width:
@@ -79,7 +79,7 @@ def expect(
     stream: np.ndarray,
     cursor: np.ndarray,
     events: int,
-    beam: float,
+    beam: np.float32,
     routes: np.ndarray,
     starts: np.ndarray,
     emit: np.ndarray,
@@ -118,8 +118,8 @@ def expect(
                     chance += belief[i] * emit[row, offset + i]
                 scale = np.float32(1) / chance
                 for i in range(np.uint64(width)):
-                    gain, n = emit[row, offset + i] * scale, np.uint64(used)
-                    states[n], weights[n], gains[n] = offset + i, belief[i] * gain, gain
+                    gain, slot = emit[row, offset + i] * scale, np.uint64(used)
+                    states[slot], weights[slot], gains[slot] = offset + i, belief[i] * gain, gain
                     used += belief[i] * gain > beam
             column, low, width = routes[code, 0], routes[code, 1], routes[code, 2]
             if code < end:

@@ -9,11 +9,15 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from spectrail.solver.sequence.cpsr import Cpsr
+from spectrail.solver.sequence.markov import Markov
+from spectrail.solver.sequence.refined import Refined
 
 if TYPE_CHECKING:
-    from spectrail.solver.sequence.predictor import SequencePredictor
+    from spectrail.solver.sequence.predictor import Member, SequencePredictor
 
 EXACT_PATHS = 160
+LARGE_CHAIN = 50_000  # contexts
+MINOR_WEIGHT = 0.4
 
 
 def ahead(predictor: "SequencePredictor", state: np.ndarray, steps: int) -> np.ndarray:
@@ -40,18 +44,30 @@ def expected_steps(predictor: "SequencePredictor", state: np.ndarray) -> float:
     return float(max(total[:-1].sum(), 0))
 
 
+def _carriers(members: "list[Member]") -> "list[Member]":
+    """The components whose linear systems carry the mass that is not followed exactly."""
+    refined = [member for member in members if isinstance(member.component, Refined)]
+    markov = [member for member in members if isinstance(member.component, Markov)]
+    nodes = sum(len(m.component.last) for m in members if isinstance(m.component, Markov))
+    # A large Markov chain takes seconds to solve, so the refined models stand in for a minor one.
+    if refined and nodes > LARGE_CHAIN and markov[0].weight < MINOR_WEIGHT:
+        return refined
+    return [*markov, *refined] or members
+
+
 def _emissions(
     predictor: "SequencePredictor", state: np.ndarray, allowed: np.ndarray, steps: int | None
 ) -> tuple[np.ndarray, np.ndarray]:
     """The mass of each outcome over all the steps, and at the last, along allowed symbols."""
     members = predictor.voting
-    carriers = [m for m in members if not isinstance(m.component, Cpsr)] or members
+    carriers = _carriers(members)
     shares = np.array([m.weight for m in carriers]) / sum(m.weight for m in carriers)
     chains = [m.component.chain(allowed) for m in carriers]
     is_linear = len(members) == 1 and not isinstance(members[0].component, Cpsr)
     budget = 0 if is_linear else EXACT_PATHS
 
-    states, weights, masses = state[None], np.ones(1), []
+    states, weights = state[None], np.ones(1)
+    masses: list[np.ndarray] = []
     total = last = np.zeros(len(allowed) + 1)
     while len(states) and steps != 0:
         flows = weights[:, None] * predictor.distributions(states)
@@ -62,7 +78,7 @@ def _emissions(
         if steps == 0:
             break
         flows = flows[:, :-1] * allowed
-        taken = min(budget // 2, np.count_nonzero(flows))
+        taken = min(budget // 2, int(np.count_nonzero(flows)))
         paths, codes = np.divmod(np.argsort(-flows.ravel(), kind="stable")[:taken], len(allowed))
         weights, budget = flows[paths, codes], budget - taken
         flows[paths, codes] = 0

@@ -118,7 +118,7 @@ class Refiner:
             sizes = {"hmm": (states,), "automaton": (states,)}
         elif not self._tuning.scored:
             sizes = {"automaton": (int(np.clip(self._events // 50, 2, 16)),)}
-        ladders = {}
+        ladders: dict[str, list[Wiring]] = {}
         for kind, ladder in sizes.items():
             first, *rest = (wire(kind, size, self._unigram, self._events) for size in ladder)
             rest = [wiring for wiring in rest if self._is_affordable(wiring)]

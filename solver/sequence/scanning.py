@@ -1,11 +1,14 @@
 """Compiled filters over whole batches. Each matches its model's `advance` and `distribution`."""
 
+from typing import Any
+
 import numpy as np
 
 from spectrail.jit import kernel
 from spectrail.solver.sequence.episodes import Episodes
 
 REORDER = {"reassoc", "contract", "nsz"}  # lets sums vectorise, and keeps NaN and infinity intact
+Index = Any  # an integer of any width
 
 
 def blank_chances(episodes: Episodes, stride: int) -> np.ndarray:
@@ -19,7 +22,7 @@ def block_sums(rows: np.ndarray, stride: int) -> np.ndarray:
 
 
 @kernel(forceinline=True)
-def _first_child_from(first: np.ndarray, last: np.ndarray, node: int, code: int) -> int:
+def _first_child_from(first: np.ndarray, last: np.ndarray, node: Index, code: Index) -> int:
     low, high = first[node], first[node + 1]
     while low < high:
         middle = (low + high) >> 1
@@ -31,7 +34,9 @@ def _first_child_from(first: np.ndarray, last: np.ndarray, node: int, code: int)
 
 
 @kernel()
-def _step(first: np.ndarray, last: np.ndarray, suffix: np.ndarray, node: int, code: int) -> int:
+def _step(
+    first: np.ndarray, last: np.ndarray, suffix: np.ndarray, node: Index, code: Index
+) -> Index:
     while node != 0:
         child = _first_child_from(first, last, node, code)
         if child < first[node + 1] and last[child] == code:
@@ -109,7 +114,7 @@ def scan_markov(
 
 # Unsigned indices spare numba the check for negative ones, which stops a loop from vectorising.
 @kernel(fastmath=REORDER)
-def _dot(rows: np.ndarray, row: int, column: int, vector: np.ndarray, size: int) -> float:
+def _dot(rows: np.ndarray, row: Index, column: Index, vector: np.ndarray, size: Index) -> float:
     total = 0.0
     for i in range(np.uint64(size)):
         total += rows[row, np.uint64(column) + i] * vector[i]
@@ -119,12 +124,12 @@ def _dot(rows: np.ndarray, row: int, column: int, vector: np.ndarray, size: int)
 @kernel(fastmath=REORDER)
 def _times(
     vector: np.ndarray,
-    size: int,
+    size: Index,
     matrix: np.ndarray,
-    row: int,
-    column: int,
+    row: Index,
+    column: Index,
     out: np.ndarray,
-    width: int,
+    width: Index,
 ) -> None:
     """out = vector @ the block of `matrix` from (row, column), four rows at a time."""
     first = np.uint64(column)

@@ -38,7 +38,7 @@ class Seeder:
         cells = self._outcomes[:, None] * states + sources
         emit = np.bincount(cells.ravel(), weights.ravel(), (end + 1) * states).reshape(-1, states)
 
-        move, moves = np.zeros(states * columns), self._outcomes < end
+        flat, moves = np.zeros(states * columns), self._outcomes < end
         sources, weights, targets = sources[moves], weights[moves], self._to[moves]
         for choice in range(NEAREST):
             column = wiring.routes[self._outcomes[moves], 0] + local[targets, choice]
@@ -46,8 +46,8 @@ class Seeder:
                 sources * columns + column[:, None],
                 weights * shares[targets, choice, None],
             )
-            move += np.bincount(cells.ravel(), amounts.ravel(), len(move))
-        move = move.reshape(states, columns)
+            flat += np.bincount(cells.ravel(), amounts.ravel(), len(flat))
+        move = flat.reshape(states, columns)
         move += (
             EVEN_SHARE * (wiring.group_sums(move) / np.diff(wiring.columns))[:, wiring.column_group]
         )

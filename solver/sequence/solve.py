@@ -52,6 +52,8 @@ def solve(
         from spectrail.solver.sequence.paper import solve_paper
 
         return solve_paper(basis, sketch, sample, options)
+    if not len(sample):
+        raise InputError("There are no episodes to learn from.")
     if basis.open_ends:
         sample = replace(sample, ended=np.zeros(len(sample), bool))
     # Each job runs on one thread, so that the number of threads cannot change any rounding.

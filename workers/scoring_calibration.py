@@ -17,6 +17,7 @@ FEWEST_FOR_TREND = 30  # held-out items needed to fit how a statistic changes wi
 # Differences below these, in nats, are the model's own noise, however regular the log is.
 LEAST_LEVEL_SPREAD = 0.05
 LEAST_PEAK_SPREAD = 0.5
+_INVERSE, _LOGARITHM = 1, 2  # columns of `_terms`
 _KNOTS = 40
 _DECIMALS = 4
 
@@ -66,34 +67,37 @@ class Tail:
 
 @dataclass(frozen=True)
 class Trend:
-    """A statistic's mean and variance, as lines in some function of the size."""
+    """A statistic's mean and variance by size, which is counted in the band's least size.
 
-    mean: list[float]  # intercept, slope
+    Variance may fall with size, as a mean's does, or rise, where long episodes are of many kinds.
+    """
+
+    mean: list[float]  # a weight for each of `_terms`
     variance: list[float]
 
     @classmethod
-    def fit(cls, x: np.ndarray, values: np.ndarray, least_spread: float) -> "Trend":
+    def fit(cls, size: np.ndarray, values: np.ndarray, term: int, least_spread: float) -> "Trend":
+        """The mean is a line in one of the terms."""
+        from scipy.optimize import nnls
+
         if not len(values):
-            return cls([0.0, 0.0], [1.0, 0.0])
-        mean = _line(x, values)
-        squares = (values - mean[0] - mean[1] * x) ** 2
-        base, slope = _line(x, squares)
-        if slope <= 0:
-            base, slope = float(squares.mean()), 0.0
-        elif base < 0:
-            base, slope = 0.0, float(squares.mean() / x.mean())
-        return cls(mean, [base + least_spread**2, slope])
+            return cls([0.0, 0.0, 0.0], [1.0, 0.0, 0.0])
+        terms = _terms(size)
+        if len(values) < FEWEST_FOR_TREND or not np.ptp(size):
+            terms[:, 1:] = 0
+        mean = np.zeros(3)
+        mean[[0, term]] = np.linalg.lstsq(terms[:, [0, term]], values)[0]
+        variance = nnls(terms, (values - terms @ mean) ** 2)[0]
+        variance[0] += least_spread**2
+        return cls(mean.tolist(), variance.tolist())
 
-    def standardise(self, x: np.ndarray, values: np.ndarray) -> np.ndarray:
-        spread = np.sqrt(self.variance[0] + self.variance[1] * x)
-        return (values - self.mean[0] - self.mean[1] * x) / spread
+    def standardise(self, size: np.ndarray, values: np.ndarray) -> np.ndarray:
+        terms = _terms(size)
+        return (values - terms @ self.mean) / np.sqrt(terms @ self.variance)
 
 
-def _line(x: np.ndarray, y: np.ndarray) -> list[float]:
-    if len(x) < FEWEST_FOR_TREND or np.ptp(x) < 1e-9:
-        return [float(y.mean()), 0.0]
-    slope = float(np.mean((x - x.mean()) * y) / x.var())
-    return [float(y.mean() - slope * x.mean()), slope]
+def _terms(size: np.ndarray) -> np.ndarray:
+    return np.column_stack([np.ones(len(size)), 1 / size, np.log(size)])
 
 
 @dataclass(frozen=True)
@@ -109,22 +113,22 @@ class Band:
 
     @classmethod
     def fit(cls, held_out: Evidence) -> "Band":
-        size = held_out.size
-        level = Trend.fit(1 / size, held_out.level, LEAST_LEVEL_SPREAD)
-        peak = Trend.fit(np.log(size), held_out.peak, LEAST_PEAK_SPREAD)
-        levels = level.standardise(1 / size, held_out.level)
-        peaks = peak.standardise(np.log(size), held_out.peak)
+        sizes = [int(f(held_out.size)) for f in (np.min, np.max)] if held_out.size.size else [1, 1]
+        size = held_out.size / sizes[0]
+        level = Trend.fit(size, held_out.level, _INVERSE, LEAST_LEVEL_SPREAD)
+        peak = Trend.fit(size, held_out.peak, _LOGARITHM, LEAST_PEAK_SPREAD)
+        levels = level.standardise(size, held_out.level)
+        peaks = peak.standardise(size, held_out.peak)
         level_tail, peak_tail = Tail.fit(levels), Tail.fit(peaks)
         tail = Tail.fit(np.maximum(level_tail(levels), peak_tail(peaks)))
-        sizes = [int(size.min()), int(size.max())] if len(size) else [1, 1]
         return cls(sizes, level, peak, level_tail, peak_tail, tail)
 
     def anomaly(self, evidence: Evidence) -> np.ndarray:
         size = np.clip(evidence.size, *self.sizes)
         # Ten times the steps are ten times the chances of one rare step.
         peak = evidence.peak - np.log(np.maximum(evidence.size / size, 1))
-        levels = self.level_tail(self.level.standardise(1 / size, evidence.level))
-        peaks = self.peak_tail(self.peak.standardise(np.log(size), peak))
+        levels = self.level_tail(self.level.standardise(size / self.sizes[0], evidence.level))
+        peaks = self.peak_tail(self.peak.standardise(size / self.sizes[0], peak))
         return self.tail(np.maximum(levels, peaks))
 
     @classmethod

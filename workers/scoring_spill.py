@@ -130,7 +130,9 @@ def _load(objects: Objects, keys: Iterable[str]) -> Iterator[pa.RecordBatch]:
         yield pa.ipc.open_stream(content, options=options).read_next_batch()
 
 
-def _in_order(objects: Objects, folder: str, most: int) -> Iterator[pa.RecordBatch]:
+def _in_order(
+    objects: Objects, folder: str, most: int, is_alone: bool = True
+) -> Iterator[pa.RecordBatch]:
     counts = _listed(objects, folder)
     total = sum(counts.values())
     if total > most:
@@ -141,10 +143,10 @@ def _in_order(objects: Objects, folder: str, most: int) -> Iterator[pa.RecordBat
             runs = _runs(_load(objects, counts), most)
             _deal(objects, runs, lambda run: edges.searchsorted(_keys(run), "right"), folders, "0")
             for part in folders:
-                yield from _in_order(objects, part, most)
+                yield from _in_order(objects, part, most, is_alone=False)
             return
     if total:
-        yield _sorted(joined(list(_load(objects, counts))))
+        yield _sorted(joined(list(_load(objects, counts))), is_alone)
 
 
 def _edges(batches: Iterable[pa.RecordBatch], stride: int, ranges: int) -> np.ndarray:
@@ -166,16 +168,26 @@ def _keys(entries: pa.RecordBatch, chosen: slice = slice(None)) -> np.ndarray:
     return words.astype(">u8").view("S32").ravel()
 
 
-def _sorted(entries: pa.RecordBatch) -> pa.RecordBatch:
-    """Most logs need only their runs of one id moved, which is far quicker than a full sort."""
+def _sorted(entries: pa.RecordBatch, is_alone: bool) -> pa.RecordBatch:
+    """Most logs need only their runs of one id moved, which is far quicker than a full sort.
+
+    Nothing need move if each id is one run, unless an episode may go on in a neighbouring batch.
+    """
     high, low, order, place = (column(entries, name) for name in _KEY)
     starts = id_starts(high, low)
     moved = np.lexsort((low[starts], high[starts]))
+    is_grouped = len(id_starts(high[starts[moved]], low[starts[moved]])) == len(starts)
+    if is_alone and is_grouped and _is_ordered(order, place, starts):
+        return entries
     rank = spread(starts[moved], np.diff(starts, append=len(high))[moved])
-    episode = np.zeros(len(rank), np.int64)
-    episode[id_starts(high[rank], low[rank])] = 1
-    order, place = order[rank], place[rank]
-    back = (order[1:] < order[:-1]) | ((order[1:] == order[:-1]) & (place[1:] < place[:-1]))
-    if (back & (episode[1:] == 0)).any():
-        rank = rank[np.lexsort((place, order, episode.cumsum()))]
+    order, place, starts = order[rank], place[rank], id_starts(high[rank], low[rank])
+    if not _is_ordered(order, place, starts):
+        episode = np.repeat(np.arange(len(starts)), np.diff(starts, append=len(rank)))
+        rank = rank[np.lexsort((place, order, episode))]
     return entries.take(arrays.from_numpy(rank))
+
+
+def _is_ordered(order: np.ndarray, place: np.ndarray, starts: np.ndarray) -> bool:
+    back = (order[1:] < order[:-1]) | ((order[1:] == order[:-1]) & (place[1:] < place[:-1]))
+    back[starts[1:] - 1] = False
+    return not back.any()

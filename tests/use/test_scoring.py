@@ -80,7 +80,7 @@ def test_a_giant_episode_is_never_held_whole(
     if ordered_by == "step":
         table = table.take(np.random.default_rng(0).permutation(len(table)))
     held, sort = [], scoring_spill._sorted
-    monkeypatch.setattr(scoring_spill, "_sorted", lambda e: held.append(len(e)) or sort(e))
+    monkeypatch.setattr(scoring_spill, "_sorted", lambda *a: held.append(len(a[0])) or sort(*a))
     logs = write_files(table, tmp_path / "logs", files=11)  # part-10 comes after part-9
     spectrail.score(model, logs, tmp_path / "out", order=ordered_by)
     rows = read_scores(tmp_path / "out", "episode")

@@ -45,7 +45,7 @@ def build(logs, store):
 
 
 def bits(store, logs):
-    return spectrail.evaluate(store, logs).bits_per_event
+    return spectrail.evaluate(store, logs)["bits_per_event"]
 
 
 def write_lists(path, symbols, offsets):

@@ -42,24 +42,21 @@ class Seeder:
         sources, weights, targets = sources[moves], weights[moves], self._to[moves]
         for choice in range(NEAREST):
             column = wiring.routes[self._outcomes[moves], 0] + local[targets, choice]
-            cells, amounts = (
-                sources * columns + column[:, None],
-                weights * shares[targets, choice, None],
-            )
+            cells = sources * columns + column[:, None]
+            amounts = weights * shares[targets, choice, None]
             flat += np.bincount(cells.ravel(), amounts.ravel(), len(flat))
         move = flat.reshape(states, columns)
-        move += (
-            EVEN_SHARE * (wiring.group_sums(move) / np.diff(wiring.columns))[:, wiring.column_group]
-        )
+        means = wiring.group_sums(move) / np.diff(wiring.columns)
+        move += EVEN_SHARE * means[:, wiring.column_group]
 
         width, start = int(wiring.widths[0]), self._matcher.start(True)
-        starts = [emit.sum(axis=0)[:width], np.bincount(local[start], shares[start], width)]
-        starts = [
-            (row / (row.sum() or 1) + EVEN_SHARE / width) * (1 + emit[-1].sum()) for row in starts
-        ]
+        starts = np.stack(
+            [emit.sum(axis=0)[:width], np.bincount(local[start], shares[start], width)]
+        )
+        starts /= np.maximum(starts.sum(axis=1, keepdims=True), 1e-300)
+        starts = (starts + EVEN_SHARE / width) * (1 + emit[-1].sum())
         scale = events / max(emit.sum(), 1)
-        arrays = (np.array(starts), emit, move)
-        return Counts(*((array * scale).astype(np.float32) for array in arrays))
+        return Counts(*((array * scale).astype(np.float32) for array in (starts, emit, move)))
 
     def _memberships(
         self, wiring: Wiring, rng: np.random.Generator

@@ -86,7 +86,7 @@ def interleaved(scale: float) -> None:
     for events in (int(10e6 * scale), int(100e6 * scale)):
         with scratch() as folder:
             logs = folder / "logs"
-            write_interleaved(logs, events, folder)
+            write_interleaved(logs, events, folder, min(events, 5_000_000))
             built = measure(spectrail.build, logs, folder / "store", no_solve=True)
             peer = measure(peers.trigrams, logs, THREADS, "timestamp")
             sizes = _size(logs), _size(folder / "store")
@@ -97,10 +97,10 @@ def interleaved(scale: float) -> None:
     table(("Interleaved events", *times, "Peak MB", "DuckDB MB", "Log MB", "Store MB"), rows)
 
 
-def write_interleaved(logs: Path, events: int, folder: Path) -> None:
+def write_interleaved(logs: Path, events: int, folder: Path, per_file: int) -> None:
     """A site's log: in time order, with thousands of sessions open at once, and text ids."""
     logs.mkdir()
-    rng, carried, per_file = np.random.default_rng(0), None, min(events, 5_000_000)
+    rng, carried = np.random.default_rng(0), None
     for number in range(files := events // per_file):
         grouped = folder / "grouped"
         spectrail.simulate("hmm", events=per_file, out=grouped, seed=number)
@@ -109,14 +109,14 @@ def write_interleaved(logs: Path, events: int, folder: Path) -> None:
         episode, step = (part[name].to_numpy().astype(np.int64) for name in ("episode", "step"))
         count, hour = episode.max() + 1, 3_600_000
         names = pa.array([f"s-{name:016x}" for name in rng.integers(0, 2**63, count).tolist()])
-        starts, paces = rng.integers(0, 8 * hour, count), rng.integers(5_000, 60_000, count)
-        time_ms = 1_767_225_600_000 + 8 * hour * number + starts[episode] + step * paces[episode]
+        starts, paces = rng.integers(0, 24 * hour, count), rng.integers(5_000, 60_000, count)
+        time_ms = 1_767_225_600_000 + 24 * hour * number + starts[episode] + step * paces[episode]
         columns = names.take(episode), pa.array(time_ms, pa.timestamp("ms")), part["observation"]
         part = pa.table(columns, names=["episode", "timestamp", "observation"])
         part = pa.concat_tables([carried, part] if carried else [part]).sort_by("timestamp")
-        end = pa.scalar(1_767_225_600_000 + 8 * hour * (number + 1), pa.timestamp("ms"))
+        end = pa.scalar(1_767_225_600_000 + 24 * hour * (number + 1), pa.timestamp("ms"))
         kept = len(part) if number == files - 1 else pc.sum(pc.less(part["timestamp"], end)).as_py()
-        pq.write_table(part[:kept], logs / f"part-{number}.parquet")
+        pq.write_table(part[:kept], logs / f"part-{number:03d}.parquet")
         carried = part[kept:]
 
 

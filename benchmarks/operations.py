@@ -1,0 +1,180 @@
+"""Unattended operation: kills, a month of nights, small files, and 100,000 units."""
+
+import argparse
+import pickle
+import random
+import shutil
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import peers
+import pyarrow as pa
+import pyarrow.parquet as pq
+from harness import measure, scratch, table
+from speed import write_interleaved
+
+import spectrail
+
+
+def kills(scale: float) -> None:
+    """SIGKILL a build at a random moment, over and over, as its log gains and loses files."""
+    rng, wanted, killed, finished, wrong = random.Random(0), max(int(100 * scale), 5), 0, 0, 0
+    with scratch() as folder:
+        spare, logs, store = folder / "spare", folder / "logs", folder / "store"
+        spectrail.simulate("hmm", events=600_000, out=folder / "whole")
+        whole = pq.read_table(folder / "whole")
+        spare.mkdir()
+        for number in range(12):  # episodes cross the cuts
+            pq.write_table(whole[50_000 * number :][:50_000], spare / f"{number}.parquet", 20_000)
+        spectrail.build(spare, store=folder / "basis", no_solve=True)
+        flags = ["--basis-from", folder / "basis", "--unit-events", 20_000, "--allow-shrink"]
+        command = ["spectrail", "build", logs, "--store", store, "--no-solve", *flags]
+        command = [sys.executable, "-m", *map(str, command)]
+        logs.mkdir()
+        usual = 0.0
+        while killed < wanted:
+            for path in logs.iterdir():
+                path.unlink()
+            for path in rng.sample(sorted(spare.iterdir()), 7):
+                shutil.copy2(path, logs)
+            while True:
+                delay = rng.uniform(0, usual) if usual and killed < wanted else None
+                code, working = _run_until(command, store, delay)
+                usual = usual or working
+                if code == 0:
+                    break
+                assert code == -9, f"the build failed with {code}"
+                killed += 1
+            finished += 1
+            fresh = spectrail.build(logs, store=folder / "fresh", basis_from=store, no_solve=True)
+            shutil.rmtree(folder / "fresh")
+            is_right = spectrail.status(store)["digest"] == fresh.digest
+            wrong += not (is_right and spectrail.verify(store)["ok"])
+            spectrail.clean(store)
+    table(("Kills", "Builds finished", "Unlike a fresh build"), [(killed, finished, wrong)])
+
+
+def _run_until(command: list[str], store: Path, delay: float | None) -> tuple[int, float]:
+    """The exit code and the seconds of work. The clock starts at the first write."""
+    before = set(store.glob("groups/*/*"))
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as build:
+        while build.poll() is None and not set(store.glob("groups/*/*")) - before:
+            time.sleep(0.005)
+        started = time.perf_counter()
+        try:
+            build.wait(delay)
+        except subprocess.TimeoutExpired:
+            build.kill()
+        return build.wait(), time.perf_counter() - started
+
+
+def nights(scale: float) -> None:
+    events, rows = int(3e6 * scale), []
+    for name in ("Grouped, integer ids", "Interleaved, text ids, sessions cross midnight"):
+        with scratch() as folder:
+            if name.startswith("Grouped"):
+                spectrail.simulate("hmm", events=30 * events, out=folder / "all", days=30)
+            else:
+                write_interleaved(folder / "all", 30 * events, folder, events)
+            days = sorted((folder / "all").iterdir())
+            spent = measure(_month, days, folder).result
+        rows.append((name, *(f"{s:.2f}" for s in spent), f"{spent[1] / spent[0]:.2f}"))
+    table((f"Nights of {events:,} events", "Night 2, s", "Night 30, s", "Ratio"), rows)
+
+
+def _month(days: list[Path], folder: Path) -> list[float]:
+    """Nights 2 and 30 are each the median of five tries, on copies of the night before."""
+    logs, store, trial, spent = folder / "logs", folder / "store", folder / "trial", []
+    logs.mkdir()
+    for night, day in enumerate(days, 1):
+        day.rename(logs / day.name)
+        tries = []
+        for _ in range(5 * (night in (2, 30))):
+            shutil.copytree(store, trial, copy_function=lambda a, b: Path(b).hardlink_to(a))
+            started = time.perf_counter()
+            spectrail.build(logs, store=trial, no_solve=True)
+            tries.append(time.perf_counter() - started)
+            shutil.rmtree(trial)
+        spent += [statistics.median(tries)] if tries else []
+        spectrail.build(logs, store=store, no_solve=True)
+    return spent
+
+
+def small_files(scale: float) -> None:
+    rows = []
+    for events in (int(20e6 * scale), int(100e6 * scale), int(500e6 * scale)):
+        with scratch() as folder:
+            spectrail.simulate("hmm", events=events, out=folder / "whole")
+            spent = []
+            for count in (10, int(10_000 * scale)):
+                _recut(folder / "whole", folder / "logs", events // count)
+                command = ["spectrail", "build", folder / "logs", "--store", folder / "store"]
+                spent.append(measure([sys.executable, "-m", *command, "--no-solve"]).seconds)
+                shutil.rmtree(folder / "logs")
+                shutil.rmtree(folder / "store")
+        rows.append((f"{events:,}", *(f"{s:.1f}" for s in spent), f"{spent[1] / spent[0]:.2f}"))
+    table(("Events", "10 files, s", f"{count:,} files, s", "Ratio"), rows)
+
+
+def _recut(source: Path, out: Path, rows: int) -> None:
+    out.mkdir()
+    waiting, number = [], 0
+    for path in peers.files_of(source):
+        part = pa.concat_tables([*waiting, pq.read_table(path)])
+        while len(part) >= rows:
+            pq.write_table(part[:rows], out / f"part-{number}.parquet")
+            part, number = part[rows:], number + 1
+        waiting = [part]
+
+
+def many_units(scale: float) -> None:
+    with scratch() as folder:
+        done = measure(_stand_ins, folder, int(100_000 * scale))
+    table(
+        ("With stand-in tasks", "Measured"),
+        [*done.result, ("Client's peak", f"{done.peak_mb:.0f} MB")],
+    )
+
+
+def _stand_ins(folder: Path, count: int) -> list[tuple[str, str]]:
+    """A real build whose listing is made up, and whose tasks only report what real ones would."""
+    import stand_ins
+
+    log, store = folder / "log", folder / "store"
+    spectrail.simulate("hmm", events=10_000, out=log)
+    spectrail.build(log, store=folder / "basis", no_solve=True)
+    graphs = stand_ins.install(next(log.iterdir()), count)
+    started = time.perf_counter()
+    result = spectrail.build(log, store=store, basis_from=folder / "basis", no_solve=True)
+    first, started = time.perf_counter() - started, time.perf_counter()
+    counts = {name: sum(g.tasks for g in graphs if g.name == name) for name in stand_ins.TASKS}
+    spectrail.build(store=store, no_solve=True)
+    catalog = sum(path.stat().st_size for path in store.glob("groups/*/catalog-*/**/*"))
+    return [
+        ("Units, events", f"{counts['read_unit']:,}, {result.events:.2g}"),
+        ("First build: listing to commit", f"{first:.0f} s"),
+        ("A build with nothing new", f"{time.perf_counter() - started:.0f} s"),
+        ("Stitch tasks", f"{counts['probe'] + counts['stitch']:,}"),
+        ("Sum tasks", f"{counts['sum_to_partial'] + counts['sum_to_total']:,}"),
+        ("Largest graph", f"{max(g.tasks for g in graphs):,} tasks"),
+        (
+            "Largest graph, pickled",
+            f"{max(len(pickle.dumps(g.sent)) for g in graphs) / 1e6:.1f} MB",
+        ),
+        ("Manifest", f"{max(p.stat().st_size for p in store.glob('manifests/*')) / 1e3:.1f} kB"),
+        ("Catalog", f"{catalog / 1e6:.1f} MB"),
+    ]
+
+
+SECTIONS = {each.__name__: each for each in (kills, nights, small_files, many_units)}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=SECTIONS, default=list(SECTIONS))
+    parser.add_argument("--quick", action="store_true", help="a hundredth of the size")
+    arguments = parser.parse_args()
+    for section in arguments.only:
+        SECTIONS[section](0.01 if arguments.quick else 1)

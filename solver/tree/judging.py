@@ -41,10 +41,10 @@ def is_gain(gains: np.ndarray, errors: float) -> bool:
     return bool(gains.mean() > errors * gains.std() / np.sqrt(len(gains)) + 1e-9)
 
 
-def first_unbeaten(members: list[Judged]) -> int:
+def first_unbeaten(members: list[Judged], errors: float = CLEAR) -> int:
     """The simplest come first, and yield only to a clear gain."""
     best = min(members, key=lambda each: each.loss)
-    return next(place for place, each in enumerate(members) if not best.beats(each, CLEAR))
+    return next(place for place, each in enumerate(members) if not best.beats(each, errors))
 
 
 def blend(members: list[Judged], most: int) -> tuple[dict[int, float], np.ndarray]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from spectrail.errors import InputError
 from spectrail.solver.family import Sketch, SolveOptions
 from spectrail.solver.tree.basis import GIVEN, TreeBasis
 from spectrail.solver.tree.chow_liu import fit_chow_liu
-from spectrail.solver.tree.judging import Judge, Judged
+from spectrail.solver.tree.judging import CLEAR, Judge, Judged, first_unbeaten
 from spectrail.solver.tree.limits import MAX_SPECTRAL_RANK
 from spectrail.solver.tree.paper import fit_paper, highest_rank
 from spectrail.solver.tree.predictor import Member, log_likelihood
@@ -67,11 +67,11 @@ EFFORTS = {
     "thorough": Effort((2, 3, 4, 6, 8, 12, 16, 24, 32), 60, 2e11, 6, 3),
 }
 _SPECTRAL_CHOICES: dict[str, tuple[Any, ...]] = {
-    "rank": (2, 3, 4, 6, 8, 12),
     "floor": (0.001, 0.03, 0.1, 0.2, 0.35),
     "damping": (1.0, 0.96, 0.92, 0.88, 0.8),
     "probe_ridge": (3.0, 10.0, 30.0, 100.0, 300.0),
     "ridge": (10.0, 30.0, 100.0, 300.0),
+    "rank": (2, 3, 4, 6, 8, 12),
 }
 
 
@@ -134,41 +134,32 @@ class Search:
         return Tried(judged, lambda data: trainer().refit(fit, data.cells))
 
     def spectral(self) -> list[Tried]:
-        """One setting at a time, each moved only for a clear gain."""
+        """Keep the settings that suit a true latent tree, unless the rows clearly prefer others."""
         estimator, asked = self.data.estimator(), self.options.rank
-        seen: dict[Settings, Judged] = {}
-        # From a huge table, the models differ by less than the held-out rows can measure.
-        errors = 2.5 if self.data.outgrows_sample else 1.0
 
+        @cache
         def judged(settings: Settings) -> Judged:
-            if settings not in seen:
-                label = f"spectral, rank {settings.rank}, {self.data.basis.origin} tree"
-                seen[settings] = self._weigh(label, estimator.fit(settings))
-            return seen[settings]
+            label = f"spectral, rank {settings.rank}, {self.data.basis.origin} tree"
+            return self._weigh(label, estimator.fit(settings))
 
-        def climb(settings: Settings, field: str) -> Settings:
-            choices = _SPECTRAL_CHOICES[field]
-            if field == "rank" and asked:
-                return settings
-            here = choices.index(getattr(settings, field))
-            for onward in (choices[here + 1 :], choices[:here][::-1]):
-                start = settings
-                for value in onward:
-                    moved = replace(settings, **{field: value})
-                    if judged(moved).beats(judged(settings), errors):
-                        settings = moved
-                    elif judged(settings).beats(judged(moved), 0):
-                        break
-                if settings != start:
-                    break
-            return settings
+        def vary(settings: Settings, field: str, errors: float) -> Settings:
+            values: tuple[Any, ...] = (
+                (asked,) if field == "rank" and asked else _SPECTRAL_CHOICES[field]
+            )
+            varied = [replace(settings, **{field: value}) for value in values]
+            return varied[first_unbeaten(list(map(judged, varied)), errors)]
 
-        rank = min(asked or 2, MAX_SPECTRAL_RANK)
-        exact, rough = (climb(replace(each, rank=rank), "rank") for each in (Settings(), ROUGH))
-        settings = rough if judged(rough).beats(judged(exact), errors) else exact
-        for _ in range(EFFORTS[self.options.effort].rounds):
-            for field in reversed(_SPECTRAL_CHOICES):
-                settings = climb(settings, field)
+        # From a huge table, the models differ by less than the held-out rows can measure.
+        errors = 2.5 if self.data.outgrows_sample else CLEAR
+        settings = vary(Settings(), "rank", errors)
+        rough = vary(ROUGH, "rank", 0)
+        if judged(rough).beats(judged(settings), errors):
+            settings = rough
+            for field in list(_SPECTRAL_CHOICES) * EFFORTS[self.options.effort].rounds:
+                settings = vary(settings, field, 0)
+        else:
+            for field in ("floor", "damping"):
+                settings = vary(settings, field, errors)
         return [Tried(judged(settings), lambda data: data.estimator().fit(settings))]
 
     def _weigh(self, name: str, model: Member) -> Judged:

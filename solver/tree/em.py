@@ -7,7 +7,7 @@ import numpy as np
 from spectrail.solver.tree import em_kernel
 from spectrail.solver.tree.bayes_tree import BayesTree
 from spectrail.solver.tree.judging import CLEAR, is_gain
-from spectrail.solver.tree.lanes import LANES
+from spectrail.solver.tree.plan import lay_out
 from spectrail.solver.tree.shape import Tree
 
 _BATCH = 256
@@ -33,12 +33,11 @@ class Trainer:
         self._random = np.random.default_rng(seed)
         widths = np.array([*map(len, marginals), *[rank] * (len(tree) - len(marginals))])
         heights = np.where(tree.parents < 0, 1, rank)
-        self._shapes = list(zip(heights.tolist(), widths.tolist(), strict=True))
+        self._shapes: list[tuple[int, ...]] = list(
+            zip(heights.tolist(), widths.tolist(), strict=True)
+        )
         self._starts = np.cumsum(heights * widths) - heights * widths
-        self._plan, lines = _lay_out(tree, heights, widths, self._starts)
-        spare = np.zeros((lines + 1) * LANES, np.float32)
-        aligned = -spare.ctypes.data % 64 // 4  # a load across two cache lines costs double
-        self._work = spare[aligned : aligned + lines * LANES].reshape(lines, LANES)
+        self._plan, self._work = lay_out(tree, self._shapes, np.float32)
         self._prior = np.concatenate([self._pseudo_counts(node) for node in range(len(tree))])
 
     def fit(
@@ -59,7 +58,9 @@ class Trainer:
             # The mean over late batches is free of the noise that each step leaves in `counts`.
             mean = mean + (seen - mean) / max(1, place + 1 - _STAGES * 3 // 4)
             if place % 2:
-                logs = em_kernel.score(self._plan, self._tables(mean), checks, self._work)
+                logs = em_kernel.score(
+                    self._plan, self._tables(mean), checks, self._work, np.empty((0, 0))
+                )
                 if logs.mean() > best_logs.mean():
                     best, best_logs = mean, logs
         if is_gain(best_logs - logs, CLEAR):  # it went on to overfit
@@ -116,20 +117,3 @@ class Trainer:
         tables = [part.reshape(shape) for part, shape in zip(parts, self._shapes, strict=True)]
         model = BayesTree(self._tree, [t / t.sum(axis=1, keepdims=True) for t in tables])
         return Fit(model, counts, rows)
-
-
-def _lay_out(
-    tree: Tree, heights: np.ndarray, widths: np.ndarray, starts: np.ndarray
-) -> tuple[np.ndarray, int]:
-    """The kernel's plan, and how many lines of work it needs. Line 0 is above the root."""
-    order = np.array(tree.downward[::-1])
-    sizes = (heights + widths + 2)[order]
-    own = np.zeros(len(tree) + 1, np.int64)
-    own[order] = 1 + np.cumsum(sizes) - sizes
-    is_first = np.zeros(len(tree), np.int64)
-    is_first[[tree.root, *(children[-1] for children in tree.children if children)]] = 1
-    nodes = np.arange(len(tree))
-    columns = np.where(nodes < tree.n_columns, nodes, -1)
-    fields = columns, heights, widths, starts, own[:-1], own[:-1] + widths + 1
-    plan = np.column_stack([*fields, own[tree.parents], is_first])
-    return np.ascontiguousarray(plan[order]), 1 + int(sizes.sum())

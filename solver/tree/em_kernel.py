@@ -1,4 +1,4 @@
-"""Sum-product and stepwise EM on a latent tree, 64 rows at a time, in float32.
+"""Sum-product and stepwise EM on a latent tree, 64 rows at a time, in `work`'s precision.
 
 `plan` has a line for each node, children before parents: see the constants for its fields. All
 tables lie end to end in one array, each as (parent's states, own states). `work` has lines of one
@@ -28,7 +28,7 @@ def _upward(
         own, message, parent = plan[step, OWN], plan[step, MESSAGE], plan[step, PARENT]
         if column >= 0:
             for b in range(width + 1):
-                store(work, own + b, spread(0.0))
+                store(work, own + b, spread(work, 0.0))
             for lane in range(len(rows)):
                 code = cells[rows[lane], column]
                 work[own + (width if code == MISSING else code), lane] = 1
@@ -38,25 +38,28 @@ def _upward(
             entry = np.uint64(plan[step, TABLE] + a * width)
             total = load(work, own + width)
             for b in range(width):
-                total = total + spread(tables[entry + np.uint64(b)]) * load(work, own + b)
+                total = total + spread(work, tables[entry + np.uint64(b)]) * load(work, own + b)
             store(work, message + a, total)
         if plan[step, IS_FIRST]:
             for a in range(height):
                 store(work, parent + a, load(work, message + a))
             continue
-        scale = spread(0.0)
+        scale = spread(work, 0.0)
         for a in range(height):
             scale = scale + load(work, parent + a) * load(work, message + a)
         store(work, message + height, scale)
-        scale = spread(1.0) / scale
+        scale = spread(work, 1.0) / scale
         for a in range(height):
             product = load(work, parent + a) * load(work, message + a)
-            store(work, parent + a, product * scale + spread(1e-20))
+            store(work, parent + a, product * scale + spread(work, 1e-20))
 
 
 @kernel()
 def _downward(plan: np.ndarray, tables: np.ndarray, work: np.ndarray, sums: np.ndarray) -> None:
-    """Add to `sums` the expected counts over the tables. Each node's lines become its posterior."""
+    """Add to `sums`, unless it is empty, the expected counts over the tables.
+
+    A hidden node's lines become its posterior, and every message the parent's posterior over it.
+    """
     for step in range(len(plan) - 1, -1, -1):
         height, width, table = plan[step, HEIGHT], plan[step, WIDTH], plan[step, TABLE]
         own, message, parent = plan[step, OWN], plan[step, MESSAGE], plan[step, PARENT]
@@ -64,20 +67,25 @@ def _downward(plan: np.ndarray, tables: np.ndarray, work: np.ndarray, sums: np.n
             outside = load(work, parent + a) / load(work, message + a)
             store(work, message + a, outside)
             entry = np.uint64(table + a * width)
-            for b in range(width):
+            for b in range(width if len(sums) else 0):
                 sums[entry + np.uint64(b)] += dot(outside, load(work, own + b))
         if plan[step, COLUMN] < 0:
             for b in range(width):
-                total = spread(0.0)
+                total = spread(work, 0.0)
                 for a in range(height):
-                    chance = spread(tables[np.uint64(table + a * width + b)])
+                    chance = spread(work, tables[np.uint64(table + a * width + b)])
                     total = total + chance * load(work, message + a)
                 store(work, own + b, total * load(work, own + b))
 
 
 @kernel()
-def score(plan: np.ndarray, tables: np.ndarray, cells: np.ndarray, work: np.ndarray) -> np.ndarray:
-    """log P of each of `cells`, which is (rows, columns)."""
+def score(
+    plan: np.ndarray, tables: np.ndarray, cells: np.ndarray, work: np.ndarray, rarities: np.ndarray
+) -> np.ndarray:
+    """log P of each of `cells`, which is (rows, columns).
+
+    Unless it is empty, `rarities` (columns, rows) gets 1 / P(cell | the row's other cells).
+    """
     logs, rows = np.zeros(len(cells)), np.arange(len(cells))
     for start in range(0, len(cells), LANES):
         block = rows[start : start + LANES]
@@ -91,6 +99,16 @@ def score(plan: np.ndarray, tables: np.ndarray, cells: np.ndarray, work: np.ndar
                         logs[start + lane] += np.log(product)
                         product = 1.0
             logs[start + lane] += np.log(product)
+        if len(rarities):
+            store(work, plan[-1, PARENT], spread(work, 1.0))
+            _downward(plan, tables, work, logs[:0])
+            for step in range(len(plan)):
+                column, message = plan[step, COLUMN], plan[step, MESSAGE]
+                if column >= 0:
+                    for a in range(1, plan[step, HEIGHT]):
+                        store(work, message, load(work, message) + load(work, message + a))
+                    for lane in range(len(block)):
+                        rarities[column, start + lane] = work[message, lane]
     return logs
 
 

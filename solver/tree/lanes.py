@@ -1,4 +1,4 @@
-"""A numba type for 64 float32 numbers, one to a row, that lives in vector registers.
+"""A numba type for 64 floats, one to a row, that lives in vector registers.
 
 Left to itself the compiler keeps a running sum over rows in memory, which makes EM's small
 matrix products several times slower.
@@ -14,27 +14,26 @@ from numba.extending import intrinsic, models, overload, register_model
 
 LANES = 64
 
-_VECTOR = ir.VectorType(ir.FloatType(), LANES)
 _FLAGS = ("contract",)
 
 
-class LanesType(types.Type):
-    def __init__(self) -> None:
-        super().__init__(name="spectrail.Lanes")
+class Lanes(types.Type):
+    def __init__(self, dtype: Any) -> None:
+        self.dtype = dtype
+        super().__init__(name=f"spectrail.Lanes({dtype})")
 
 
-@register_model(LanesType)
+@register_model(Lanes)
 class _LanesModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, kind: Any) -> None:
-        super().__init__(manager, kind, _VECTOR)
-
-
-_lanes = LanesType()
+    def __init__(self, manager: Any, kind: Lanes) -> None:
+        element = manager.lookup(kind.dtype).get_value_type()
+        super().__init__(manager, kind, ir.VectorType(element, LANES))
 
 
 def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     array = context.make_array(signature.args[0])(context, builder, values[0])
-    return builder.gep(builder.bitcast(array.data, _VECTOR.as_pointer()), [values[1]])
+    vector = context.get_value_type(Lanes(signature.args[0].dtype))
+    return builder.gep(builder.bitcast(array.data, vector.as_pointer()), [values[1]])
 
 
 def _pick(builder: Any, vector: Any, places: Any) -> Any:
@@ -44,12 +43,12 @@ def _pick(builder: Any, vector: Any, places: Any) -> Any:
 
 @intrinsic
 def load(_context: Any, array: Any, _line: Any) -> Any:
-    """A line of a contiguous float32 array of shape (lines, LANES)."""
+    """A line of a contiguous array of shape (lines, LANES)."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.load(_address(context, builder, signature, values), align=4)
 
-    return _lanes(array, types.int64), emit
+    return Lanes(array.dtype)(array, types.int64), emit
 
 
 @intrinsic
@@ -57,22 +56,23 @@ def store(_context: Any, array: Any, _line: Any, _value: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         builder.store(values[2], _address(context, builder, signature, values), align=4)
 
-    return types.void(array, types.int64, _lanes), emit
+    return types.void(array, types.int64, Lanes(array.dtype)), emit
 
 
 @intrinsic
-def spread(_context: Any, _number: Any) -> Any:
-    """The number in every lane."""
+def spread(_context: Any, array: Any, _number: Any) -> Any:
+    """The number in every lane, in the array's precision."""
 
-    def emit(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
-        first = builder.insert_element(_VECTOR(None), values[0], cgutils.int32_t(0))
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        zeros = context.get_value_type(signature.return_type)(None)
+        first = builder.insert_element(zeros, values[1], cgutils.int32_t(0))
         return _pick(builder, first, [0] * LANES)
 
-    return _lanes(types.float32), emit
+    return Lanes(array.dtype)(array, array.dtype), emit
 
 
 @intrinsic
-def dot(_context: Any, _first: Any, _second: Any) -> Any:
+def dot(_context: Any, first: Any, _second: Any) -> Any:
     def emit(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
         total = None
         for start in range(0, LANES, 8):
@@ -84,20 +84,20 @@ def dot(_context: Any, _first: Any, _second: Any) -> Any:
             total = builder.fadd(low, high)
         return builder.extract_element(total, cgutils.int32_t(0))
 
-    return types.float32(_lanes, _lanes), emit
+    return first.dtype(first, first), emit
 
 
 def _define(symbol: Any, instruction: str) -> None:
     @intrinsic
-    def apply(_context: Any, _first: Any, _second: Any) -> Any:
+    def apply(_context: Any, first: Any, _second: Any) -> Any:
         def emit(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
             return getattr(builder, instruction)(*values, flags=_FLAGS)
 
-        return _lanes(_lanes, _lanes), emit
+        return first(first, first), emit
 
     @overload(symbol)
     def _choose(first, second):  # type: ignore[no-untyped-def]  # numba compares the signatures
-        if first == second == _lanes:
+        if isinstance(first, Lanes) and first == second:
             return lambda first, second: apply(first, second)
         return None
 

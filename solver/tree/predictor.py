@@ -1,4 +1,4 @@
-"""A fitted tree, or a blend of several, asked about coded rows. NumPy only."""
+"""A fitted tree, or a blend of several, asked about coded rows."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,6 +13,7 @@ from spectrail.solver.tree.tensor_tree import TensorTree
 
 Member = BayesTree | TensorTree
 
+_WORTH_COMPILING = 200_000  # cells; smaller batches are done before numba would load
 _BLOCK_NUMBERS = 8_000_000  # held at once for a block of rows
 
 
@@ -44,6 +45,8 @@ class TreePredictor:
 
     def cell_surprisal(self, batch: Rows) -> np.ndarray:
         """(columns, rows): -log P(cell | the row's other cells), and zero where it is missing."""
+        if all(_is_for_kernel(member, batch.codes) for member in self.members):
+            return self._compiled_cell_surprisal(batch.codes)
         chances = np.empty(batch.codes.shape)
         for block, found in self.conditionals(batch):
             for column, each in enumerate(found):
@@ -52,16 +55,13 @@ class TreePredictor:
 
     def conditionals(self, batch: Rows) -> Iterator[tuple[slice, list[np.ndarray]]]:
         """Block by block, (states, rows) for each column: P(state | the row's other cells)."""
-        for block in _blocks(len(batch), self.members):
+        for block in _blocks(len(batch), max(m.numbers_per_row for m in self.members)):
             answers = [member.conditionals(batch.codes[:, block]) for member in self.members]
             if len(answers) == 1:
                 yield block, answers[0][0]
                 continue
-            shares = (
-                np.array([others for _, others in answers]) + np.log(self.weights)[:, None, None]
-            )
-            shares = np.exp(shares - shares.max(axis=0))
-            shares /= shares.sum(axis=0)
+            logs = np.array([others for _, others in answers])
+            shares = _shares(logs + np.log(self.weights)[:, None, None])
             by_column = enumerate(zip(*(found for found, _ in answers), strict=True))
             yield block, [np.einsum("msr,mr->sr", each, shares[:, c]) for c, each in by_column]
 
@@ -78,12 +78,11 @@ class TreePredictor:
 
     def sample(self, batch: Rows, random: np.random.Generator) -> np.ndarray:
         """Codes with the missing cells of each row drawn together, given its others."""
-        weighed = self._weighed(batch.codes)
-        chosen = draw(np.exp(weighed - weighed.max(axis=0)), random)
+        chosen = draw(_shares(self._weighed(batch.codes)), random)
         drawn = batch.codes.copy()
         for place, member in enumerate(self.members):
             rows = np.flatnonzero(chosen == place)
-            for block in _blocks(len(rows), [member]):
+            for block in _blocks(len(rows), member.numbers_per_row):
                 drawn[:, rows[block]] = member.sample(drawn[:, rows[block]], random)
         return drawn
 
@@ -104,6 +103,21 @@ class TreePredictor:
                 described.append({"form": "tables"})
         meta = {"kind": "tree", "method": self.method, "members": described}
         return Packed(meta | {"singular_values": self.singular_values.tolist()}, arrays)
+
+    def _compiled_cell_surprisal(self, codes: np.ndarray) -> np.ndarray:
+        from spectrail.solver.tree.plan import score_compiled
+
+        found, size = np.empty(codes.shape), _BLOCK_NUMBERS // 8 // len(codes)
+        for start in range(0, codes.shape[1], size):
+            part = codes[:, start : start + size]
+            logs, rarities = zip(
+                *(score_compiled(m.structure, m.tensors, part, True) for m in self.members),
+                strict=True,
+            )
+            shares = _shares(np.array(logs) + np.log(self.weights)[:, None])
+            rarity = sum(each * share for each, share in zip(rarities, shares, strict=True))
+            found[:, start : start + size] = np.log(np.maximum(rarity, 1)) * (part != MISSING)
+        return found
 
     def _weighed(self, codes: np.ndarray) -> np.ndarray:
         """(members, rows): log of the weight times the likelihood."""
@@ -130,14 +144,29 @@ def unpack_predictor(packed: Packed) -> TreePredictor:
 
 
 def log_likelihood(member: Member, codes: np.ndarray) -> np.ndarray:
+    if _is_for_kernel(member, codes):
+        from spectrail.solver.tree.plan import score_compiled
+
+        return score_compiled(member.structure, member.tensors, codes, False)[0]
     total = np.empty(codes.shape[1])
-    for block in _blocks(len(total), [member]):
+    held = member.numbers_in_a_walk if isinstance(member, TensorTree) else member.numbers_per_row
+    for block in _blocks(len(total), held):
         total[block] = member.log_likelihood(codes[:, block])
     return total
 
 
-def _blocks(rows: int, members: list[Member]) -> Iterator[slice]:
-    size = min(max(_BLOCK_NUMBERS // max(m.numbers_per_row for m in members), 128), 2048)
+def _is_for_kernel(member: Member, codes: np.ndarray) -> bool:
+    is_latent = isinstance(member, BayesTree) and len(member.structure) > len(codes)
+    return is_latent and codes.size >= _WORTH_COMPILING
+
+
+def _shares(logs: np.ndarray) -> np.ndarray:
+    shares = np.exp(logs - logs.max(axis=0))
+    return shares / shares.sum(axis=0)
+
+
+def _blocks(rows: int, numbers_per_row: int) -> Iterator[slice]:
+    size = min(max(_BLOCK_NUMBERS // numbers_per_row, 128), 2048)
     return (slice(start, start + size) for start in range(0, rows, size))
 
 

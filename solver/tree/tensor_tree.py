@@ -30,6 +30,14 @@ class TensorTree:
     def numbers_per_row(self) -> int:
         return 2 * sum(t.shape[0] + t.shape[1] for t in self.tensors)
 
+    @cached_property
+    def numbers_in_a_walk(self) -> int:
+        """For each row: a walk holds two messages for each node above the one it has reached."""
+        held = {-1: 0}
+        for node in self.tree.downward:
+            held[node] = held[self.tree.parents[node]] + 2 * max(self.tensors[node].shape)
+        return max(held.values())
+
     @property
     def free_parameters(self) -> int:
         return sum(tensor.size - 1 for tensor in self.tensors)

@@ -1,5 +1,6 @@
 import json
 import pickle
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -88,6 +89,19 @@ def test_compiled_em_scores_as_the_predictor_does():
     trainer = Trainer(Tree(300, np.array(truth.parents)), 5, [np.full(4, 0.25)] * 300, [0])
     fit, logs = trainer.fit(codes.T.copy(), codes.T.copy(), 1, 1e9)
     assert logs == pytest.approx(fit.model.log_likelihood(codes), rel=1e-5)
+
+
+def test_large_batches_get_the_answers_of_small_ones():
+    first = fitted("em")
+    members = (
+        first.members + solve_codes(draw(300, 3), STATES, method="em", rank=3).predictor.members
+    )
+    predictor = replace(first, members=members, weights=np.array([0.7, 0.3]))
+    codes = draw(101, 1)
+    codes[np.random.default_rng(2).random(codes.shape) < 0.2] = MISSING
+    for ask in (predictor.surprisal, predictor.cell_surprisal):
+        large = ask(Rows.of(np.tile(codes, 2100)))
+        np.testing.assert_allclose(large, np.tile(ask(Rows.of(codes)), 2100), atol=1e-11)
 
 
 @pytest.mark.parametrize("gaps", [0, 0.2])

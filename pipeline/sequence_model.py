@@ -232,7 +232,8 @@ class SequenceModel:
             self._need_ends("Say how far to look with `within` (--within)")
         else:
             check_count("within", within, least=0)
-        coder, targets = self._coder, set()
+        coder = self._coder
+        targets: set[int] = set()
         for target in symbol if isinstance(symbol, list | set | frozenset) else [symbol]:
             code = self._observation_code(target)
             if code == coder.observations.size and target is not OTHER:

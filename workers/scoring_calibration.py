@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-BAND_ITEMS = 1000  # the fewest held-out items in a band of sizes, where there are several
+BAND_ITEMS = 500  # the fewest held-out items in a band of sizes, where there are several
 BAND_RATIO = 1.4  # the narrowest band: its greatest size over the next band's
 FEWEST_FOR_TREND = 30  # held-out items needed to fit how a statistic changes with size
 # Differences below these, in nats, are the model's own noise, however regular the log is.
@@ -124,7 +124,7 @@ class Band:
         return cls(sizes, level, peak, level_tail, peak_tail, tail)
 
     def anomaly(self, evidence: Evidence) -> np.ndarray:
-        size = np.clip(evidence.size, *self.sizes)
+        size = np.clip(evidence.size, self.sizes[0], self.sizes[1])
         # Ten times the steps are ten times the chances of one rare step.
         peak = evidence.peak - np.log(np.maximum(evidence.size / size, 1))
         levels = self.level_tail(self.level.standardise(size / self.sizes[0], evidence.level))
@@ -133,9 +133,9 @@ class Band:
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "Band":
-        trends = (Trend(**saved[name]) for name in ("level", "peak"))
+        level, peak = (Trend(**saved[name]) for name in ("level", "peak"))
         tails = (Tail(**saved[name]) for name in ("level_tail", "peak_tail", "tail"))
-        return cls(saved["sizes"], *trends, *tails)
+        return cls(saved["sizes"], level, peak, *tails)
 
 
 @dataclass(frozen=True)

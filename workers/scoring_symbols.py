@@ -1,6 +1,6 @@
 """Codes back to Arrow values of the type that they were logged in."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from spectrail.data import arrays
 from spectrail.data.alphabet import Alphabet
 from spectrail.data.canonical import canonical, integer_of, number_of
 
-_PARSERS = {
+_PARSERS: dict[pa.DataType, Callable[[str], Any]] = {
     pa.int64(): integer_of,
     pa.float64(): number_of,
     pa.bool_(): {"true": True, "false": False}.get,

@@ -129,7 +129,7 @@ def _size(result: dict[str, Any]) -> str:
 
 
 def _described(row: dict[str, Any]) -> dict[str, Any]:
-    names = {key: row[key] for key in ("episode", "file", "row") if key in row}
+    names: dict[str, Any] = {key: row[key] for key in ("episode", "file", "row") if key in row}
     if isinstance(row.get("start"), str):
         names["start"] = row["start"][:19]
     symbol = row["worst_symbol"]

@@ -98,7 +98,7 @@ def _word(typing: Any, content: Any, at: Any) -> Any:
     return types.uint64(content, types.int64), emit
 
 
-@kernel(inline="always")
+@kernel(forceinline=True)
 def _word_before(content: np.ndarray, at: Any, end: Any) -> np.uint64:
     """Up to eight bytes from `at`, with zeros in place of those from `end` on."""
     if at + 8 <= end:
@@ -125,7 +125,7 @@ def _text_changes(offsets: np.ndarray, content: np.ndarray) -> np.ndarray:
     return changes
 
 
-@kernel(inline="always")
+@kernel(forceinline=True)
 def _stirred(bits: np.uint64) -> np.uint64:
     bits = (bits ^ (bits >> _U(32))) * _U(0xD6E8FEB86659FD93)
     bits = (bits ^ (bits >> _U(32))) * _U(0xD6E8FEB86659FD93)

@@ -102,11 +102,9 @@ class Pieces:
             None if self.order is None else self.order[events],
         )
 
-    def joined(self, by_source: bool = False) -> "Pieces":
+    def joined(self) -> "Pieces":
         """Neighbours with one id as one piece. It shares the events, and does not sort them."""
         begins = new_id(self.key, self.check)
-        if by_source:
-            begins[1:] |= self.source[1:] != self.source[:-1]
         if begins.all():
             return self
         first = np.flatnonzero(begins)
@@ -128,10 +126,6 @@ class Pieces:
         if self.order is not None:
             sort_ranges(self.offsets, self.order, self.symbols)
         return self
-
-    def grouped(self) -> "Pieces":
-        """One piece for each id, with its events in order."""
-        return self.by_id().joined().in_order()
 
 
 def new_id(key: np.ndarray, check: np.ndarray) -> np.ndarray:

@@ -15,6 +15,7 @@ from spectrail.errors import InputError
 from spectrail.solver.family import BasisOptions
 from spectrail.solver.sequence.episodes import Episodes
 from spectrail.storage.groups import Ref
+from spectrail.workers.grouping import Grouper
 from spectrail.workers.job import Place
 from spectrail.workers.pieces import Pieces, row_numbers
 from spectrail.workers.spans import Span
@@ -78,12 +79,11 @@ def _fit_sequence(groups: Sequence[RowGroup], layout: Layout, options: PilotOpti
     drawn = drawn or _draw(groups, layout, reading.read_events, PILOT_EVENTS)
     batches = [batch for _, batch in drawn]
     coder = EventCoder.from_pilot(batches, options.max_symbols, options.bins, options.action_timing)
-    pieces = Pieces.concatenate(
-        [
-            Pieces.of_batch(batch, coder.encode(batch), 0, span.file.name, options.ids_per_file)
-            for span, batch in drawn
-        ]
-    ).grouped()
+    grouper = Grouper()
+    for span, batch in drawn:
+        codes = coder.encode(batch)
+        grouper.add(Pieces.of_batch(batch, codes, 0, span.file.name, options.ids_per_file))
+    pieces = grouper.finish()
     offsets = session_starts(pieces.order, pieces.offsets, layout)
     pilot = Episodes.whole(
         coder.pair(pieces.symbols, offsets), offsets, not options.basis.open_ends

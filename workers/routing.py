@@ -12,6 +12,7 @@ import numpy as np
 from spectrail.data.layout import Layout
 from spectrail.storage.groups import GroupWriter
 from spectrail.workers import runs
+from spectrail.workers.grouping import Grouper
 from spectrail.workers.pieces import Pieces
 from spectrail.workers.receipts import QUANTILES
 from spectrail.workers.sorting import stalls
@@ -30,8 +31,7 @@ class Router:
         self._is_list = layout.is_list
         self._stands_alone = layout.is_list and layout.episode is None  # nothing can join a row
         self._streams = self._stands_alone or not spill
-        self._spill: list[Pieces] = []
-        self._spill_weight = 0
+        self._spill = Grouper()
         self._index: list[np.ndarray] = []
         self._runs: list[dict[str, Any]] = []
         self._quantiles: list[tuple[np.ndarray, int]] = []
@@ -101,9 +101,8 @@ class Router:
         self._sample.add(replace(pieces, order=None))
 
     def _save(self, pieces: Pieces) -> None:
-        self._spill.append(pieces)
-        self._spill_weight += pieces.weight
-        if self._spill_weight >= RUN_WEIGHT:
+        self._spill.add(pieces)
+        if self._spill.weight >= RUN_WEIGHT:
             self._write_spill()
 
     def _write_index(self) -> None:
@@ -112,10 +111,9 @@ class Router:
             self._note(runs.write_index(self._writer, f"index{len(self._runs)}", key), key)
 
     def _write_spill(self) -> None:
-        if not self._spill:
+        if not self._spill.weight:
             return
-        pieces, self._spill, self._spill_weight = Pieces.concatenate(self._spill), [], 0
-        pieces = pieces.by_id().joined(by_source=True).in_order()
+        pieces, self._spill = self._spill.finish(), Grouper()
         self._note(runs.write_run(self._writer, f"spill{len(self._runs)}", pieces), pieces.key)
         whole = pieces.joined()
         long = np.flatnonzero(whole.lengths > LONG_PIECE)

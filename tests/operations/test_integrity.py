@@ -7,7 +7,7 @@ import shutil
 import numpy as np
 import pytest
 import zarr
-from support.faults import failing_write
+from support.faults import failing_write, held_in_memory
 from support.stores import QUICK, assert_holds, day_folder, episodes_in, rows_of, snapshot, write
 
 import spectrail
@@ -39,34 +39,38 @@ def built(two_nights):
 
 @pytest.mark.parametrize("is_first", [True, False])
 def test_each_write_of_a_build_may_fail(small_basis, tmp_path, monkeypatch, is_first):
-    logs, start, store = tmp_path / "logs", tmp_path / "start", tmp_path / "store"
-    flags = {"basis_from": small_basis, "threads": 1, **QUICK}
-    start.mkdir()
-    write(logs / "1.parquet", ROWS[:40])
-    if not is_first:
-        spectrail.build(logs, store=start, **flags)
-    write(logs / "2.parquet", ROWS[40:80])
-    old = None if is_first else spectrail.load(start).predict(["a"])
-    solutions, solve = [], Family.solve
+    logs, store = tmp_path / "logs", tmp_path / "store"
+    files, solutions, solve = held_in_memory(monkeypatch, store), [], Family.solve
+
+    def build():
+        flags = {"basis_from": small_basis, "threads": 1, "no_solve": is_first, **QUICK}
+        result = spectrail.build(logs, store=store, **flags)
+        return result.digest, result.events, result.episodes, result.served_version
+
+    def served():
+        return None if is_first else spectrail.load(store).predict(["a"])
 
     def solve_once(*arguments):  # every attempt comes to the same sketch
         solutions.append(solutions[0] if solutions else solve(*arguments))
         return solutions[0]
 
+    write(logs / "1.parquet", ROWS[:40])
+    if not is_first:
+        build()
+    write(logs / "2.parquet", ROWS[40:80])
     monkeypatch.setattr(Family, "solve", solve_once)
-    whole = spectrail.build(logs, store=shutil.copytree(start, store), **flags)
-    new = spectrail.load(store).predict(["a"])
+    start, old, whole, new = dict(files), served(), build(), served()
+    assert whole[1:3] == (80, len(episodes_in(ROWS[:80])))
     for at in itertools.count():
-        shutil.rmtree(store)
+        files.clear()
+        files.update(start)
         with failing_write(at, landed=at % 2) as outcome:
-            spectrail.build(logs, store=shutil.copytree(start, store), **flags)
+            build()
         if not outcome.failed:
             break
-        assert is_first or spectrail.load(store).predict(["a"]) in (old, new)
-        again = spectrail.build(logs, store=store, **flags)
-        assert (again.digest, again.served_version) == (whole.digest, whole.served_version)
+        assert served() in (old, new)
+        assert build() == whole
     assert at > 30
-    assert_holds(store, episodes_in(ROWS[:80]))
 
 
 @pytest.mark.parametrize("fault", ["missing", "flipped", "rotted"])

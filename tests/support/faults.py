@@ -7,7 +7,8 @@ from types import SimpleNamespace
 import pytest
 
 from spectrail.errors import SpectrailError
-from spectrail.storage.objects import Folder
+from spectrail.storage.archive import Memory
+from spectrail.storage.objects import Entry, Folder
 
 
 class DiskFailed(SpectrailError):
@@ -38,3 +39,26 @@ def failing_write(at, landed=False):
             yield outcome
         except DiskFailed:
             outcome.failed = True
+
+
+def held_in_memory(patch, store):
+    """Keep one store's objects in a dict, where hundreds of builds take seconds."""
+    files = Memory()
+    substitutes = {
+        "get": files.get,
+        "put": files.put,
+        "stage": files.put,
+        "sync": files.sync,
+        "create": lambda key, content: files.setdefault(key, content) == content,
+        "list": lambda top: [Entry(k, len(v), 0) for k, v in files.items() if k.startswith(top)],
+        "delete": lambda keys: [files.pop(key) for key in list(keys)],
+    }
+
+    def routed(substitute, real):
+        return lambda self, *given: (
+            substitute(*given) if self.url == str(store) else real(self, *given)
+        )
+
+    for name, substitute in substitutes.items():
+        patch.setattr(Folder, name, routed(substitute, getattr(Folder, name)))
+    return files

@@ -14,6 +14,7 @@ import numpy as np
 BAND_ITEMS = 500  # the fewest held-out items in a band of sizes, where there are several
 BAND_RATIO = 1.4  # the narrowest band: its greatest size over the next band's
 FEWEST_FOR_TREND = 30  # held-out items needed to fit how a statistic changes with size
+HALF_TRUSTED = 400  # effective items at which a trend in variance counts as much as no trend
 # Differences below these, in nats, are the model's own noise, however regular the log is.
 LEAST_LEVEL_SPREAD = 0.05
 LEAST_PEAK_SPREAD = 0.5
@@ -87,8 +88,12 @@ class Trend:
             terms[:, 1:] = 0
         mean = np.zeros(3)
         mean[[0, term]] = np.linalg.lstsq(terms[:, [0, term]], values)[0]
-        variance = nnls(terms, (values - terms @ mean) ** 2)[0]
-        variance[0] += least_spread**2
+        squares = (values - terms @ mean) ** 2
+        # A few outliers can carry nearly all the variance, and then say little about its trend.
+        effective = squares.sum() ** 2 / max((squares**2).sum(), 1e-300)
+        trust = effective / (effective + HALF_TRUSTED)
+        variance = trust * nnls(terms, squares)[0]
+        variance[0] += (1 - trust) * squares.mean() + least_spread**2
         return cls(mean.tolist(), variance.tolist())
 
     def standardise(self, size: np.ndarray, values: np.ndarray) -> np.ndarray:

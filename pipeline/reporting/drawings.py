@@ -20,7 +20,22 @@ def ring_order(occupancy: np.ndarray, transitions: np.ndarray, first: int) -> li
     while len(order) < len(occupancy):
         left = [state for state in range(len(occupancy)) if state not in order]
         order.append(max(left, key=lambda state: traffic[order[-1], state]))
-    return order
+
+    def length(ring: list[int]) -> float:
+        angles = 2 * np.pi * np.argsort(ring) / len(ring)
+        return float((np.sqrt(traffic) * np.abs(np.sin((angles[:, None] - angles) / 2))).sum())
+
+    while True:  # move one state at a time while that shortens the arrows
+        moved = [
+            [*rest[:slot], state, *rest[slot:]]
+            for state in order[1:]
+            for rest in [[other for other in order if other != state]]
+            for slot in range(1, len(order))
+        ]
+        best = min([order, *moved], key=length)
+        if length(best) > length(order) - 1e-9:
+            return order
+        order = best
 
 
 def state_graph(

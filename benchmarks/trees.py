@@ -173,7 +173,7 @@ def simulations(args, folder):
         time_axis.set_xlabel("Rows")
     axes[0, 0].set_ylabel("L1 error of the joint")
     axes[1, 0].set_ylabel("Seconds to build")
-    axes[0, 0].legend(frameon=False)
+    axes[0, 0].legend(frameon=False, loc="lower left")
     table(["Shape", "Rows", *COLOURS], lines)
     figure.savefig(args.images / "trees-simulations.png", dpi=100)
 

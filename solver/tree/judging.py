@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import optimize, special
 
 from spectrail.solver.tree.predictor import Member
 
@@ -55,7 +54,7 @@ def blend(members: list[Judged], most: int) -> tuple[dict[int, float], np.ndarra
         logs = -np.array([members[place].losses for place in places])
         weights = _likeliest_weights(logs)
         if len(places) <= most and weights.min() >= _LEAST_WEIGHT:
-            losses = -special.logsumexp(logs, axis=0, b=weights[:, None])
+            losses = -np.logaddexp.reduce(logs + np.log(weights)[:, None])
             if is_gain(members[best].losses - losses, 2):
                 return {places[each]: float(weights[each]) for each in np.argsort(-weights)}, losses
             break
@@ -64,6 +63,8 @@ def blend(members: list[Judged], most: int) -> tuple[dict[int, float], np.ndarra
 
 
 def _likeliest_weights(logs: np.ndarray) -> np.ndarray:
+    from scipy import optimize  # slow to import, and only `best` needs it
+
     chances = np.exp(logs - logs.max(axis=0))
 
     def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:

@@ -140,10 +140,12 @@ class SequencePredictor:
         carry: np.ndarray | None = None,
         keep_states: bool = False,
         stride: int | None = None,
+        idle: bool = True,
     ) -> Scan:
         """Filter whole episodes, from their starts or from the rows of `carry`.
 
         With a stride, each code is scored given its block of that many codes: its action.
+        Without `idle`, a component of no weight keeps its first state, which spoils `cpsr_state`.
         """
         mixes = self._mixes
         nats = np.empty((len(mixes), len(episodes.symbols) + len(episodes)))
@@ -151,14 +153,14 @@ class SequencePredictor:
         for rows, positions, part in _parts(episodes):
             mixed = np.zeros((len(mixes), 3 if stride else 1, positions.stop - positions.start))
             for (component, _, span), mix in zip(self.members, mixes.T, strict=True):
-                if not keep_states and not mix.any():
+                if not (keep_states or mix.any()):
                     continue
                 if carry is None:
                     states = first_states(component, part)
                 else:
                     states = np.array(carry[rows, span], float, order="C")
-                chances = component.scan(part, states, stride or 0)
-                mixed += mix[:, None, None] * chances
+                if idle or mix.any():
+                    mixed += mix[:, None, None] * component.scan(part, states, stride or 0)
                 if keep_states:
                     kept[rows, span] = states
             nats[:, positions] = [_surprisal(chances, part) for chances in mixed]

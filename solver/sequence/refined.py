@@ -52,6 +52,10 @@ class Refined:
         return {int(a): move / move.sum(axis=1, keepdims=True) for a, move in moves.items()}
 
     @cached_property
+    def _flat_move(self) -> np.ndarray:
+        return np.concatenate([self.move[:, a:b].ravel() for a, b in pairwise(self.wiring.columns)])
+
+    @cached_property
     def _emit_by_block(self) -> list[np.ndarray]:
         return [self._emit[:, low:high].copy() for low, high in pairwise(self.blocks)]
 
@@ -104,7 +108,7 @@ class Refined:
             episodes.offsets,
             self._emit,
             self._leave,
-            self.move,
+            self._flat_move,
             self.wiring.routes,
             self.blocks,
             block_sums(self._emit[:-1], stride),

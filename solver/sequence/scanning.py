@@ -123,26 +123,26 @@ def _dot(rows: np.ndarray, row: Index, column: Index, vector: np.ndarray, size: 
 
 @kernel(fastmath=REORDER)
 def _times(
-    vector: np.ndarray,
-    size: Index,
-    matrix: np.ndarray,
-    row: Index,
-    column: Index,
-    out: np.ndarray,
-    width: Index,
+    vector: np.ndarray, size: Index, flat: np.ndarray, at: Index, out: np.ndarray, width: Index
 ) -> None:
-    """out = vector @ the block of `matrix` from (row, column), four rows at a time."""
-    first = np.uint64(column)
-    for j in range(np.uint64(width)):
+    """out = vector @ the (size, width) matrix at flat[at:], eight rows at a time."""
+    step = np.uint64(width)
+    for j in range(step):
         out[j] = 0.0
-    for i in range(0, size - 3, 4):
-        a, b, c, d, r = vector[i], vector[i + 1], vector[i + 2], vector[i + 3], row + i
-        for j in range(np.uint64(width)):
-            upper = a * matrix[r, first + j] + b * matrix[r + 1, first + j]
-            out[j] += upper + c * matrix[r + 2, first + j] + d * matrix[r + 3, first + j]
-    for i in range(size - size % 4, size):
-        for j in range(np.uint64(width)):
-            out[j] += vector[i] * matrix[row + i, first + j]
+    for i in range(0, size - 7, 8):
+        a, b, c, d = vector[i], vector[i + 1], vector[i + 2], vector[i + 3]
+        e, f, g, h = vector[i + 4], vector[i + 5], vector[i + 6], vector[i + 7]
+        first, half = np.uint64(at + i * width), np.uint64(at + (i + 4) * width)
+        two, three = step + step, step + step + step
+        for j in range(step):
+            m, n = first + j, half + j
+            upper = a * flat[m] + b * flat[m + step] + c * flat[m + two] + d * flat[m + three]
+            lower = e * flat[n] + f * flat[n + step] + g * flat[n + two] + h * flat[n + three]
+            out[j] += upper + lower
+    for i in range(size - size % 8, size):
+        first = np.uint64(at + i * width)
+        for j in range(step):
+            out[j] += vector[i] * flat[first + j]
 
 
 @kernel(fastmath=REORDER)
@@ -159,6 +159,7 @@ def scan_refined(
     states: np.ndarray,
     out: np.ndarray,
 ) -> None:
+    """`move` is flat: each group's (states, width) matrix in turn."""
     end = len(emit) - 1
     belief, leaving = np.empty(states.shape[1]), np.empty(states.shape[1])
     for episode in range(len(offsets) - 1):
@@ -175,7 +176,8 @@ def scan_refined(
             scale = 1 / chance
             for i in range(np.uint64(width)):
                 leaving[i] = belief[i] * leave[code, np.uint64(low) + i] * scale
-            _times(leaving, width, move, low, routes[code, 0], belief, routes[code, 2])
+            at = routes[code, 0] * emit.shape[1] + low * routes[code, 2]
+            _times(leaving, width, move, at, belief, routes[code, 2])
             low, width, block = routes[code, 1], routes[code, 2], routes[code, 3]
         out[0, offsets[episode + 1] + episode] = _dot(emit, end, low, belief, width)
         states[episode, 0] = block
@@ -203,7 +205,7 @@ def scan_cpsr(
     states: np.ndarray,
     out: np.ndarray,
 ) -> None:
-    """`operators` and `readout` come transposed, to act on a row vector."""
+    """`operators` and `readout` come transposed and flat, to act on a row vector."""
     rank, outcomes, end = len(c_inf), len(floor), len(part) - 1
     state, moved, chances = np.empty(rank), np.empty(rank), np.empty(outcomes)
     for episode in range(len(offsets) - 1):
@@ -213,7 +215,7 @@ def scan_cpsr(
         stop = offsets[episode + 1]
         for event in range(offsets[episode], stop + 1):
             code = symbols[event] if event < stop else end
-            _times(state, rank, readout, 0, 0, chances, outcomes)
+            _times(state, rank, readout, 0, chances, outcomes)
             total = 0.0
             for m in range(outcomes):
                 chances[m] = max(chances[m], 0.0) + floor[m]
@@ -227,13 +229,13 @@ def scan_cpsr(
             node = _step(first, last, suffix, node, np.int64(code))
             pull, keep = 1.0, 0.0
             if outcome[code] < outcomes - 2:
-                _times(state, rank, operators, outcome[code] * rank, 0, moved, rank)
+                _times(state, rank, operators, outcome[code] * rank * rank, moved, rank)
                 total, square = 0.0, 0.0
                 for i in range(rank):
                     total += moved[i] * c_inf[i]
                     square += moved[i] * moved[i]
                 if total > guards[2] and square < (guards[3] * total) ** 2:
-                    _times(moved, rank, readout, 0, 0, chances, outcomes)
+                    _times(moved, rank, readout, 0, chances, outcomes)
                     negative = 0.0
                     for m in range(outcomes):
                         negative -= min(chances[m], 0.0)

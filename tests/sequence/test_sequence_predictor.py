@@ -78,6 +78,15 @@ def test_an_episode_in_pieces_scores_as_a_whole(predictor):
     np.testing.assert_allclose(np.append(head.oddness[:-1], tail.oddness), whole.oddness)
 
 
+def test_idle_components_do_not_affect_predictions():
+    predictor = predictor_for("markov")
+    full, lean = (
+        predictor.scan(TEST, keep_states=True, idle=idle).states for idle in (True, False)
+    )
+    assert not np.array_equal(full, lean)
+    np.testing.assert_array_equal(predictor.distributions(full), predictor.distributions(lean))
+
+
 def test_many_episodes_score_as_each_does_alone():
     predictor = predictor_for("best")
     many = Episodes.concatenate([TEST] * 1000)

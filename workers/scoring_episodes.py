@@ -45,7 +45,7 @@ class EpisodeWork:
         stride, states = action_stride(self.reading.coder), None
         for stretch in self._stretches(source, totals):
             carry = stretch.carry(self.predictor.start(), states)
-            scan = self.predictor.scan(stretch.episodes, carry, stretch.goes_on, stride=stride)
+            scan = self.predictor.scan(stretch.episodes, carry, stretch.goes_on, stride, idle=False)
             states = scan.states
             totals.surprisal += float(scan.surprisal.sum(dtype=np.float64))
             simple = self.predictor.baseline_surprisal(_with_context(stretch), stride=stride)
@@ -63,7 +63,7 @@ class EpisodeWork:
             keep_states = bool(stretch.goes_on or output.top or output.states)
             new = np.flatnonzero(column(stretch.events, "new"))
             tally, states = tally_episodes(
-                self.predictor, coder, stretch.episodes, new, carry, keep_states
+                self.predictor, coder, stretch.episodes, new, carry, keep_states, output.states
             )
             sums = self._sums(stretch, tally)
             if stretch.resumes:

@@ -50,9 +50,13 @@ def tally_episodes(
     new_events: np.ndarray,
     carry: np.ndarray | None = None,
     keep_states: bool = False,
+    idle: bool = False,
 ) -> tuple[Tally, np.ndarray | None]:
-    """Score episodes, of which the events at `new_events` hold symbols never seen."""
-    scan = predictor.scan(episodes, carry, keep_states, stride=action_stride(coder))
+    """Score episodes, of which the events at `new_events` hold symbols never seen.
+
+    With `idle`, the states cover the parts of no weight too, such as the CPSR of a blend.
+    """
+    scan = predictor.scan(episodes, carry, keep_states, stride=action_stride(coder), idle=idle)
     oddness = scan.oddness.astype(np.float64)
     owners = np.searchsorted(episodes.offsets, new_events, side="right") - 1
     oddness[new_events + owners] += novelty(coder.observations)

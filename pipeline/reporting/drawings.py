@@ -56,7 +56,10 @@ def state_graph(
             if chance >= (FAINTEST_ARROW if rank else FAINTEST_ARROW / 8):
                 hint = tag("title", f"{source + 1} to {target + 1}: {chance:.0%}")
                 ends = [source, target]
-                parts.append(tag("g", hint, _arrow(places[ends], radii[ends], chance)))
+                # An arrow that passes other states bends inward, to miss them.
+                pull = 0.0 if (target - source) % count in (1, count - 1) else 0.4
+                middle = (1 - pull) * places[ends].mean(axis=0) + pull * centre
+                parts.append(tag("g", hint, _arrow(places[ends], radii[ends], middle, chance)))
     for state, (past, future) in enumerate(names):
         x, y = places[state]
         left, top = places[state] + outward[state] * (radii[state] + 9) + [0, -3]
@@ -71,9 +74,9 @@ def state_graph(
     return tag("svg", *parts, viewBox=f"0 0 {WIDTH} {HEIGHT}", class_="drawing", role="img")
 
 
-def _arrow(ends: np.ndarray, radii: np.ndarray, chance: float) -> Markup:
+def _arrow(ends: np.ndarray, radii: np.ndarray, middle: np.ndarray, chance: float) -> Markup:
     across = (ends[1] - ends[0]) @ [[0, 1], [-1, 0]]
-    bend = ends.mean(axis=0) + 0.13 * across  # so that a move and its reverse stay apart
+    bend = middle + 0.1 * across  # so that a move and its reverse stay apart
     inward = (bend - ends) / np.linalg.norm(bend - ends, axis=1, keepdims=True)
     width = 1 + 6 * chance
     start, tip = ends + inward * (radii[:, None] + 3)

@@ -44,7 +44,9 @@ def quality(family: str, version: dict[str, Any]) -> Markup:
         )
         for name, loss, weight, kind in rows
     )
-    return section("Quality", caption, table(("Model", "Loss", "", "Weight"), cells), wide=False)
+    note = tag("p", "Candidates may have been scored on only part of it.")
+    grid = table(("Model", "Loss", "", "Weight"), cells)
+    return section("Quality", caption, grid, note, wide=False)
 
 
 def _notable(candidates: list[dict[str, Any]]) -> list[dict[str, Any]]:

@@ -82,3 +82,14 @@ def test_the_scale_is_finite_and_rises_however_little_was_held_out(items):
         anomaly = calibration.anomaly(Evidence(np.full(100, size), nats, nats))
         assert np.isfinite(anomaly).all() and (np.diff(anomaly) >= 0).all()
         assert anomaly[0] < 1 < 6 < anomaly[-1]
+
+
+def test_failures_in_a_real_system_log_are_told_from_normal_runs(shared_data, tmp_path):
+    data = shared_data / "sequences" / "hdfs"
+    spectrail.build(data / "train.parquet", store=tmp_path / "store", effort="quick")
+    normal, abnormal = (
+        spectrail.score(tmp_path / "store", data / name, tmp_path / name, false_alarm_rate=0.003)
+        for name in ("normal.parquet", "abnormal.parquet")
+    )
+    assert normal["flagged"] / normal["rows"] < 0.003
+    assert abnormal["flagged"] / abnormal["rows"] > 0.92

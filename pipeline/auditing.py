@@ -7,11 +7,9 @@ from spectrail.errors import DamagedError
 from spectrail.running import Runner, in_batches
 from spectrail.state import Manifest, Store
 from spectrail.storage.groups import Ref, faults_of
-from spectrail.storage.layout import list_groups
+from spectrail.storage.layout import fresh_path, list_groups
 from spectrail.storage.objects import open_objects
 from spectrail.workers.job import Place
-
-DAMAGE_NOTE = "DAMAGED"  # left by `verify`; it changes the group's size, which `build` sees
 
 
 def needed_groups(manifest: Manifest, catalog: Catalog) -> list[Ref]:
@@ -32,19 +30,35 @@ def catalog_if_sound(store: Store, manifest: Manifest) -> Catalog:
         return Catalog()
 
 
-def suspects(store: Store, manifest: Manifest, refs: Iterable[Ref]) -> list[Ref]:
-    """The groups worth a checksum tonight: the vital ones, and any whose listing has changed."""
-    listed, sketched = list_groups(store.objects), manifest.sketched
-    committed = max((entry.modified for entry in listed.get(sketched.catalog.path, ())), default=0)
-    vital = {sketched.basis, sketched.catalog, sketched.total}
-    vital |= {manifest.served.model, manifest.served.trial} if manifest.served else set()
+def note_damage(store: Store, manifest: Manifest, paths: Iterable[str]) -> None:
+    """Tell the next build, which would not read every byte unasked."""
+    key = f"{fresh_path(manifest.generation, 'damage')}/paths.txt"
+    store.objects.put(key, "\n".join(paths).encode())
 
-    def is_suspect(ref: Ref) -> bool:
+
+def vital_or_noted(store: Store, manifest: Manifest, refs: Iterable[Ref]) -> list[Ref]:
+    """The groups that every build checks. Their number does not grow with the log."""
+    sketched, served = manifest.sketched, manifest.served
+    vital = [sketched.basis, sketched.catalog, sketched.total]
+    paths = {ref.path for ref in (*vital, *((served.model, served.trial) if served else ()))}
+    for path in list_groups(store.objects, manifest.generation):
+        if "/damage-" in path:
+            note = store.objects.get(f"{path}/paths.txt") or b""
+            paths.update(note.decode(errors="replace").split())
+    return [ref for ref in refs if ref.path in paths]
+
+
+def touched(store: Store, manifest: Manifest, refs: Iterable[Ref]) -> list[Ref]:
+    """The groups whose sizes or times have changed. Finding them means listing the whole store."""
+    listed = list_groups(store.objects)
+    committed = max((e.modified for e in listed.get(manifest.sketched.catalog.path, ())), default=0)
+
+    def is_touched(ref: Ref) -> bool:
         entries = listed.get(ref.path, ())
         is_resized = sum(entry.size for entry in entries) != ref.size
         return is_resized or any(entry.modified > committed for entry in entries)
 
-    return [ref for ref in refs if ref in vital or is_suspect(ref)]
+    return list(filter(is_touched, refs))
 
 
 def find_faults(store: Store, refs: Sequence[Ref], runner: Runner) -> dict[str, list[DamagedError]]:

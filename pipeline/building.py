@@ -148,11 +148,11 @@ class _Build:
         self._check_everything = False
         self._changes_met = 0
         self._rebased: str | None = None
-        self._generation: int | None = None  # that the attempt stands on
+        self._number = 0  # of the manifest that the attempt stands on
 
     def run(self, dry_run: bool, no_solve: bool) -> BuildResult:
         while True:
-            number = manifests.newest_number(self._store.objects)
+            self._number = manifests.newest_number(self._store.objects)
             try:
                 return self._attempt(dry_run, no_solve)
             except Overtaken:
@@ -164,25 +164,24 @@ class _Build:
             except InputError:
                 raise
             except SpectrailError as error:
-                if isinstance(error, DamagedError) and not self._check_everything:
-                    self._check_everything = True
-                elif not self._was_overtaken(number):
+                if manifests.newest_number(self._store.objects) != self._number:
+                    continue  # `clean` may have deleted what the attempt stood on
+                if self._check_everything or not isinstance(error, DamagedError):
                     raise
+                self._check_everything = True
 
     def _attempt(self, dry_run: bool, no_solve: bool) -> BuildResult:
         store, tally = self._store, self._tally
-        self._generation = None
         with tally.timing("sketch"):
             update = Update(
                 store, self._request, self._runner, tally, self._skipped, self._check_everything
             )
-        self._generation = update.generation
         if dry_run:
             plan = update.preview()
             plan["solve"] &= not no_solve
             return replace(self._result(update.before, update.settings.family), plan=plan)
         manifest, catalog = update.run()
-        self._generation, self._rebased = manifest.generation, update.rebased or self._rebased
+        self._number, self._rebased = manifest.number, update.rebased or self._rebased
         self._request = replace(self._request, rebase_now=False)  # it is done, and saved
         if no_solve or is_solved(manifest):
             return self._result(manifest, update.settings.family)
@@ -196,13 +195,6 @@ class _Build:
         assert manifest.latest
         result = self._result(manifest, update.settings.family)
         return replace(result, solved=True, drift=manifest.latest.drift)
-
-    def _was_overtaken(self, number: int) -> bool:
-        """If so, `clean` may have deleted what this attempt stood on."""
-        if self._generation is None:
-            return manifests.newest_number(self._store.objects) != number
-        newest = self._store.soundest()[0]
-        return newest is not None and newest.generation != self._generation
 
     def _skip(self, faults: Sequence[BadFileError]) -> None:
         if (

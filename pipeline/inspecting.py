@@ -62,7 +62,7 @@ def status(store: str | os.PathLike[str]) -> dict[str, Any]:
 
 def verify(store: str | os.PathLike[str], *, threads: int | None = None) -> dict[str, Any]:
     """Check every checksum. Damage is noted in the store, so that the next build repairs it."""
-    from spectrail.auditing import DAMAGE_NOTE, catalog_if_sound, find_faults, needed_groups
+    from spectrail.auditing import catalog_if_sound, find_faults, needed_groups, note_damage
     from spectrail.running import open_runner
 
     opened = Store(store)
@@ -77,9 +77,9 @@ def verify(store: str | os.PathLike[str], *, threads: int | None = None) -> dict
         # What seems missing may have been replaced and cleaned away meanwhile.
         if not found or opened.current().number == manifest.number:
             break
-    for path in found:
+    if found:
         with suppress(SpectrailError):  # the store may be read-only from here
-            opened.objects.put(f"{path}/{DAMAGE_NOTE}", b"A checksum failed.\n")
+            note_damage(opened, manifest, found)
     faults = [fault for each in found.values() for fault in each]
     return _verdict(faults, len(refs), sum(ref.size for ref in refs))
 

@@ -1,7 +1,7 @@
 """A store's state, as its newest manifest gives it, and the way to commit the next."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any
@@ -106,6 +106,13 @@ class Manifest:
         parsed["sketched"] = Sketched(**sketched)
         return cls(**saved | parsed)
 
+    def without(self, damaged: Collection[str]) -> "Manifest":
+        """A damaged version is no longer kept. If it was served, the build solves a new one."""
+        kept = [k for k in self.kept if k.model.path not in damaged and k.trial.path not in damaged]
+        if self.served and all(each.version != self.served.version for each in kept):
+            return replace(self, kept=kept, served=None, held_back=None)
+        return replace(self, kept=kept)
+
     def keeping(self, newest: int) -> "Manifest":
         served = self.served.version if self.served else None
         recent = self.kept[-newest:]
@@ -149,10 +156,30 @@ class Store:
             return replace(found, number=newest, generation=newest), True
         return None, newest > 0
 
-    def commit(self, manifest: Manifest, after: int) -> Manifest | None:
+    def _commit(self, manifest: Manifest, after: int) -> Manifest | None:
         """None if another writer has taken the next number."""
         manifest = replace(manifest, number=after + 1, created=now())
         return manifest if manifests.write(self.objects, after + 1, manifest.to_json()) else None
+
+    def commit_sketch(
+        self,
+        base: Manifest | None,
+        after: int,
+        settings: Settings,
+        sketched: Sketched,
+        damaged: Collection[str],
+    ) -> Manifest:
+        """Begin a generation. What `solve`, `promote` and `clean` committed meanwhile is kept."""
+        newest = base
+        while True:
+            start = newest.without(damaged) if newest else Manifest(0, 0, "", settings, sketched)
+            manifest = replace(start, generation=after + 1, settings=settings, sketched=sketched)
+            if committed := self._commit(manifest, after):
+                return committed
+            newest = self.current()
+            after = newest.number
+            if base is None or newest.generation != base.generation:
+                raise Overtaken
 
     def amend(self, change: Callable[[Manifest], Manifest]) -> Manifest:
         """Commit a change to the newest manifest, whichever that is by then."""
@@ -160,7 +187,7 @@ class Store:
             current = self.current()
             if (changed := change(current)) == current:
                 return current
-            if committed := self.commit(changed, current.number):
+            if committed := self._commit(changed, current.number):
                 return committed
 
     def kept_version(self, manifest: Manifest, version: int | None) -> Version:

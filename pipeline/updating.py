@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from spectrail import auditing
+from spectrail import auditing, guards
 from spectrail.ageing import reason_to_rebase
 from spectrail.bases import check_serves, obtain_basis
 from spectrail.catalog import Catalog
@@ -62,7 +62,10 @@ class Update:
             raise InputError(f"No file of {', '.join(settings.logs)} is there and can be read.")
         if files:
             runner.check_sees(files[0].url)
+        if self.before:
+            runner.check_sees(f"{store.url}/{manifests.key_of(self._number)}")
         self._layout = settle_layout(request, settings, self.before, files)
+        self._shape = shape_of(settings, self._layout)
         self._catalog, self._damaged = self._audit(check_everything)
         unreadable = [file for file in listed if file.url in skipped]
         self._inventory = Inventory(
@@ -81,7 +84,8 @@ class Update:
             self.rebased = None
         elif not self.rebased:
             check_serves(self.before.sketched.basis_facts["methods"], settings.method, store.url)
-        self._check_nothing_is_lost()
+        if self.before and settings.keep_missing:
+            self._drop_what_is_lost(self.before)
 
     def preview(self) -> dict[str, Any]:
         catalog = Catalog() if self._is_afresh else self._catalog
@@ -110,7 +114,9 @@ class Update:
             total = Total(sketched.total, sketched.events, sketched.episodes, sketched.digest)
             old = _Mirrored(sketched.basis, sketched.basis_facts, self._catalog, total)
             mirrored = self._mirror(old.basis, old.facts, old)
-            if mirrored.total.digest != total.digest and self._has_aged(before, mirrored):
+            if mirrored.total == total:
+                self._look_for_damage(before)
+            elif mirrored.total.digest != total.digest and self._has_aged(before, mirrored):
                 mirrored = self._afresh()
         return self._commit(mirrored), mirrored.catalog
 
@@ -134,7 +140,7 @@ class Update:
             return Catalog(), frozenset()
         catalog = auditing.catalog_if_sound(self._store, self.before)
         refs = auditing.needed_groups(self.before, catalog)
-        refs = refs if everything else auditing.suspects(self._store, self.before, refs)
+        refs = refs if everything else auditing.vital_or_noted(self._store, self.before, refs)
         found = auditing.find_faults(self._store, refs, self._runner)
         if found and manifests.newest_number(self._store.objects) != self._number:
             raise Overtaken
@@ -144,45 +150,29 @@ class Update:
             log.warning("The newest manifest is damaged, so this build goes on from an older one.")
         return catalog, frozenset(found)
 
-    def _check_nothing_is_lost(self) -> None:
-        """The events of files kept by --keep-missing exist nowhere but in their units."""
-        inventory, before = self._inventory, self.before
-        if before is None or not self.settings.keep_missing:
-            return
-        missing = set(inventory.missing)
-        damaged = [unit for unit in self._catalog.units if unit.ref.path in self._damaged]
-        days = {
-            inventory.live[s.name].known.day for u in damaged for s in u.spans if s.name in missing
-        }
-        lost = sorted(n for n in missing if self.rebased or inventory.live[n].known.day in days)
+    def _look_for_damage(self, manifest: Manifest) -> None:
+        """A build with nothing new has time for this, and may have been run to repair."""
+        refs = auditing.needed_groups(manifest, self._catalog)
+        refs = auditing.touched(self._store, manifest, refs)
+        for path, faults in auditing.find_faults(self._store, refs, self._runner).items():
+            if path not in self._damaged:
+                raise faults[0]
+
+    def _drop_what_is_lost(self, before: Manifest) -> None:
+        lost = guards.lost_files(self._catalog, self._inventory, self._damaged, bool(self.rebased))
         is_unknown = not self._catalog.files and before.sketched.catalog.path in self._damaged
         if (lost or is_unknown) and not self._request.allow_shrink:
-            cause = "A new basis needs the whole log" if self.rebased else "The store is damaged"
-            gone = (
-                f"{len(lost):,} files are gone, such as {lost[0]}" if lost else "some may be gone"
-            )
-            raise InputError(
-                f"{cause}, but {gone}: only --keep-missing has kept their events. Bring back the "
-                "files or a copy of the store, or give --allow-shrink to go on without them."
-            )
-        inventory.forget(lost)
+            raise guards.loss_of_kept_files(lost, bool(self.rebased))
+        self._inventory.forget(lost)
 
     def _check_shrinking(self, events: int) -> None:
-        before, files = self.before, self._catalog.files
-        if not before or self._request.allow_shrink:
-            return
-        if before.sketched.shape != shape_of(self.settings, self._layout):
-            return
-        spans = [s for s in self._catalog.spans if not self._inventory.is_expiring(files[s.name])]
-        if 2 * events < (had := sum(span.events for span in spans)):
-            example = next((s.name for s in spans if not self._inventory.holds(s)), spans[0].name)
-            raise InputError(
-                f"The log has shrunk from {had:,} events to {events:,}; for one, {example} is gone "
-                "or has changed. Is its disk mounted? The store is unchanged. If the events are "
-                "meant to be gone, give --allow-shrink."
-            )
+        is_same_log = self.before and self.before.sketched.shape == self._shape
+        if is_same_log and not self._request.allow_shrink:
+            guards.check_shrinking(self._catalog, self._inventory, events)
 
     def _afresh(self) -> _Mirrored:
+        if self.before is None and not self._runner.is_local:
+            guards.check_workers_see(self._place, self._runner)
         with self._tally.timing("basis"):
             work = self._inventory.work({})
             if not work and self._inventory.window:
@@ -205,7 +195,6 @@ class Update:
         settings, tally, runner = self.settings, self._tally, self._runner
         flags = bool(settings.ids_per_file), settings.ends == "open"
         job = Job(self._store.url, self.generation, basis, self._layout, *flags)
-        runner.check_sees(f"{job.store}/{basis.path}/zarr.json")
         catalog = old.catalog if old else Catalog()
         total = old.total.ref if old and catalog.units else None
         total = None if total and total.path in self._damaged else total
@@ -260,7 +249,7 @@ class Update:
         with self._tally.timing("reduce"):
             sketched = Sketched(
                 layout=self._layout,
-                shape=shape_of(self.settings, self._layout),
+                shape=self._shape,
                 basis=mirrored.basis,
                 basis_facts=mirrored.facts,
                 catalog=before.sketched.catalog
@@ -278,39 +267,13 @@ class Update:
             saved = before and not self._mends and (before.sketched, before.settings)
             if before and saved == (sketched, self.settings):
                 return before
-            manifest = self._commit_on_newest(sketched)
+            manifest = self._store.commit_sketch(
+                before, self._number, self.settings, sketched, self._damaged
+            )
             self._delete(self._tally.scratch)
         return manifest
-
-    def _commit_on_newest(self, sketched: Sketched) -> Manifest:
-        """`solve`, `promote` and `clean` may have committed meanwhile, and that is kept."""
-        newest, number = self.before, self._number
-        while True:
-            manifest = Manifest(0, number + 1, "", self.settings, sketched)
-            if newest:
-                manifest = replace(
-                    _without(newest, self._damaged),
-                    generation=number + 1,
-                    settings=self.settings,
-                    sketched=sketched,
-                )
-            if committed := self._store.commit(manifest, number):
-                return committed
-            newest = self._store.current()
-            number = newest.number
-            if newest.generation != self.generation:
-                raise Overtaken
 
     def _delete(self, refs: list[Ref]) -> None:
         objects = self._store.objects
         with suppress(SpectrailError):  # `clean` frees it otherwise
             objects.delete(e.key for ref in refs for e in objects.list(ref.path))
-
-
-def _without(manifest: Manifest, damaged: frozenset[str]) -> Manifest:
-    """A damaged version is no longer kept. If it was served, a new one is solved."""
-    kept = [k for k in manifest.kept if damaged.isdisjoint((k.model.path, k.trial.path))]
-    served = manifest.served
-    if served and all(each.version != served.version for each in kept):
-        return replace(manifest, kept=kept, served=None, held_back=None)
-    return replace(manifest, kept=kept)

@@ -58,7 +58,8 @@ def judge(
     """The drift on the `fresh` items, and any reason to hold back the `new` trial predictor."""
     served, coder = read_model(job.open(incumbent.model))
     trial = read_trial(job.open(incumbent.trial))
-    drift, reason = None, broken_by_counts(incumbent.night, incumbent.usual)
+    drift: dict[str, Any] | None = None
+    reason = broken_by_counts(incumbent.night, incumbent.usual)
     if incumbent.night.events:
         fresh = measuring.bounded(fresh)
         recoded = measuring.translated(fresh, job.coder, coder)
@@ -71,11 +72,14 @@ def judge(
             "usual_loss": incumbent.loss,
             "unknown_share": min(incumbent.night.unknown_share + float(learnt_since), 1.0),
         }
-        if unknown.mean() < 0.02 if unknown.size else False:
+        if learnt_since + incumbent.night.unknown_share < incumbent.usual.unknown_share + 0.02:
+            # Only then: after a symbol that it does not know, any model is lost for a while.
             known = measuring.losses(served, coder, recoded, unknown)
             reason = reason or _unlike_usual(job, known, incumbent)
         reason = reason or _stuck(fresh, trial)
-    return drift, reason or _clearly_worse(job, new, trial, coder, incumbent.version)
+    # New symbols rightly take probability from the old ones.
+    excused = 3 * max(drift["unknown_share"] - incumbent.usual.unknown_share, 0) if drift else 0
+    return drift, reason or _clearly_worse(job, new, trial, coder, incumbent.version, excused)
 
 
 def _unlike_usual(job: Job, known: measuring.Losses, incumbent: Incumbent) -> str | None:
@@ -100,7 +104,9 @@ def _stuck(fresh: Any, trial: Trial) -> str | None:
     return f"{now:.0%} of the new data repeats one value, against {usual:.0%} as a rule"
 
 
-def _clearly_worse(job: Job, new: Any, trial: Trial, coder: Any, version: int) -> str | None:
+def _clearly_worse(
+    job: Job, new: Any, trial: Trial, coder: Any, version: int, excused: float
+) -> str | None:
     """Compare on the served version's held-out items, which neither predictor was fitted on."""
     earlier = measuring.bounded(trial.held_out)
     recoded = measuring.translated(earlier, coder, job.coder)
@@ -112,7 +118,7 @@ def _clearly_worse(job: Job, new: Any, trial: Trial, coder: Any, version: int) -
     if before.mean is None or after.mean is None:
         return None
     error = measuring.Losses(after.nats - before.nats, before.scored).standard_error
-    if after.mean - before.mean <= max(0.05 * before.mean, 0.035, 3 * error):
+    if after.mean - before.mean - excused <= max(0.05 * before.mean, 0.035, 3 * error):
         return None
     return (
         f"it scores {_shown(job, after.mean)} on earlier held-out data, where version {version} "

@@ -108,8 +108,9 @@ def test_one_wrong_clock_does_not_move_a_window_of_timestamps(small_basis, tmp_p
         (1, (FIRST_DAY + day) * DAY + 5, symbol) for day, symbol in zip(days, "abcd", strict=True)
     ]
     log, store = write(tmp_path / "log.parquet", rows, times=True), tmp_path / "store"
-    spectrail.build(log, store=store, basis_from=small_basis, window="2d", no_solve=True)
-    assert_holds(store, [["b", "c"]])
+    spectrail.build(log, store=store, basis_from=small_basis, no_solve=True)
+    spectrail.build(store=store, window="1d", no_solve=True)  # expiry needs no --allow-shrink
+    assert_holds(store, [["c"]])
 
 
 def test_most_events_vanishing_needs_allow_shrink(logs, build, tmp_path):

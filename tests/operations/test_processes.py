@@ -3,7 +3,9 @@
 import os
 import signal
 import subprocess
+import time
 from contextlib import ExitStack
+from functools import partial
 
 import pyarrow.parquet as pq
 import pytest
@@ -15,7 +17,7 @@ import spectrail
 from spectrail.storage.objects import open_objects
 
 ROWS = rows_of(range(900))
-UNITS = 60
+UNITS = 30
 
 
 @pytest.fixture
@@ -53,11 +55,12 @@ def test_two_builds_and_a_cleaner_at_once_are_all_safe(flags, tmp_path):
     write(log, ROWS[:4000], group_rows=500)
     spectrail.build(log, store=store, basis_from=flags[4], **QUICK)
     write(log, ROWS, group_rows=len(ROWS) // UNITS + 1)
-    with running(command("build", *flags)) as one, running(command("build", *flags)) as other:
+    start = partial(running, command("build", *flags), stderr=None)
+    with start() as one, start() as other:
         while None in (one.poll(), other.poll()):
             spectrail.clean(store, keep=1)
             assert sum(spectrail.load(store).predict(["a"]).values()) == pytest.approx(1)
-            wait_for(lambda: receipts(store))
+            time.sleep(0.1)
     assert (one.returncode, other.returncode) == (0, 0)
     assert (
         spectrail.status(store)["served_version"] == spectrail.status(store)["latest_version"] == 2
@@ -75,7 +78,7 @@ def test_a_cluster_survives_a_killed_worker_and_names_one_that_is_unfit(flags, t
         client.wait_for_workers(2)
         words = "build", *flags, "--scheduler", address, "--method", "markov", "--effort", "quick"
         with running(command(*words)) as build:
-            wait_for(lambda: len(receipts(store)) >= 5)
+            wait_for(lambda: len(receipts(store)) >= 5 or build.poll())
             doomed.kill()
             assert len(receipts(store)) < UNITS
             assert build.wait(300) == 0

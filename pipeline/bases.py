@@ -89,7 +89,7 @@ def _copied(place: Place, settings: Settings, layout: Layout) -> Ref:
     group = Group.at(source.objects, source.current().sketched.basis)
     meta, coder = group.meta, group.meta["coder"]
     if meta["family"] == "tree":
-        from spectrail.data.table_coder import TableCoder
+        from spectrail.workers.table_coder import TableCoder
 
         absent = [name for name in TableCoder.from_json(coder).names if name not in layout.columns]
         fault = f"has the column {absent[0]!r}, which this table lacks" if absent else None

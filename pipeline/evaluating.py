@@ -5,8 +5,8 @@ from typing import Any
 
 from spectrail.scoring_flags import LogFlags, as_model
 from spectrail.scoring_input import Prepared, apply_to_log
-from spectrail.workers.scoring_parts import evaluate_source
-from spectrail.workers.scoring_rows import RowWork
+from spectrail.workers.scoring.parts import evaluate_source
+from spectrail.workers.scoring.rows import RowWork
 
 
 def evaluate(model: Any, logs: Any, *, version: int | None = None, **flags: Any) -> dict[str, Any]:

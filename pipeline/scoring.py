@@ -12,8 +12,8 @@ from spectrail.scoring_flags import LogFlags, as_model
 from spectrail.scoring_input import Prepared, apply_to_log, as_sources
 from spectrail.scoring_output import ScoreFolder
 from spectrail.sequence_model import SequenceModel, check_count
-from spectrail.workers.scoring_calibration import Calibration
-from spectrail.workers.scoring_parts import Output, strangest, write_scores
+from spectrail.workers.scoring.calibration import Calibration
+from spectrail.workers.scoring.parts import Output, strangest, write_scores
 
 logger = logging.getLogger("spectrail")
 

@@ -11,9 +11,9 @@ from spectrail.data.files import LogFile
 from spectrail.data.layout import Layout, ReadSettings, resolve_layout
 from spectrail.errors import InputError
 from spectrail.sequence_model import SequenceModel
-from spectrail.workers.scoring_entries import Reading
-from spectrail.workers.scoring_episodes import EpisodeWork
-from spectrail.workers.scoring_rows import RowWork
+from spectrail.workers.scoring.entries import Reading
+from spectrail.workers.scoring.episodes import EpisodeWork
+from spectrail.workers.scoring.rows import RowWork
 
 logger = logging.getLogger("spectrail")
 

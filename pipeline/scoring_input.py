@@ -16,11 +16,11 @@ from spectrail.planning import cut_units, survey
 from spectrail.running import Runner, open_runner
 from spectrail.scoring_flags import LogFlags, work_for
 from spectrail.storage.objects import absolute, open_objects
-from spectrail.workers.scoring_entries import Piece
-from spectrail.workers.scoring_episodes import EpisodeWork
-from spectrail.workers.scoring_rows import RowWork
-from spectrail.workers.scoring_spill import FAN_OUT, PROBE, Bucket, Spill, spill_unit
-from spectrail.workers.scoring_totals import Totals
+from spectrail.workers.scoring.entries import Piece
+from spectrail.workers.scoring.episodes import EpisodeWork
+from spectrail.workers.scoring.rows import RowWork
+from spectrail.workers.scoring.spill import FAN_OUT, PROBE, Bucket, Spill, spill_unit
+from spectrail.workers.scoring.totals import Totals
 from spectrail.workers.spans import Span
 
 logger = logging.getLogger("spectrail")

@@ -13,7 +13,7 @@ from spectrail.errors import InputError, SpectrailError
 from spectrail.running import Runner
 from spectrail.scoring_input import SPILL_PREFIX
 from spectrail.storage.objects import TEMPORARY, Objects, absolute, open_objects
-from spectrail.workers.scoring_parts import PART
+from spectrail.workers.scoring.parts import PART
 
 SUCCESS = "_SUCCESS"
 STARTED = "_STARTED"

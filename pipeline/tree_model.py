@@ -18,8 +18,8 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
     from spectrail.data.layout import Layout
-    from spectrail.data.table_coder import TableCoder
     from spectrail.solver.tree.predictor import Member, TreePredictor
+    from spectrail.workers.table_coder import TableCoder
 
 logger = logging.getLogger("spectrail")
 

@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from spectrail.data import arrays, memory
-from spectrail.data.table_coder import TableCoder
 from spectrail.errors import InputError
+from spectrail.workers.table_coder import TableCoder
 
 _CONVERSION_ERRORS = (pa.ArrowException, TypeError, ValueError, OverflowError)
 

@@ -47,7 +47,7 @@ FAMILIES = {
         "tree",
         ("best", "spectral", "em", "chow-liu", "paper"),
         "rows",
-        ("data.table_coder", "TableCoder"),
+        ("workers.table_coder", "TableCoder"),
         ("solver.tree.rows", "Rows"),
     ),
 }

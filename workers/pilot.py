@@ -93,10 +93,10 @@ def _fit_sequence(groups: Sequence[RowGroup], layout: Layout, options: PilotOpti
 
 
 def _fit_tree(groups: Sequence[RowGroup], layout: Layout, options: PilotOptions) -> tuple:
-    from spectrail.data.table_coder import TableCoder
     from spectrail.solver.tree.basis import choose_basis
     from spectrail.solver.tree.limits import pilot_rows
     from spectrail.solver.tree.rows import Rows
+    from spectrail.workers.table_coder import TableCoder
 
     wanted = pilot_rows(len(layout.columns))
     batches = [batch for _, batch in _draw(groups, layout, reading.read_rows, wanted)]

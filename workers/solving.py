@@ -13,7 +13,7 @@ from spectrail.workers.job import Job
 from spectrail.workers.judging import Incumbent, judge
 from spectrail.workers.models import write_model
 from spectrail.workers.sampling import SamplePlan, gather
-from spectrail.workers.scoring_anomaly import calibrate
+from spectrail.workers.scoring.anomaly import calibrate
 
 
 @dataclass(frozen=True)

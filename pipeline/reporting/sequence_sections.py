@@ -9,8 +9,8 @@ from spectrail.reporting import drawings, sections
 from spectrail.reporting.markup import Markup, chip, join, label, section, table
 from spectrail.sequence_model import SequenceModel
 from spectrail.solver.sequence.episodes import Episodes
-from spectrail.workers.scoring_calibration import Calibration
-from spectrail.workers.scoring_steps import held_out_episodes
+from spectrail.workers.scoring.calibration import Calibration
+from spectrail.workers.scoring.steps import held_out_episodes
 
 if TYPE_CHECKING:
     from spectrail.solver.sequence.predictor import SequencePredictor

@@ -7,8 +7,8 @@ import numpy as np
 from spectrail.reporting import drawings, sections
 from spectrail.reporting.markup import Markup, chip, join, label, section
 from spectrail.solver.tree.rows import MISSING, Rows
-from spectrail.workers.scoring_calibration import Calibration
-from spectrail.workers.scoring_steps import weigh_rows
+from spectrail.workers.scoring.calibration import Calibration
+from spectrail.workers.scoring.steps import weigh_rows
 
 if TYPE_CHECKING:
     from spectrail.solver.tree.predictor import TreePredictor

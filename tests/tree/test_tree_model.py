@@ -11,10 +11,10 @@ from support.reference_tree import solve_codes
 
 import spectrail
 from spectrail.data.reading import RowBatch
-from spectrail.data.table_coder import TableCoder
 from spectrail.errors import InputError
 from spectrail.solver.tree.rows import MISSING
 from spectrail.tree_model import TreeModel
+from spectrail.workers.table_coder import TableCoder
 
 
 def batch_of(table):

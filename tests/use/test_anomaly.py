@@ -9,7 +9,7 @@ from support.stores import QUICK
 
 import spectrail
 from spectrail.data.simulate.machines import busy_hmm
-from spectrail.workers.scoring_calibration import Calibration, Evidence
+from spectrail.workers.scoring.calibration import Calibration, Evidence
 
 
 def scores_of(model, episodes, folder):

@@ -11,15 +11,15 @@ from spectrail.data import arrays
 from spectrail.data.layout import Layout
 from spectrail.data.reading import RowBatch, read_rows
 from spectrail.solver.tree.rows import MISSING, Rows
-from spectrail.workers.scoring_entries import Piece, output_ids
-from spectrail.workers.scoring_parts import Output
-from spectrail.workers.scoring_steps import weigh_rows
-from spectrail.workers.scoring_totals import Totals
+from spectrail.workers.scoring.entries import Piece, output_ids
+from spectrail.workers.scoring.parts import Output
+from spectrail.workers.scoring.steps import weigh_rows
+from spectrail.workers.scoring.totals import Totals
 from spectrail.workers.spans import check_unchanged
 
 if TYPE_CHECKING:
-    from spectrail.data.table_coder import TableCoder
     from spectrail.solver.tree.predictor import TreePredictor
+    from spectrail.workers.table_coder import TableCoder
 
 BATCH_CELLS = 2_000_000
 

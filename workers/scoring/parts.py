@@ -12,9 +12,9 @@ import pyarrow.parquet as pq
 
 from spectrail.data import arrays
 from spectrail.storage.objects import open_objects
-from spectrail.workers.scoring_calibration import Calibration, Evidence
-from spectrail.workers.scoring_entries import ROW_BITS, column
-from spectrail.workers.scoring_totals import Totals
+from spectrail.workers.scoring.calibration import Calibration, Evidence
+from spectrail.workers.scoring.entries import ROW_BITS, column
+from spectrail.workers.scoring.totals import Totals
 
 PART = re.compile(r"scores-[0-9]{6}-[0-9]{4,}\.parquet")
 PART_BYTES = 32 << 20  # of rows held before they are written

@@ -11,9 +11,9 @@ from spectrail.data import arrays
 from spectrail.data.layout import Layout
 from spectrail.data.order import session_starts
 from spectrail.solver.sequence.episodes import Episodes
-from spectrail.workers.scoring_entries import NO_EVENT, ROW_BITS, Reading, column
-from spectrail.workers.scoring_spill import id_starts
-from spectrail.workers.scoring_totals import Totals
+from spectrail.workers.scoring.entries import NO_EVENT, ROW_BITS, Reading, column
+from spectrail.workers.scoring.spill import id_starts
+from spectrail.workers.scoring.totals import Totals
 
 STRETCH = 1 << 15  # entries; a scan holds a state for each episode among them
 

@@ -14,7 +14,7 @@ from spectrail.data import arrays
 from spectrail.errors import InputError, SpectrailError
 from spectrail.solver.sequence.episodes import spread
 from spectrail.storage.objects import TEMPORARY, Objects, open_objects
-from spectrail.workers.scoring_entries import (
+from spectrail.workers.scoring.entries import (
     Piece,
     Reading,
     column,
@@ -22,7 +22,7 @@ from spectrail.workers.scoring_entries import (
     read_entries,
     with_text_ids,
 )
-from spectrail.workers.scoring_totals import Totals
+from spectrail.workers.scoring.totals import Totals
 
 PROBE = "probe"  # written by the client, so that a worker can tell that it sees the same folder
 FAN_OUT = 64

@@ -11,14 +11,14 @@ from spectrail.data import arrays
 from spectrail.data.layout import Layout
 from spectrail.data.order import order_values
 from spectrail.solver.sequence.episodes import Episodes
-from spectrail.workers.scoring_calibration import Evidence
-from spectrail.workers.scoring_entries import Piece, Reading, column, read_entries
-from spectrail.workers.scoring_parts import Output
-from spectrail.workers.scoring_spill import Bucket
-from spectrail.workers.scoring_steps import Tally, action_stride, tally_episodes
-from spectrail.workers.scoring_stretches import Stretch, stretches
-from spectrail.workers.scoring_symbols import Symbols
-from spectrail.workers.scoring_totals import Totals
+from spectrail.workers.scoring.calibration import Evidence
+from spectrail.workers.scoring.entries import Piece, Reading, column, read_entries
+from spectrail.workers.scoring.parts import Output
+from spectrail.workers.scoring.spill import Bucket
+from spectrail.workers.scoring.steps import Tally, action_stride, tally_episodes
+from spectrail.workers.scoring.stretches import Stretch, stretches
+from spectrail.workers.scoring.symbols import Symbols
+from spectrail.workers.scoring.totals import Totals
 
 if TYPE_CHECKING:
     from spectrail.solver.sequence.predictor import SequencePredictor

@@ -8,7 +8,7 @@ import numpy as np
 
 from spectrail.solver.sequence.episodes import Episodes
 from spectrail.solver.tree.rows import MISSING, Rows
-from spectrail.workers.scoring_calibration import Evidence
+from spectrail.workers.scoring.calibration import Evidence
 
 if TYPE_CHECKING:
     from spectrail.data.alphabet import Alphabet

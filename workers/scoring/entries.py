@@ -22,7 +22,7 @@ from spectrail.data.files import LogFile
 from spectrail.data.ids import file_salt, hash_ids, run_starts
 from spectrail.data.layout import Layout
 from spectrail.data.reading import EventBatch, read_events
-from spectrail.workers.scoring_totals import Totals
+from spectrail.workers.scoring.totals import Totals
 from spectrail.workers.spans import check_unchanged
 
 NO_EVENT = -1

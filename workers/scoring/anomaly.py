@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from spectrail.solver.family import Solution
-from spectrail.workers.scoring_calibration import Calibration, Evidence
-from spectrail.workers.scoring_steps import held_out_episodes, weigh_rows
+from spectrail.workers.scoring.calibration import Calibration, Evidence
+from spectrail.workers.scoring.steps import held_out_episodes, weigh_rows
 
 MOST_CELLS = 4_000_000  # bounds the time and memory spent on a wide table
 

@@ -1,0 +1,1 @@
+"""The tasks of `score` and `evaluate`, and the anomaly scale."""

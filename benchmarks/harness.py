@@ -1,5 +1,6 @@
 """What the benchmarks share: a scratch folder, measuring in a fresh process, and tables."""
 
+import argparse
 import multiprocessing
 import os
 import resource
@@ -43,6 +44,17 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         end="\n\n",
         flush=True,
     )
+
+
+def run_sections(description: str, *sections: Callable[[float], None]) -> None:
+    """The command line of a benchmark whose sections each take a scale for their sizes."""
+    named = {section.__name__: section for section in sections}
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--only", nargs="+", choices=named, default=list(named))
+    parser.add_argument("--quick", action="store_true", help="a hundredth of the size")
+    arguments = parser.parse_args()
+    for name in arguments.only:
+        named[name](0.01 if arguments.quick else 1)
 
 
 def _timed(work: Callable[..., Any], args: tuple, keywords: dict[str, Any]) -> Measured:

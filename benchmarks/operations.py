@@ -1,6 +1,5 @@
 """Unattended operation: kills, a month of nights, small files, and 100,000 units."""
 
-import argparse
 import pickle
 import random
 import shutil
@@ -13,7 +12,7 @@ from pathlib import Path
 import peers
 import pyarrow as pa
 import pyarrow.parquet as pq
-from harness import measure, scratch, table
+from harness import measure, run_sections, scratch, table
 from speed import write_interleaved
 
 import spectrail
@@ -169,12 +168,5 @@ def _stand_ins(folder: Path, count: int) -> list[tuple[str, str]]:
     ]
 
 
-SECTIONS = {each.__name__: each for each in (kills, nights, small_files, many_units)}
-
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=SECTIONS, default=list(SECTIONS))
-    parser.add_argument("--quick", action="store_true", help="a hundredth of the size")
-    arguments = parser.parse_args()
-    for section in arguments.only:
-        SECTIONS[section](0.01 if arguments.quick else 1)
+    run_sections(__doc__, kills, nights, small_files, many_units)

@@ -1,6 +1,5 @@
 """The sketch stage against bare decoding and DuckDB, and how it scales."""
 
-import argparse
 import shutil
 import sys
 from pathlib import Path
@@ -10,7 +9,7 @@ import peers
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
-from harness import measure, scratch, table
+from harness import measure, run_sections, scratch, table
 
 import spectrail
 
@@ -136,12 +135,5 @@ def _size(folder: Path) -> str:
     return f"{sum(path.stat().st_size for path in folder.rglob('*')) / 1e6:,.0f}"
 
 
-SECTIONS = {each.__name__: each for each in (layouts, workers, billions, interleaved, start_up)}
-
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=SECTIONS, default=list(SECTIONS))
-    parser.add_argument("--quick", action="store_true", help="a hundredth of the size")
-    arguments = parser.parse_args()
-    for section in arguments.only:
-        SECTIONS[section](0.01 if arguments.quick else 1)
+    run_sections(__doc__, layouts, workers, billions, interleaved, start_up)

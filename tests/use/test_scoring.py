@@ -12,7 +12,7 @@ from support.stores import QUICK
 
 import spectrail
 from spectrail import scoring_input
-from spectrail.workers import scoring_entries, scoring_spill, scoring_stretches
+from spectrail.workers.scoring import entries, spill, stretches
 
 EPISODES = [*visits(150, seed=1), ["home", "no such page", "cart"]]
 
@@ -20,9 +20,9 @@ EPISODES = [*visits(150, seed=1), ["home", "no such page", "cart"]]
 @pytest.fixture
 def little_memory(monkeypatch, no_fsync):
     """Makes a small log take the roads of a huge one."""
-    monkeypatch.setattr(scoring_entries, "BATCH_ROWS", 64)
+    monkeypatch.setattr(entries, "BATCH_ROWS", 64)
     monkeypatch.setattr(scoring_input, "SORTED_AT_ONCE", 200)
-    monkeypatch.setattr(scoring_stretches, "STRETCH", 37)
+    monkeypatch.setattr(stretches, "STRETCH", 37)
 
 
 def followed(model, episode, end=True):
@@ -79,8 +79,8 @@ def test_a_giant_episode_is_never_held_whole(
     table = long_table([bot, ["home"]])
     if ordered_by == "step":
         table = table.take(np.random.default_rng(0).permutation(len(table)))
-    held, sort = [], scoring_spill._sorted
-    monkeypatch.setattr(scoring_spill, "_sorted", lambda *a: held.append(len(a[0])) or sort(*a))
+    held, sort = [], spill._sorted
+    monkeypatch.setattr(spill, "_sorted", lambda *a: held.append(len(a[0])) or sort(*a))
     logs = write_files(table, tmp_path / "logs", files=11)  # part-10 comes after part-9
     spectrail.score(model, logs, tmp_path / "out", order=ordered_by)
     rows = read_scores(tmp_path / "out", "episode")

@@ -18,6 +18,7 @@ from spectrail.storage.remote import connect, first_line, is_remote, local_path
 log = logging.getLogger("spectrail")
 
 CONTENT_STAMP = "sha256:"  # begins the stamp of a table from memory, which cannot change
+_IN_A_STORE = re.compile(r"/groups/[0-9]{6,}/[a-z]+-[-0-9a-f]{12,}/|/manifests/[0-9]{8}\.json")
 _NUMBERS = re.compile(r"([0-9]+)")
 
 _Found = tuple[str, int, str]  # URL, size, stamp
@@ -115,6 +116,7 @@ def _list_source(source: str, excluded: tuple[str, ...]) -> tuple[str, list[_Fou
     else:
         listed = _walk_folder(root, (), pattern, excluded, frozenset())
     entries = [entry for entry in listed if not entry[0].startswith(excluded)]
+    entries = [entry for entry in entries if not _IN_A_STORE.search(entry[0])]
     if pattern.names_an_extension:
         return root, entries
     wanted = paths.log_files([entry[0] for entry in entries])

@@ -35,7 +35,10 @@ def obtain_basis(
         bool(settings.ids_per_file),
     )
     shaping = replace(options, basis=replace(options.basis, method=str(settings.method == "paper")))
-    facts = json.dumps([settings.logs, settings.basis_from, layout.to_json(), repr(shaping)])
+    source = settings.basis_from and Store(settings.basis_from).current().sketched.basis
+    files = [f"{span.file.name} {span.fingerprint}" for span, _ in work]
+    witnesses = [] if source else files[:: len(files) // 16 + 1]
+    facts = json.dumps([settings.logs, source, layout.to_json(), repr(shaping)])
     name = hashlib.sha256(facts.encode()).hexdigest()[:12]
     own = None
     for attempt in count():
@@ -48,13 +51,16 @@ def obtain_basis(
                 own = own or runner.call(choose_basis, groups, place, layout, options, label=label)
             else:
                 raise no_events(layout, ", ".join(settings.logs))
-            if place.objects.create(key, sealed.seal(sealed.header() | {"basis": own})[0]):
+            choice = sealed.header() | {"basis": own, "files": witnesses}
+            if place.objects.create(key, sealed.seal(choice)[0]):
                 return own
         try:
-            chosen = Ref(*sealed.unseal(place.objects.get(key), key)["basis"])
+            choice = sealed.unseal(place.objects.get(key), key)
         except DamagedError:
             continue
-        if not faults_of(place.objects, chosen):
+        # A build that failed may have chosen its basis from files that have since been mended.
+        is_current = set(choice["files"]) <= set(files)
+        if is_current and not faults_of(place.objects, chosen := Ref(*choice["basis"])):
             return chosen
     raise AssertionError
 

@@ -1,6 +1,7 @@
 """Refusing a build that would lose events by accident, or that a cluster cannot do."""
 
 from collections.abc import Collection, Sequence
+from datetime import date, timedelta
 
 from spectrail.catalog import Catalog
 from spectrail.errors import InputError
@@ -23,6 +24,17 @@ def check_shrinking(catalog: Catalog, inventory: Inventory, events: int) -> None
         )
 
 
+def check_window_jump(catalog: Catalog, inventory: Inventory, events: int) -> None:
+    """A few rows with a late date must not make the whole log expire."""
+    if inventory.window and 50 * events < (had := catalog.counts().events):
+        last = date(1970, 1, 1) + timedelta(inventory.window[1])
+        raise InputError(
+            f"The window now ends on {last}, and would keep {events:,} of {had:,} events. Has some "
+            "row or folder a wrong date? The store is unchanged. End the window with --until, or "
+            "give --allow-shrink."
+        )
+
+
 def lost_files(
     catalog: Catalog, inventory: Inventory, damaged: Collection[str], rebasing: bool
 ) -> list[str]:
@@ -33,9 +45,9 @@ def lost_files(
     return sorted(name for name, day in days.items() if rebasing or day in hit)
 
 
-def loss_of_kept_files(lost: Sequence[str], rebasing: bool) -> InputError:
-    cause = "A new basis needs the whole log" if rebasing else "The store is damaged"
-    gone = f"{len(lost):,} files are gone, such as {lost[0]}" if lost else "files may be gone"
+def loss_of_kept_files(lost: Sequence[str], cause: str) -> InputError:
+    gone = f"{lost[0]} is gone" if lost else "files may be gone"
+    gone = f"{len(lost):,} files are gone, such as {lost[0]}" if len(lost) > 1 else gone
     return InputError(
         f"{cause}, but {gone}: only --keep-missing has kept their events. Bring back the files or "
         "a copy of the store, or give --allow-shrink to go on without them."

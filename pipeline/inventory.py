@@ -55,11 +55,14 @@ class Inventory:
         wanted = [f for f in listed if f.day is None or self._days_in((f.day, f.day))]
         self._survey([file for file in wanted if file.name not in self.known])
         self.live: dict[str, LiveFile] = {}
+        self.too_new: list[str] = []  # vanished files that the window ends before
         for name in [*self._files, *(name for name in self.known if name not in self._files)]:
             if (known := self.known.get(name)) and (live := self._live(name, known)):
                 self.live[name] = live
             elif known and known.day is not None:
                 del self.known[name]  # its folder says again that it has expired
+                if name not in self._files and self.window and known.day > self.window[1]:
+                    self.too_new.append(name)
 
     @property
     def missing(self) -> list[str]:

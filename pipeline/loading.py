@@ -38,7 +38,10 @@ def export(model: Location, out: Location, version: int | None = None) -> dict[s
     if os.path.isdir(url):
         raise InputError(f"{url} is a folder. Give --out a file name, such as {url}/model.zip.")
     folder, _, name = url.rpartition("/")
-    open_objects(folder or "/").put(name, content)
+    objects = open_objects(folder or "/")
+    if objects.get(name, 0, 2) not in (None, b"", content[:2]):  # a slip must not destroy a log
+        raise InputError(f"{url} exists, and is not a model. Remove it, or change --out.")
+    objects.put(name, content)
     return {"out": url, "version": number, "bytes": len(content)}
 
 

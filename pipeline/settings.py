@@ -88,10 +88,6 @@ class Settings:
         return None if self.window is None else parse_duration(self.window) // DAY
 
     @property
-    def recipe(self) -> list[Any]:
-        return [self.method, self.rank, self.effort]
-
-    @property
     def basis_options(self) -> BasisOptions:
         return BasisOptions(
             self.method,

@@ -80,7 +80,7 @@ class Manifest:
     created: str
     settings: Settings
     sketched: Sketched
-    solved: dict[str, Any] | None = None  # the generation, digest and recipe last built
+    solved: dict[str, Any] | None = None  # the last build's generation, and a hash of its inputs
     latest: Version | None = None
     served: Version | None = None
     kept: list[Kept] = field(default_factory=list)

@@ -127,10 +127,7 @@ class Update:
     @property
     def _known(self) -> Catalog:
         """What was learnt of the files holds only as long as they are read the same way."""
-        before = self.before
-        if before is None or before.settings.logs != self.settings.logs:
-            return self._catalog if before and not self.settings.keep_missing else Catalog()
-        if before.sketched.layout == self._layout:
+        if self.before is None or self.before.sketched.layout == self._layout:
             return self._catalog
         vanishing = {n: k for n, k in self._catalog.files.items() if k.day is not None}
         return Catalog({n: k._replace(fingerprint="") for n, k in vanishing.items()})
@@ -159,16 +156,23 @@ class Update:
                 raise faults[0]
 
     def _drop_what_is_lost(self, before: Manifest) -> None:
+        if self._inventory.too_new and not self._request.allow_shrink:
+            raise guards.loss_of_kept_files(
+                self._inventory.too_new, "--until ends the window earlier"
+            )
+        cause = "A new basis needs the whole log" if self.rebased else "The store is damaged"
         lost = guards.lost_files(self._catalog, self._inventory, self._damaged, bool(self.rebased))
         is_unknown = not self._catalog.files and before.sketched.catalog.path in self._damaged
         if (lost or is_unknown) and not self._request.allow_shrink:
-            raise guards.loss_of_kept_files(lost, bool(self.rebased))
+            raise guards.loss_of_kept_files(lost, cause)
         self._inventory.forget(lost)
 
     def _check_shrinking(self, events: int) -> None:
-        is_same_log = self.before and self.before.sketched.shape == self._shape
-        if is_same_log and not self._request.allow_shrink:
+        before, request = self.before, self._request
+        if before and before.sketched.shape == self._shape and not request.allow_shrink:
             guards.check_shrinking(self._catalog, self._inventory, events)
+            if request.until is None and before.settings.window == self.settings.window:
+                guards.check_window_jump(self._catalog, self._inventory, events)
 
     def _afresh(self) -> _Mirrored:
         if self.before is None and not self._runner.is_local:

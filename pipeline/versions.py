@@ -1,5 +1,7 @@
 """Solving the sketch into a new version, and choosing which version is served."""
 
+import hashlib
+import json
 import os
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -75,10 +77,20 @@ def promote(store: str | os.PathLike[str], version: int) -> dict[str, Any]:
 
 def is_solved(manifest: Manifest) -> bool:
     """Whether a build has already made a model of this sketch, with these flags."""
-    made = manifest.solved or {}
-    is_same = made.get("digest") == manifest.sketched.digest
-    is_same &= made.get("basis") == manifest.sketched.basis.sha256
-    return bool(manifest.served and is_same and made["recipe"] == manifest.settings.recipe)
+    return bool(manifest.served and manifest.solved and manifest.solved["of"] == _inputs(manifest))
+
+
+def _inputs(manifest: Manifest) -> str:
+    sketched, settings = manifest.sketched, manifest.settings
+    facts = [
+        sketched.digest,
+        sketched.events,
+        sketched.nulls,
+        sketched.basis.sha256,
+        sketched.layout.to_json(),
+    ]
+    facts += [bool(settings.ids_per_file), settings.method, settings.rank, settings.effort]
+    return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
 
 
 def solved_generation(manifest: Manifest) -> int:
@@ -154,8 +166,7 @@ def add_version(
             reason = f"Version {version.version} is held back: {version.held_back}."
             manifest = replace(manifest, held_back=reason)
         if by_build or manifest.served is version:
-            made: dict[str, Any] = {"digest": sketched.digest, "basis": sketched.basis.sha256}
-            made |= {"recipe": manifest.settings.recipe, "generation": source.generation}
+            made = {"of": _inputs(manifest), "generation": source.generation}
             manifest = replace(manifest, solved=made)
         return manifest.keeping(MOST_KEPT)
 

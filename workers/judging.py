@@ -52,80 +52,113 @@ def broken_by_counts(night: Counts, usual: Counts) -> str | None:
     return None
 
 
-def judge(
-    job: Job, incumbent: Incumbent, new: Any, fresh: Any
-) -> tuple[dict[str, Any] | None, str | None]:
-    """The drift on the `fresh` items, and any reason to hold back the `new` trial predictor."""
-    served, coder = read_model(job.open(incumbent.model))
-    trial = read_trial(job.open(incumbent.trial))
-    drift: dict[str, Any] | None = None
-    reason = broken_by_counts(incumbent.night, incumbent.usual)
-    if incumbent.night.events:
-        fresh = measuring.bounded(fresh)
-        recoded = measuring.translated(fresh, job.coder, coder)
-        unknown = measuring.unknown(recoded, coder)
-        # The counts were made under the new basis, which may know more than the served model.
+class Judge:
+    def __init__(self, job: Job, incumbent: Incumbent, fresh: Any) -> None:
+        """`fresh` holds the sampled items that draw on the night's files."""
+        self._job, self._incumbent, self._fresh = job, incumbent, fresh
+        served, self._coder = read_model(job.open(incumbent.model))
+        self._trial = read_trial(job.open(incumbent.trial))
+        recoded = measuring.translated(fresh, job.coder, self._coder)
+        unknown = measuring.unknown(recoded, self._coder)
+        # The night was counted under the newest basis, which may know more than the served model.
         learnt_since = (unknown & ~measuring.unknown(fresh, job.coder)).sum() / max(unknown.size, 1)
-        drift = {
-            "events": incumbent.night.events,
-            "loss": measuring.losses(served, coder, recoded).mean,
-            "usual_loss": incumbent.loss,
-            "unknown_share": min(incumbent.night.unknown_share + float(learnt_since), 1.0),
+        self._unknown_share = min(incumbent.night.unknown_share + float(learnt_since), 1.0)
+        self._novelty = max(self._unknown_share - incumbent.usual.unknown_share, 0)
+        self._loss = measuring.losses(served, self._coder, recoded).mean
+        self._known = measuring.losses(served, self._coder, recoded, unknown)
+
+    @property
+    def drift(self) -> dict[str, Any] | None:
+        if not self._incumbent.night.events:
+            return None
+        return {
+            "events": self._incumbent.night.events,
+            "loss": self._loss,
+            "usual_loss": self._incumbent.loss,
+            "unknown_share": self._unknown_share,
         }
-        if learnt_since + incumbent.night.unknown_share < incumbent.usual.unknown_share + 0.02:
-            # Only then: after a symbol that it does not know, any model is lost for a while.
-            known = measuring.losses(served, coder, recoded, unknown)
-            reason = reason or _unlike_usual(job, known, incumbent)
-        reason = reason or _stuck(fresh, trial)
-    # New symbols rightly take probability from the old ones.
-    excused = 3 * max(drift["unknown_share"] - incumbent.usual.unknown_share, 0) if drift else 0
-    return drift, reason or _clearly_worse(job, new, trial, coder, incumbent.version, excused)
+
+    def reason_to_hold_back(self, new: Trial) -> str | None:
+        night, usual = self._incumbent.night, self._incumbent.usual
+        reason = broken_by_counts(night, usual)
+        # A small night may be one bot, and can do the model little harm.
+        if night.events >= min(5 * FEWEST_TO_JUDGE, usual.events // 10):
+            reason = reason or self._blank() or self._unlike_usual() or self._stuck()
+        return reason or self._clearly_worse(new)
+
+    def _scores_over(self, times: float, plus: float) -> bool:
+        """Whether the served model does surely that much worse than usual on the new data."""
+        known, usual = self._known, self._incumbent.loss
+        if usual is None or known.mean is None:
+            return False
+        return known.mean - 4 * known.standard_error > times * usual + plus
+
+    def _unlike_usual(self) -> str | None:
+        is_enough = (
+            min(self._known.scored.sum(), self._incumbent.usual.events // 10) >= FEWEST_TO_JUDGE
+        )
+        # After a symbol that it does not know, any model is lost for a while.
+        if not is_enough or self._novelty > 0.02 or not self._scores_over(1.5, 0.2):
+            return None
+        return (
+            f"the served model scores {self._shown(self._known.mean)} on the new data, against "
+            f"{self._shown(self._incumbent.loss)} as a rule"
+        )
+
+    def _blank(self) -> str | None:
+        """A table's null cells drop no row, so the counts do not show them."""
+        if self._job.family.name != "tree" or not (len(self._fresh) and len(self._trial.held_out)):
+            return None
+        now = measuring.unknown(self._fresh, self._job.coder).mean()
+        usual = measuring.unknown(self._trial.held_out, self._coder).mean()
+        if len(self._fresh) < FEWEST_TO_JUDGE or now <= max(BROKEN_SHARE, usual + 0.3):
+            return None
+        return f"{now:.0%} of the new data's cells are null, against {usual:.0%} as a rule"
+
+    def _stuck(self) -> str | None:
+        if min(self._fresh.scored, self._trial.held_out.scored) < FEWEST_TO_JUDGE:
+            return None
+        now, usual = measuring.sameness(self._fresh), measuring.sameness(self._trial.held_out)
+        if now < 0.95 or 1 - now > (1 - usual) / 8 or usual > 0.97:
+            return None
+        return f"{now:.0%} of the new data repeats one value, against {usual:.0%} as a rule"
+
+    def _clearly_worse(self, new: Trial) -> str | None:
+        """Compare on the served version's held-out items, which neither trial was fitted on."""
+        old = self._trial
+        compared = _compare(old, self._coder, new.predictor, self._job.coder)
+        if compared is None:
+            return None
+        before, after, error = compared
+        excused = 3 * self._novelty  # new symbols rightly take probability from the old ones
+        if after - before - excused <= max(0.05 * before, 0.035, 3 * error):
+            return None
+        # If the new data is as usual, the earlier data may be the bad part, since removed.
+        today = _compare(new, self._job.coder, old.predictor, self._coder)
+        if today and today[0] <= today[1] and not self._scores_over(1.05, 0):
+            return None
+        return (
+            f"it scores {self._shown(after)} on earlier held-out data, where version "
+            f"{self._incumbent.version} scores {self._shown(before)}"
+        )
+
+    def _shown(self, nats: Any) -> str:
+        is_tree = self._job.family.name == "tree"
+        return f"{nats:.3f} nats per row" if is_tree else f"{nats / math.log(2):.3f} bits per event"
 
 
-def _unlike_usual(job: Job, known: measuring.Losses, incumbent: Incumbent) -> str | None:
-    if incumbent.loss is None or known.mean is None:
+def _compare(
+    own: Trial, coder: Any, other: Any, other_coder: Any
+) -> tuple[float, float, float] | None:
+    """A trial's loss on its held-out items, another predictor's, and the difference's error."""
+    items = measuring.bounded(own.held_out)
+    recoded = measuring.translated(items, coder, other_coder)
+    unknown, unknown_too = measuring.unknown(items, coder), measuring.unknown(recoded, other_coder)
+    if items.scored < FEWEST_TO_JUDGE or unknown.shape != unknown_too.shape:
         return None
-    if min(known.scored.sum(), incumbent.usual.events // 10) < FEWEST_TO_JUDGE:
+    ours = measuring.losses(own.predictor, coder, items, unknown | unknown_too)
+    theirs = measuring.losses(other, other_coder, recoded, unknown | unknown_too)
+    if ours.mean is None or theirs.mean is None:
         return None
-    if known.mean - 4 * known.standard_error < 1.5 * incumbent.loss + 0.2:
-        return None
-    return (
-        f"the served model scores {_shown(job, known.mean)} on the new data, against "
-        f"{_shown(job, incumbent.loss)} as a rule"
-    )
-
-
-def _stuck(fresh: Any, trial: Trial) -> str | None:
-    if min(fresh.scored, trial.held_out.scored) < FEWEST_TO_JUDGE:
-        return None
-    now, usual = measuring.sameness(fresh), measuring.sameness(trial.held_out)
-    if now < 0.95 or 1 - now > (1 - usual) / 8 or usual > 0.97:
-        return None
-    return f"{now:.0%} of the new data repeats one value, against {usual:.0%} as a rule"
-
-
-def _clearly_worse(
-    job: Job, new: Any, trial: Trial, coder: Any, version: int, excused: float
-) -> str | None:
-    """Compare on the served version's held-out items, which neither predictor was fitted on."""
-    earlier = measuring.bounded(trial.held_out)
-    recoded = measuring.translated(earlier, coder, job.coder)
-    skipped, skipped_now = measuring.unknown(earlier, coder), measuring.unknown(recoded, job.coder)
-    if earlier.scored < FEWEST_TO_JUDGE or skipped.shape != skipped_now.shape:
-        return None
-    before = measuring.losses(trial.predictor, coder, earlier, skipped | skipped_now)
-    after = measuring.losses(new, job.coder, recoded, skipped | skipped_now)
-    if before.mean is None or after.mean is None:
-        return None
-    error = measuring.Losses(after.nats - before.nats, before.scored).standard_error
-    if after.mean - before.mean - excused <= max(0.05 * before.mean, 0.035, 3 * error):
-        return None
-    return (
-        f"it scores {_shown(job, after.mean)} on earlier held-out data, where version {version} "
-        f"scores {_shown(job, before.mean)}"
-    )
-
-
-def _shown(job: Job, nats: float) -> str:
-    is_tree = job.family.name == "tree"
-    return f"{nats:.3f} nats per row" if is_tree else f"{nats / math.log(2):.3f} bits per event"
+    error = measuring.Losses(theirs.nats - ours.nats, ours.scored).standard_error
+    return ours.mean, theirs.mean, error

@@ -107,7 +107,9 @@ class Router:
 
     def _write_index(self) -> None:
         if any(map(len, self._index)):
-            key, self._index = np.sort(np.concatenate(self._index)), []
+            key, self._index = np.concatenate(self._index), []
+            if not _is_rising(key):
+                key.sort()
             self._note(runs.write_index(self._writer, f"index{len(self._runs)}", key), key)
 
     def _write_spill(self) -> None:
@@ -141,4 +143,8 @@ class Router:
 
 
 def _are_distinct(key: np.ndarray) -> bool:
-    return bool((key[1:] > key[:-1]).all() or np.diff(np.sort(key)).all())
+    return _is_rising(key) or bool(np.diff(np.sort(key)).all())
+
+
+def _is_rising(key: np.ndarray) -> bool:
+    return bool((key[1:] > key[:-1]).all())

@@ -10,8 +10,8 @@ from spectrail.solver.family import SolveOptions
 from spectrail.storage.groups import Ref
 from spectrail.workers import measuring
 from spectrail.workers.job import Job
-from spectrail.workers.judging import Incumbent, judge
-from spectrail.workers.models import write_model
+from spectrail.workers.judging import Incumbent, Judge
+from spectrail.workers.models import Trial, write_model
 from spectrail.workers.sampling import SamplePlan, gather
 from spectrail.workers.scoring.anomaly import calibrate
 
@@ -44,13 +44,13 @@ def solve_sketch(
         held_out = measuring.bounded(solution.held_out)
         loss = measuring.losses(solution.trial, job.coder, held_out).mean
         baseline = measuring.losses(solution.trial, job.coder, held_out, baseline=True).mean
-        drift, held_back = (
-            judge(job, incumbent, solution.trial, fresh) if incumbent else (None, None)
-        )
+        judge = Judge(job, incumbent, fresh) if incumbent else None
+        held_back = judge.reason_to_hold_back(Trial(solution.trial, held_out)) if judge else None
     info = {"method": options.method, "settings": settings, "calibration": calibration}
     candidates = [
         {"name": each.name, "loss": float(each.loss), "weight": float(each.weight)}
         for each in solution.candidates
         if math.isfinite(each.loss)
     ]
+    drift = judge.drift if judge else None
     return Solved(*write_model(job, solution, info), loss, baseline, candidates, drift, held_back)

@@ -117,3 +117,39 @@ def test_solve_reads_no_log_and_is_served_only_when_asked(tmp_path):
     assert spectrail.solve(store, method="cpsr", rank=2)["served_version"] == 1
     assert spectrail.solve(store, promote=True)["served_version"] == 3
     assert spectrail.load(store, 1).predict(["a"]) == spectrail.load(store).predict(["a"])
+
+
+def test_a_broken_night_leaves_no_mark_once_it_is_deleted(night, first_night, tmp_path):
+    assert night(1, rewritten(usual(1), lambda rng, was: f"{rng.random()}")).held_back
+    assert night(2, usual(2)).rebased is None
+    spectrail.promote(tmp_path / "store", 3)
+    shutil.rmtree(first_night / "logs" / day_folder(1))
+    assert spectrail.build(store=tmp_path / "store").served_version == 4
+
+
+def test_a_night_of_nulls_is_broken_but_one_bot_is_not(night):
+    assert night(1, [(1000, step, "a") for step in range(250)]).held_back is None
+    assert (
+        "100% of the new data is null" in night(2, rewritten(usual(2), lambda *_: None)).held_back
+    )
+
+
+def test_the_basis_of_a_failed_build_is_not_used_for_mended_logs(tmp_path):
+    for seed in (1, 2):
+        write(tmp_path / "logs" / f"{seed}.parquet", rows_of(range(20), seed))
+    with pytest.raises(spectrail.InputError, match="--ids-per-file"):
+        spectrail.build(tmp_path / "logs", store=tmp_path / "store", no_solve=True)
+    write(tmp_path / "logs" / "2.parquet", rows_of(range(20, 40), symbols="wxyz"))
+    result = spectrail.build(tmp_path / "logs", store=tmp_path / "store", no_solve=True)
+    assert result.unknown_share == 0
+
+
+def test_a_table_is_held_back_after_a_night_without_most_columns(tmp_path):
+    rng, logs, names = random.Random(0), tmp_path / "logs", tuple("abcde")
+    for night, width in enumerate((5, 5, 2)):
+        causes = [rng.random() for _ in range(600)]
+        rows = [[rng.random() < cause for _ in range(width)] for cause in causes]
+        write(logs / day_folder(night) / "part.parquet", rows, names=names[:width])
+        result = spectrail.build(logs, store=tmp_path / "store", family="tree", method="chow-liu")
+    assert (result.served_version, result.latest_version) == (2, 3)
+    assert "60% of the new data's cells are null" in result.held_back

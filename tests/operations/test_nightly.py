@@ -180,3 +180,25 @@ def test_a_method_that_the_basis_cannot_serve_prints_the_build_needed(build, tmp
         spectrail.InputError, match=r"spectrail build .* --method paper --rebase now"
     ):
         spectrail.solve(tmp_path / "store", method="paper")
+
+
+def test_kept_days_are_not_lost_to_a_move_or_an_earlier_until(logs, build, tmp_path):
+    build(keep_missing=True)
+    shutil.rmtree(logs / day_folder(1))
+    with pytest.raises(spectrail.InputError, match=r"--until .* is gone.*--allow-shrink"):
+        build(until=day_folder(0).removeprefix("date="))
+    moved = logs.rename(tmp_path / "moved")
+    spectrail.build(moved, store=tmp_path / "store", replace_logs=True, no_solve=True)
+    assert_holds(tmp_path / "store", nights(0, 1, 2))
+
+
+def test_stores_inside_the_log_folder_are_not_taken_for_logs(logs, small_basis):
+    for store in (logs / "one", logs / "other"):
+        assert spectrail.build(logs, store=store, basis_from=small_basis, no_solve=True).files == 3
+
+
+def test_one_late_row_does_not_expire_the_log(logs, build):
+    build(window="3d")
+    write(logs / day_folder(90) / "part.parquet", [(1, 99, "a")])
+    with pytest.raises(spectrail.InputError, match=r"would keep 1 of .*--until"):
+        build()

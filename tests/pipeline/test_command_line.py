@@ -156,3 +156,11 @@ def test_help_and_prediction_import_nothing_heavy(built, code, unwanted):
     script = f"import sys; {code}; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script, built[1]], text=True).split()
     assert unwanted.isdisjoint(loaded)
+
+
+def test_export_replaces_an_earlier_model_but_never_a_log(built, tmp_path):
+    for _ in range(2):
+        spectrail.export(built[1], tmp_path / "model")
+    with pytest.raises(spectrail.InputError, match="is not a model"):
+        spectrail.export(built[1], built[0])
+    assert len(pq.read_table(built[0])) == len(ROWS)

@@ -95,6 +95,19 @@ class EventCoder:
     def unknown(self, codes: np.ndarray) -> np.ndarray:
         return (codes % self.stride if self.actions else codes) == self.observations.size
 
+    def lacks_action(self, codes: np.ndarray) -> np.ndarray:
+        """Where a log with actions has a null one, or one that is unknown."""
+        return codes >= (self._no_action * self.stride if self.actions else self.n_symbols + 1)
+
+    def count_unknown(self, batch: "EventBatch", codes: np.ndarray) -> int:
+        """The events with an unknown observation or action."""
+        unknown = self.unknown(codes)
+        if batch.action is not None:
+            from spectrail.data.arrays import is_valid
+
+            unknown |= self.lacks_action(codes) & is_valid(batch.action)
+        return int(np.count_nonzero(unknown))
+
     def translation(self, source: "EventCoder") -> np.ndarray:
         """This coder's code for each of the codes 0 to source.n_symbols."""
         if self.actions and source.actions:

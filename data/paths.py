@@ -36,7 +36,7 @@ def is_scratch(name: str) -> bool:
     """Markers, checksums, and files or folders that are hidden or still being written."""
     if name.startswith("_"):
         return "=" not in name
-    return name.startswith((".", "~$")) or name.lower().endswith(_SCRATCH_SUFFIXES)
+    return name.startswith((".", "~$", "lost+found")) or name.lower().endswith(_SCRATCH_SUFFIXES)
 
 
 def log_files(urls: Sequence[str]) -> set[str]:

@@ -61,11 +61,19 @@ def touched(store: Store, manifest: Manifest, refs: Iterable[Ref]) -> list[Ref]:
     return list(filter(is_touched, refs))
 
 
-def find_faults(store: Store, refs: Sequence[Ref], runner: Runner) -> dict[str, list[DamagedError]]:
+def find_faults(
+    store: Store, manifest: Manifest, refs: Sequence[Ref], runner: Runner
+) -> dict[str, list[DamagedError]]:
     """What is wrong with each damaged group, by its path."""
     batches = in_batches(refs, runner.threads, least=16, most=64)
     found = runner.map(_faults, batches, store.url, label="Checking" if len(refs) > 32 else None)
-    return {path: faults for batch in found for path, faults in batch.items()}
+    faults = {path: faults for batch in found for path, faults in batch.items()}
+    for kept in (kept for kept in manifest.kept if kept.model in refs):
+        try:
+            store.manifest(kept.manifest)  # it holds the version's record
+        except DamagedError as fault:
+            faults.setdefault(kept.model.path, []).append(fault)
+    return faults
 
 
 def _faults(refs: Sequence[Ref], store: str) -> dict[str, list[DamagedError]]:

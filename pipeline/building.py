@@ -25,7 +25,7 @@ from spectrail.state import Manifest, Overtaken, Store
 from spectrail.storage import manifests
 from spectrail.storage.layout import fresh_path
 from spectrail.updating import Update
-from spectrail.versions import add_version, is_solved, run_solver
+from spectrail.versions import add_version, run_solver
 from spectrail.workers.spans import ChangedFileError
 
 log = logging.getLogger("spectrail")
@@ -183,7 +183,7 @@ class _Build:
         manifest, catalog = update.run()
         self._number, self._rebased = manifest.number, update.rebased or self._rebased
         self._request = replace(self._request, rebase_now=False)  # it is done, and saved
-        if no_solve or is_solved(manifest):
+        if no_solve or manifest.is_solved:
             return self._result(manifest, update.settings.family)
         with tally.timing("solve"):
             solved = run_solver(

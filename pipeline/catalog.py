@@ -1,6 +1,7 @@
 """The files and units behind a sketch. It stands apart so that manifests stay small."""
 
 import json
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -53,12 +54,22 @@ class Catalog:
         return frozenset(name for name, known in self.files.items() if known.since >= generation)
 
     def counts(self, files: frozenset[str] | None = None) -> Counts:
-        spans = [span for span in self.spans if files is None or span.name in files]
-        return Counts(
-            sum(span.events for span in spans),
-            sum(span.unknown for span in spans),
-            sum(span.nulls for span in spans),
-        )
+        return _counts([span for span in self.spans if files is None or span.name in files])
+
+    def counts_by_day(self, files: frozenset[str]) -> list[Counts]:
+        days = defaultdict(list)
+        for span in self.spans:
+            if span.name in files:
+                days[self.files[span.name].day].append(span)
+        return list(map(_counts, days.values()))
+
+
+def _counts(spans: list[SpanCounts]) -> Counts:
+    return Counts(
+        sum(span.events for span in spans),
+        sum(span.unknown for span in spans),
+        sum(span.nulls for span in spans),
+    )
 
 
 def _text(records: Iterator[object]) -> np.ndarray:

@@ -73,7 +73,7 @@ def verify(store: str | os.PathLike[str], *, threads: int | None = None) -> dict
             return _verdict([fault], 0, 0)
         refs = needed_groups(manifest, catalog_if_sound(opened, manifest))
         with open_runner(threads) as runner:
-            found = find_faults(opened, refs, runner)
+            found = find_faults(opened, manifest, refs, runner)
         # What seems missing may have been replaced and cleaned away meanwhile.
         if not found or opened.current().number == manifest.number:
             break

@@ -50,7 +50,8 @@ class Inventory:
             if (known := catalog.files.get(file.name)) and known.fingerprint == fingerprint_of(file)
         }
         if settings.keep_missing:
-            self._keep_missing(catalog, [*listed, *unreadable])
+            self._keep_missing(catalog, unreadable)
+            listed = list(self._files.values())
         self.window = self._window(settings.window_days, until)
         wanted = [f for f in listed if f.day is None or self._days_in((f.day, f.day))]
         self._survey([file for file in wanted if file.name not in self.known])
@@ -112,7 +113,8 @@ class Inventory:
         ]
         return Unit(tuple(spans), receipt.events) if len(spans) == len(files) else None
 
-    def _keep_missing(self, catalog: Catalog, present: Sequence[LogFile]) -> None:
+    def _keep_missing(self, catalog: Catalog, unreadable: Sequence[LogFile]) -> None:
+        present = [*self._files.values(), *unreadable]
         days = {file.day for file in present}
         if days == {None}:
             raise InputError(
@@ -120,7 +122,13 @@ class Inventory:
                 "expired file could not be told from a compacted one. Put the files in folders "
                 "such as date=2026-01-31, or give --no-keep-missing."
             )
-        self.known |= {n: k for n, k in catalog.files.items() if k.day not in (None, *days)}
+        # A day that is being rewritten stays as it was until all its files can be read.
+        rewritten = {known.day for name, known in catalog.files.items() if name not in self.known}
+        waiting = {file.day for file in unreadable} & rewritten - {None}
+        self._files = {name: f for name, f in self._files.items() if f.day not in waiting}
+        mirrored = days - waiting | {None}
+        self.known = {name: known for name, known in self.known.items() if name in self._files}
+        self.known |= {name: k for name, k in catalog.files.items() if k.day not in mirrored}
 
     def _window(self, length: int | None, until: int | None) -> Days | None:
         if length is None and until is None:

@@ -1,5 +1,7 @@
 """A store's state, as its newest manifest gives it, and the way to commit the next."""
 
+import hashlib
+import json
 import os
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import asdict, dataclass, field, replace
@@ -61,7 +63,7 @@ class Sketched:
     layout: Layout
     shape: str
     basis: Ref
-    basis_facts: dict[str, Any]  # methods, pilot, full_pilot, unknown_share
+    basis_facts: dict[str, Any]  # methods, pilot, full_pilot, unknown_share, new_share
     catalog: Ref
     total: Ref
     digest: str
@@ -106,12 +108,26 @@ class Manifest:
         parsed["sketched"] = Sketched(**sketched)
         return cls(**saved | parsed)
 
-    def without(self, damaged: Collection[str]) -> "Manifest":
-        """A damaged version is no longer kept. If it was served, the build solves a new one."""
-        kept = [k for k in self.kept if k.model.path not in damaged and k.trial.path not in damaged]
-        if self.served and all(each.version != self.served.version for each in kept):
-            return replace(self, kept=kept, served=None, held_back=None)
-        return replace(self, kept=kept)
+    @property
+    def is_solved(self) -> bool:
+        """Whether a build has already made a model of this sketch, with these flags."""
+        return bool(self.served and self.solved and self.solved["of"] == self._inputs)
+
+    @property
+    def solved_generation(self) -> int:
+        """Files that were first read on top of this generation, or later, are the night's."""
+        return self.solved["generation"] if self.solved else 0
+
+    def marked_solved(self) -> "Manifest":
+        return replace(self, solved={"of": self._inputs, "generation": self.generation})
+
+    @property
+    def _inputs(self) -> str:
+        sketched, settings = self.sketched, self.settings
+        facts = [sketched.digest, sketched.events, sketched.nulls, sketched.basis.sha256]
+        facts += [sketched.layout.to_json(), bool(settings.ids_per_file)]
+        facts += [settings.method, settings.rank, settings.effort]
+        return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
 
     def keeping(self, newest: int) -> "Manifest":
         served = self.served.version if self.served else None
@@ -172,14 +188,32 @@ class Store:
         """Begin a generation. What `solve`, `promote` and `clean` committed meanwhile is kept."""
         newest = base
         while True:
-            start = newest.without(damaged) if newest else Manifest(0, 0, "", settings, sketched)
+            start = (
+                self._without(newest, damaged) if newest else Manifest(0, 0, "", settings, sketched)
+            )
             manifest = replace(start, generation=after + 1, settings=settings, sketched=sketched)
+            if manifest.is_solved:  # the same rows in other files, which are then nothing new
+                manifest = manifest.marked_solved()
             if committed := self._commit(manifest, after):
                 return committed
             newest = self.current()
             after = newest.number
             if base is None or newest.generation != base.generation:
                 raise Overtaken
+
+    def _without(self, manifest: Manifest, damaged: Collection[str]) -> Manifest:
+        """Drop damaged versions. If one was served, the last before it that passed stands in."""
+        kept = [k for k in manifest.kept if not {k.model.path, k.trial.path} & set(damaged)]
+        manifest, served = replace(manifest, kept=kept), manifest.served
+        if not served or any(each.version == served.version for each in kept):
+            return manifest
+        numbers = {each.version for each in kept if each.version < served.version}
+        passed = (v for v in self.history(manifest) if v.version in numbers and not v.held_back)
+        manifest = replace(manifest, served=next(passed, None))
+        if manifest.held_back is None:
+            return replace(manifest, solved={"of": "", "generation": manifest.solved_generation})
+        reason = f"{manifest.held_back} Version {served.version} has since been lost to damage."
+        return replace(manifest, held_back=reason)
 
     def amend(self, change: Callable[[Manifest], Manifest]) -> Manifest:
         """Commit a change to the newest manifest, whichever that is by then."""

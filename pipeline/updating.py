@@ -18,7 +18,6 @@ from spectrail.running import Runner
 from spectrail.state import Manifest, Overtaken, Sketched, Store
 from spectrail.storage import manifests
 from spectrail.storage.groups import Ref
-from spectrail.versions import is_solved, solved_generation
 from spectrail.workers.job import Job, Place
 from spectrail.workers.judging import Counts, broken_by_counts
 from spectrail.workers.pilot import no_events
@@ -93,7 +92,7 @@ class Update:
             catalog, self._inventory, [], self._damaged, self._request.unit_events
         )
         self._check_shrinking(changes.events)
-        is_done = self.before and is_solved(replace(self.before, settings=self.settings))
+        is_done = self.before and replace(self.before, settings=self.settings).is_solved
         return {
             "files_to_read": len(
                 {span.file.name for unit in changes.unread for span in unit.spans}
@@ -138,11 +137,15 @@ class Update:
         catalog = auditing.catalog_if_sound(self._store, self.before)
         refs = auditing.needed_groups(self.before, catalog)
         refs = refs if everything else auditing.vital_or_noted(self._store, self.before, refs)
-        found = auditing.find_faults(self._store, refs, self._runner)
+        found = auditing.find_faults(self._store, self.before, refs, self._runner)
         if found and manifests.newest_number(self._store.objects) != self._number:
             raise Overtaken
         for fault, *_ in found.values():
-            log.warning("%s %s, and will be repaired.", fault.key, fault.cause)
+            log.warning(
+                "%s %s. Whatever the store still needs of it will be made again.",
+                fault.key,
+                fault.cause,
+            )
         if self._mends:
             log.warning("The newest manifest is damaged, so this build goes on from an older one.")
         return catalog, frozenset(found)
@@ -151,7 +154,7 @@ class Update:
         """A build with nothing new has time for this, and may have been run to repair."""
         refs = auditing.needed_groups(manifest, self._catalog)
         refs = auditing.touched(self._store, manifest, refs)
-        for path, faults in auditing.find_faults(self._store, refs, self._runner).items():
+        for path, faults in auditing.find_faults(self._store, manifest, refs, self._runner).items():
             if path not in self._damaged:
                 raise faults[0]
 
@@ -159,6 +162,12 @@ class Update:
         if self._inventory.too_new and not self._request.allow_shrink:
             raise guards.loss_of_kept_files(
                 self._inventory.too_new, "--until ends the window earlier"
+            )
+        is_moved = before.settings.logs != self.settings.logs and self._inventory.missing
+        if is_moved and self._request.flags["keep_missing"] is None:
+            raise InputError(
+                f"The store keeps days that the new LOGS lack, as of {self._inventory.missing[0]}. "
+                "Add --keep-missing if the log has only moved, or --no-keep-missing to drop them."
             )
         cause = "A new basis needs the whole log" if self.rebased else "The store is damaged"
         lost = guards.lost_files(self._catalog, self._inventory, self._damaged, bool(self.rebased))
@@ -226,15 +235,15 @@ class Update:
 
     def _has_aged(self, before: Manifest, mirrored: _Mirrored) -> bool:
         catalog, served = mirrored.catalog, before.served
-        night = catalog.counts(catalog.fresh_files(solved_generation(before)))
-        reason = reason_to_rebase(mirrored.facts, night, catalog.counts())
+        fresh = catalog.fresh_files(before.solved_generation)
+        reason = reason_to_rebase(mirrored.facts, catalog.counts(fresh), catalog.counts())
         if reason is None:
             return False
         is_same_log = before.settings.logs == self.settings.logs
         # One broken night must not fill the vocabulary with its rubbish.
         if served and is_same_log and not before.held_back:
             usual = Counts(served.events, served.unknown, served.nulls)
-            if broken_by_counts(night, usual):
+            if broken_by_counts(catalog.counts_by_day(fresh), usual):
                 return False
         if self._inventory.missing:
             advice = "It cannot be chosen again, since files kept by --keep-missing are gone."

@@ -1,7 +1,5 @@
 """Solving the sketch into a new version, and choosing which version is served."""
 
-import hashlib
-import json
 import os
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -75,29 +73,6 @@ def promote(store: str | os.PathLike[str], version: int) -> dict[str, Any]:
     return summary(opened.amend(serve))
 
 
-def is_solved(manifest: Manifest) -> bool:
-    """Whether a build has already made a model of this sketch, with these flags."""
-    return bool(manifest.served and manifest.solved and manifest.solved["of"] == _inputs(manifest))
-
-
-def _inputs(manifest: Manifest) -> str:
-    sketched, settings = manifest.sketched, manifest.settings
-    facts = [
-        sketched.digest,
-        sketched.events,
-        sketched.nulls,
-        sketched.basis.sha256,
-        sketched.layout.to_json(),
-    ]
-    facts += [bool(settings.ids_per_file), settings.method, settings.rank, settings.effort]
-    return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
-
-
-def solved_generation(manifest: Manifest) -> int:
-    """Files that were first read on top of this generation, or later, are the night's."""
-    return manifest.solved["generation"] if manifest.solved else 0
-
-
 def run_solver(
     store: Store,
     manifest: Manifest,
@@ -115,9 +90,10 @@ def run_solver(
     sketched, served, incumbent = manifest.sketched, manifest.served, None
     fresh: frozenset[str] = frozenset()
     if judged and served and served.shape == sketched.shape:
-        fresh = catalog.fresh_files(solved_generation(manifest))
+        fresh = catalog.fresh_files(manifest.solved_generation)
         usual, night = Counts(served.events, served.unknown, served.nulls), catalog.counts(fresh)
-        incumbent = Incumbent(served.version, served.model, served.trial, served.loss, usual, night)
+        refs, days = (served.model, served.trial), catalog.counts_by_day(fresh)
+        incumbent = Incumbent(served.version, *refs, served.loss, usual, night, days)
     flags = bool(settings.ids_per_file), settings.ends == "open"
     job = Job(store.url, manifest.generation, sketched.basis, sketched.layout, *flags)
     options = settings.solve_options(runner.threads if runner.is_local else min(usable_cores(), 2))
@@ -142,7 +118,7 @@ def add_version(
     def with_version(manifest: Manifest) -> Manifest:
         if manifest.generation != source.generation:
             raise Overtaken
-        if by_build and is_solved(manifest):  # by a build beside this one
+        if by_build and manifest.is_solved:  # by a build beside this one
             return manifest
         latest = manifest.latest
         version = Version(
@@ -160,14 +136,15 @@ def add_version(
         )
         kept = Kept(version.version, version.manifest, version.model, version.trial)
         manifest = replace(manifest, latest=version, kept=[*manifest.kept, kept])
-        if not manifest.served or (serve and not version.held_back):
+        if not manifest.served:  # a hold outlasts the loss of the served version
+            manifest = replace(manifest, served=version)
+        elif serve and not version.held_back:
             manifest = replace(manifest, served=version, held_back=None)
         elif version.held_back:
             reason = f"Version {version.version} is held back: {version.held_back}."
             manifest = replace(manifest, held_back=reason)
         if by_build or manifest.served is version:
-            made = {"of": _inputs(manifest), "generation": source.generation}
-            manifest = replace(manifest, solved=made)
+            manifest = manifest.marked_solved()
         return manifest.keeping(MOST_KEPT)
 
     return store.amend(with_version)

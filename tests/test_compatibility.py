@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import tarfile
 from pathlib import Path
 
 import pytest
@@ -13,11 +12,13 @@ import spectrail
 from spectrail.storage.sealed import FORMAT
 
 
+@pytest.mark.filterwarnings("ignore:Python 3.14 will:DeprecationWarning")
 @pytest.mark.parametrize("name", FLAGS)
 @pytest.mark.parametrize("format_number", range(1, FORMAT + 1))
 def test_a_frozen_store_opens_and_goes_on(tmp_path, format_number, name):
-    with tarfile.open(Path(__file__).parent / f"fixtures/format-{format_number}.tar.xz") as frozen:
-        frozen.extractall(tmp_path, filter="data")
+    shutil.unpack_archive(
+        Path(__file__).parent / f"fixtures/format-{format_number}.tar.xz", tmp_path
+    )
     expected = json.loads((tmp_path / "expected.json").read_text())[name]
     logs, store, file = (tmp_path / name / part for part in ("logs", "store", "model.zip"))
 

@@ -1,6 +1,7 @@
 """The night's drift, and whether a new model may be served."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -38,17 +39,19 @@ class Incumbent:
     loss: float | None
     usual: Counts  # of the log that it was built from
     night: Counts
+    days: Sequence[Counts]  # the night, by date partition
 
 
-def broken_by_counts(night: Counts, usual: Counts) -> str | None:
-    if min(night.events + night.nulls, usual.events) < FEWEST_TO_JUDGE:
-        return None
-    for what, share, usual_share in (
-        ("is null", night.null_share, usual.null_share),
-        ("has values that the model does not know", night.unknown_share, usual.unknown_share),
-    ):
-        if share > max(BROKEN_SHARE, usual_share + 0.3):
-            return f"{share:.0%} of the new data {what}, against {usual_share:.0%} as a rule"
+def broken_by_counts(days: Sequence[Counts], usual: Counts) -> str | None:
+    """Each date partition is judged alone, so that a backfill does not hide a broken day."""
+    for day in (d for d in days if min(d.events + d.nulls, usual.events) >= FEWEST_TO_JUDGE):
+        data = "the new data" if len(days) == 1 else "one new day's data"
+        for what, share, usual_share in (
+            ("is null", day.null_share, usual.null_share),
+            ("has values that the model does not know", day.unknown_share, usual.unknown_share),
+        ):
+            if share > max(BROKEN_SHARE, usual_share + 0.3):
+                return f"{share:.0%} of {data} {what}, against {usual_share:.0%} as a rule"
     return None
 
 
@@ -80,7 +83,10 @@ class Judge:
 
     def reason_to_hold_back(self, new: Trial) -> str | None:
         night, usual = self._incumbent.night, self._incumbent.usual
-        reason = broken_by_counts(night, usual)
+        as_served = Counts(night.events, self._unknown_share * night.events, night.nulls)
+        reason = broken_by_counts(self._incumbent.days, usual) or broken_by_counts(
+            [as_served], usual
+        )
         # A small night may be one bot, and can do the model little harm.
         if night.events >= min(5 * FEWEST_TO_JUDGE, usual.events // 10):
             reason = reason or self._blank() or self._unlike_usual() or self._stuck()

@@ -44,7 +44,9 @@ def translated(batch: Any, source: Any, target: Any) -> Any:
 
 def unknown(batch: Any, coder: Any) -> np.ndarray:
     """A mask of the events or cells that the coder has no name for."""
-    return coder.unknown(batch.symbols) if isinstance(batch, Episodes) else batch.codes == MISSING
+    if isinstance(batch, Episodes):
+        return coder.unknown(batch.symbols) | coder.lacks_action(batch.symbols)
+    return batch.codes == MISSING
 
 
 def losses(

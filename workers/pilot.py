@@ -45,18 +45,13 @@ def choose_basis(
     groups: Sequence[RowGroup], place: Place, layout: Layout, options: PilotOptions
 ) -> Ref:
     fit = _fit_tree if layout.settings.family == "tree" else _fit_sequence
-    coder, basis, size, wanted, unknown = fit(groups, layout, options)
+    coder, basis, facts = fit(groups, layout, options)
     packed = basis.pack()
     meta = {
         "family": layout.settings.family,
         "coder": coder.to_json(),
         "basis": packed.meta,
-        "facts": {
-            "methods": list(basis.methods),
-            "pilot": size,
-            "full_pilot": wanted,
-            "unknown_share": unknown / size,
-        },
+        "facts": facts | {"methods": list(basis.methods)},
     }
     return place.writer("basis").finish(meta, packed.arrays)
 
@@ -89,7 +84,9 @@ def _fit_sequence(groups: Sequence[RowGroup], layout: Layout, options: PilotOpti
         coder.pair(pieces.symbols, offsets), offsets, not options.basis.open_ends
     )
     basis = choose_basis(pilot, coder.n_symbols, options.basis)
-    return coder, basis, len(pilot.symbols), PILOT_EVENTS, int(coder.unknown(pilot.symbols).sum())
+    unknown = int(coder.unknown(pilot.symbols).sum())
+    once = int((np.bincount(pieces.symbols % coder.stride) == 1).sum())
+    return coder, basis, _facts(len(pilot.symbols), PILOT_EVENTS, unknown, once)
 
 
 def _fit_tree(groups: Sequence[RowGroup], layout: Layout, options: PilotOptions) -> tuple:
@@ -104,7 +101,14 @@ def _fit_tree(groups: Sequence[RowGroup], layout: Layout, options: PilotOptions)
     coded = [coder.encode(batch) for batch in batches]
     pilot = Rows.of(np.concatenate([rows.codes for rows, _ in coded], axis=1))
     basis = choose_basis(pilot, coder.names, coder.states, options.basis)
-    return coder, basis, len(pilot), wanted, sum(unseen for _, unseen in coded) / len(coder.names)
+    unknown = sum(unseen for _, unseen in coded) / len(coder.names)
+    return coder, basis, _facts(len(pilot), wanted, unknown, 0)
+
+
+def _facts(size: int, wanted: int, unknown: float, once: int) -> dict[str, Any]:
+    """By Good and Turing, new symbols will come about as often as symbols were seen just once."""
+    shares = {"unknown_share": unknown / size, "new_share": once / size}
+    return {"pilot": size, "full_pilot": wanted, **shares}
 
 
 def _draw(

@@ -65,7 +65,7 @@ def _pieces(unit: Unit, job: Job, counts: list[SpanCounts]) -> Iterator[Pieces]:
     for source, (span, count) in enumerate(zip(unit.spans, counts, strict=True)):
         for batch in reading.read_events(span.file, job.layout, span.groups, span.days):
             codes = coder.encode(batch)
-            _count(count, codes, len(codes), int(np.count_nonzero(coder.unknown(codes))))
+            _count(count, codes, len(codes), coder.count_unknown(batch, codes))
             count.nulls += int(batch.nulls)
             pieces = Pieces.of_batch(batch, codes, source, span.file.name, job.ids_per_file)
             if len(pieces):

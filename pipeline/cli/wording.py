@@ -56,7 +56,7 @@ def drift(found: dict[str, Any], family: str) -> str:
 
 def held_back(result: dict[str, Any], store: str) -> str:
     return (
-        f"{result['held_back']} Version {result['served_version']} is still served. Mend the logs "
+        f"{result['held_back']} Version {result['served_version']} is served. Mend the logs "
         f"and build again, or accept it: spectrail promote {shlex.quote(store)} --version "
         f"{result['latest_version']}"
     )

@@ -8,6 +8,7 @@ from support.services import run, run_json
 from support.stores import QUICK, day_folder, fresh_digest, rows_of, write
 
 import spectrail
+from spectrail.state import Store
 
 pytestmark = pytest.mark.usefixtures("no_fsync")
 
@@ -16,8 +17,8 @@ def usual(night, **options):
     return rows_of(range(1000 * night, 1000 * night + 500), seed=night, **options)
 
 
-def rewritten(rows, symbol):
-    rng = random.Random(0)
+def rewritten(rows, symbol, seed=0):
+    rng = random.Random(seed)
     return [(episode, step, symbol(rng, was)) for episode, step, was in rows]
 
 
@@ -153,3 +154,48 @@ def test_a_table_is_held_back_after_a_night_without_most_columns(tmp_path):
         result = spectrail.build(logs, store=tmp_path / "store", family="tree", method="chow-liu")
     assert (result.served_version, result.latest_version) == (2, 3)
     assert "60% of the new data's cells are null" in result.held_back
+
+
+def test_a_rewrite_of_the_past_does_not_hide_a_broken_day(night, first_night):
+    write(first_night / "logs" / day_folder(2) / "part.parquet", usual(2) + usual(3))
+    result = night(1, rewritten(usual(1), lambda rng, was: f"{rng.random()}"))
+    assert "100% of one new day's data" in result.held_back
+
+
+@pytest.mark.parametrize("has_older", [False, True])
+def test_damage_to_the_served_version_does_not_lift_a_hold(night, tmp_path, has_older):
+    store = tmp_path / "store"
+    if has_older:
+        night(1, usual(1))
+    assert night(2, rewritten(usual(2), lambda rng, was: f"{rng.random()}")).held_back
+    shutil.rmtree(store / Store(store).current().served.trial.path)
+    result = spectrail.build(store=store)
+    assert "lost to damage" in result.held_back
+    assert result.served_version == (1 if has_older else 3)
+
+
+def test_a_second_broken_night_is_held_back_too(night):
+    for number in (1, 2):
+        result = night(
+            number, rewritten(usual(number), lambda rng, was: f"{rng.random() + number}")
+        )
+    assert (result.served_version, result.latest_version) == (1, 3)
+
+
+def test_a_long_tail_of_rare_symbols_is_no_reason_to_rebase(tmp_path):
+    for night in range(3):
+        rows = rewritten(usual(night), lambda rng, was: int(rng.random() ** -2), seed=night)
+        write(tmp_path / "logs" / f"{night}.parquet", rows)
+        result = spectrail.build(tmp_path / "logs", store=tmp_path / "store", no_solve=True, dim=4)
+        assert result.rebased is None
+    assert result.unknown_share > 0.01
+
+
+def test_a_new_action_brings_a_new_basis(tmp_path):
+    names, rng = ("episode", "step", "observation", "action"), random.Random(0)
+    for night, actions in enumerate(("xy", "xyz")):
+        rows = [(*row, rng.choice(actions)) for row in usual(night)]
+        write(tmp_path / "logs" / f"{night}.parquet", rows, names=names)
+        result = spectrail.build(tmp_path / "logs", store=tmp_path / "s", action="action", **QUICK)
+    assert result.rebased and result.served_version == 2
+    assert result.drift["unknown_share"] == pytest.approx(1 / 3, abs=0.03)

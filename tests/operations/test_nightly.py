@@ -187,8 +187,10 @@ def test_kept_days_are_not_lost_to_a_move_or_an_earlier_until(logs, build, tmp_p
     shutil.rmtree(logs / day_folder(1))
     with pytest.raises(spectrail.InputError, match=r"--until .* is gone.*--allow-shrink"):
         build(until=day_folder(0).removeprefix("date="))
-    moved = logs.rename(tmp_path / "moved")
-    spectrail.build(moved, store=tmp_path / "store", replace_logs=True, no_solve=True)
+    moved, flags = logs.rename(tmp_path / "moved"), {"replace_logs": True, "no_solve": True}
+    with pytest.raises(spectrail.InputError, match="--keep-missing if the log has only moved"):
+        spectrail.build(moved, store=tmp_path / "store", **flags)
+    spectrail.build(moved, store=tmp_path / "store", keep_missing=True, **flags)
     assert_holds(tmp_path / "store", nights(0, 1, 2))
 
 
@@ -202,3 +204,13 @@ def test_one_late_row_does_not_expire_the_log(logs, build):
     write(logs / day_folder(90) / "part.parquet", [(1, 99, "a")])
     with pytest.raises(spectrail.InputError, match=r"would keep 1 of .*--until"):
         build()
+
+
+def test_a_kept_day_stays_while_its_rewritten_file_cannot_be_read(logs, build, tmp_path):
+    build(keep_missing=True)
+    (logs / day_folder(1) / "part.parquet").write_bytes(b"half")
+    write(logs / day_folder(1) / "more.parquet", NIGHTS[3])
+    (logs / "lost+found").mkdir(mode=0)
+    assert len(build(skip_bad_files=True).skipped_files) == 1
+    assert_holds(tmp_path / "store", nights(0, 1, 2))
+    (logs / "lost+found").rmdir()

@@ -176,9 +176,7 @@ def test_damage_to_the_served_version_does_not_lift_a_hold(night, tmp_path, has_
 
 def test_a_second_broken_night_is_held_back_too(night):
     for number in (1, 2):
-        result = night(
-            number, rewritten(usual(number), lambda rng, was: f"{rng.random() + number}")
-        )
+        result = night(number, rewritten(usual(number), lambda rng, _: f"{rng.random()}", number))
     assert (result.served_version, result.latest_version) == (1, 3)
 
 

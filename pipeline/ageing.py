@@ -1,11 +1,27 @@
-"""Noticing that the basis no longer fits the log."""
+"""Noticing that the log has changed: what is new in it, and whether the basis still fits."""
 
 from typing import Any
 
+from spectrail.catalog import Catalog
+from spectrail.state import Manifest
 from spectrail.workers.judging import Counts
 
 OUTGROWN = 8  # times the pilot
 FEWEST_UNKNOWN = 10
+
+
+def parts_of_the_night(manifest: Manifest, catalog: Catalog) -> list[Counts]:
+    """The new data in parts that are each judged alone, so that a rewrite hides no broken day."""
+    days = catalog.counts_by_day(catalog.fresh_files(manifest.solved_generation))
+    largest = max((day.events + day.nulls for day in days), default=0)
+    parts = [day for day in days if 5 * (day.events + day.nulls) >= largest]  # not stray late rows
+    latest, total = manifest.latest, catalog.counts()
+    if latest and manifest.settings.window is None and total.events >= latest.events:
+        # What a growing file has gained shows only in the totals.
+        gained = total.events - latest.events
+        unknown = min(total.unknown - latest.unknown, gained)
+        parts.append(Counts(gained, unknown, max(total.nulls - latest.nulls, 0)))
+    return parts
 
 
 def reason_to_rebase(facts: dict[str, Any], night: Counts, total: Counts) -> str | None:

@@ -36,15 +36,18 @@ def note_damage(store: Store, manifest: Manifest, paths: Iterable[str]) -> None:
     store.objects.put(key, "\n".join(paths).encode())
 
 
+def noted_damage(store: Store, manifest: Manifest) -> set[str]:
+    notes = (path for path in list_groups(store.objects, manifest.generation) if "/damage-" in path)
+    texts = (store.objects.get(f"{path}/paths.txt") or b"" for path in notes)
+    return {path for text in texts for path in text.decode(errors="replace").split()}
+
+
 def vital_or_noted(store: Store, manifest: Manifest, refs: Iterable[Ref]) -> list[Ref]:
     """The groups that every build checks. Their number does not grow with the log."""
     sketched, served = manifest.sketched, manifest.served
     vital = [sketched.basis, sketched.catalog, sketched.total]
     paths = {ref.path for ref in (*vital, *((served.model, served.trial) if served else ()))}
-    for path in list_groups(store.objects, manifest.generation):
-        if "/damage-" in path:
-            note = store.objects.get(f"{path}/paths.txt") or b""
-            paths.update(note.decode(errors="replace").split())
+    paths |= noted_damage(store, manifest)
     return [ref for ref in refs if ref.path in paths]
 
 

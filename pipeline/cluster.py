@@ -63,10 +63,11 @@ class Cluster:
             for _ in items:
                 number = self._next(finished)
                 results[number] = self._result(futures[number])
+                futures[number].release()  # or Dask would make it again if its worker died
                 done(number)
         finally:
             if self._client.status == "running":
-                self._client.cancel([common, *futures])
+                self._client.cancel([common, *(f for f in futures if f.status == "pending")])
         return results
 
     def check_sees(self, url: str) -> None:

@@ -23,6 +23,7 @@ from spectrail.workers.receipts import Receipt
 from spectrail.workers.sampling import sample_rate, sample_size
 from spectrail.workers.spans import Unit
 from spectrail.workers.sums import Total
+from spectrail.workers.unit_samples import ALL_HASHES
 from spectrail.workers.units import Reading, read_unit
 
 log = logging.getLogger("spectrail")
@@ -77,6 +78,12 @@ class Mirror:
         self._orphans = [unit for unit, _ in orphans]
         self._own = {unit.ref.path for unit, run in orphans if run == tally.run}
         self.changes: Changes = find_changes(before, inventory, self._orphans, damaged, unit_events)
+        if thin := self._thinly_sampled():
+            log.info("The log has shrunk so far that the rest is read again, for a larger sample.")
+            self._damaged |= thin
+            self.changes = find_changes(
+                before, inventory, self._orphans, self._damaged, unit_events
+            )
 
     @property
     def has_work(self) -> bool:
@@ -122,6 +129,18 @@ class Mirror:
             raise RuntimeError(f"The total has {summed.events} events, not {_events(units)}")
         return Catalog(self._inventory.known, units, self._spills), summed
 
+    def _thinly_sampled(self) -> set[str]:
+        changes = self.changes
+        if _events(changes.removed) <= changes.events or self._inventory.missing:
+            return set()
+        least = self._sample_rate * ALL_HASHES / 3
+        return {unit.ref.path for unit in changes.kept if unit.sample_below < least}
+
+    @property
+    def _sample_rate(self) -> float:
+        size = sample_size(self._job.family.name, len(self._job.layout.columns))
+        return sample_rate(size, self.changes.events)
+
     def _unsaved(self, units: Sequence[Receipt]) -> set[str]:
         """With --keep-missing, every event must be saved while its file is still there."""
         if not self._settings.keep_missing:
@@ -152,8 +171,7 @@ class Mirror:
 
     def _read(self, units: Sequence[Unit], spill: bool, label: str) -> list[Receipt]:
         job = self._job
-        size = sample_size(job.family.name, len(job.layout.columns))
-        how = Reading(scope_of(job), self._tally.run, sample_rate(size, self.changes.events), spill)
+        how = Reading(scope_of(job), self._tally.run, self._sample_rate, spill)
         weights = [unit.events for unit in units]
         return self._runner.map(read_unit, units, job, how, label=label, weights=weights)
 

@@ -24,18 +24,6 @@ def survey(
     return [each for batch in runner.map(survey_files, batches, layout, today) for each in batch]
 
 
-def plan_units(
-    files: Sequence[LogFile], layout: Layout, runner: Runner, unit_events: int | None = None
-) -> list[Unit]:
-    """Units that cover all of `files`."""
-    work = []
-    for file, found in zip(files, survey(files, layout, runner), strict=True):
-        if isinstance(found, BadFileError):
-            raise found
-        work.append((Span(file, 0, len(found.sizes)), found.sizes))
-    return cut_units(work, unit_events)
-
-
 def check_unit_events(unit_events: int | None) -> None:
     if unit_events is not None and unit_events < 1:
         raise InputError(f"--unit-events must be at least 1, not {unit_events}.")

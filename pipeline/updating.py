@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from spectrail import auditing, guards
-from spectrail.ageing import reason_to_rebase
+from spectrail.ageing import parts_of_the_night, reason_to_rebase
 from spectrail.bases import check_serves, obtain_basis
 from spectrail.catalog import Catalog
 from spectrail.changes import find_changes
@@ -241,9 +241,9 @@ class Update:
             return False
         is_same_log = before.settings.logs == self.settings.logs
         # One broken night must not fill the vocabulary with its rubbish.
-        if served and is_same_log and not before.held_back:
+        if served and is_same_log and not (before.held_back or served.held_back):
             usual = Counts(served.events, served.unknown, served.nulls)
-            if broken_by_counts(catalog.counts_by_day(fresh), usual):
+            if broken_by_counts(parts_of_the_night(before, catalog), usual):
                 return False
         if self._inventory.missing:
             advice = "It cannot be chosen again, since files kept by --keep-missing are gone."

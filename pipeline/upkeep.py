@@ -5,7 +5,7 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from spectrail.auditing import needed_groups
+from spectrail.auditing import needed_groups, note_damage, noted_damage
 from spectrail.catalog import Catalog
 from spectrail.errors import DamagedError, InputError
 from spectrail.state import Manifest, Store
@@ -37,7 +37,10 @@ def clean(
         dropped.update(ref.path for kept in gone for ref in (kept.model, kept.trial))
         return replace(fewer, generation=manifest.number + 1) if purge else fewer
 
+    noted = noted_damage(opened, opened.current()) if purge else set()
     manifest = opened.amend(trimmed)
+    if noted:
+        note_damage(opened, manifest, noted)
     while True:
         try:
             catalog = Catalog.read(Place(opened.url, 0), manifest.sketched.catalog)

@@ -81,6 +81,7 @@ def run_solver(
     runner: "Runner",
     judged: bool,
 ) -> "Solved":
+    from spectrail.ageing import parts_of_the_night
     from spectrail.running import usable_cores
     from spectrail.workers.job import Job
     from spectrail.workers.judging import Counts, Incumbent
@@ -92,7 +93,7 @@ def run_solver(
     if judged and served and served.shape == sketched.shape:
         fresh = catalog.fresh_files(manifest.solved_generation)
         usual, night = Counts(served.events, served.unknown, served.nulls), catalog.counts(fresh)
-        refs, days = (served.model, served.trial), catalog.counts_by_day(fresh)
+        refs, days = (served.model, served.trial), parts_of_the_night(manifest, catalog)
         incumbent = Incumbent(served.version, *refs, served.loss, usual, night, days)
     flags = bool(settings.ids_per_file), settings.ends == "open"
     job = Job(store.url, manifest.generation, sketched.basis, sketched.layout, *flags)

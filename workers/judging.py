@@ -39,19 +39,19 @@ class Incumbent:
     loss: float | None
     usual: Counts  # of the log that it was built from
     night: Counts
-    days: Sequence[Counts]  # the night, by date partition
+    days: Sequence[Counts]  # parts of the night, which are judged singly
 
 
 def broken_by_counts(days: Sequence[Counts], usual: Counts) -> str | None:
-    """Each date partition is judged alone, so that a backfill does not hide a broken day."""
     for day in (d for d in days if min(d.events + d.nulls, usual.events) >= FEWEST_TO_JUDGE):
-        data = "the new data" if len(days) == 1 else "one new day's data"
         for what, share, usual_share in (
             ("is null", day.null_share, usual.null_share),
             ("has values that the model does not know", day.unknown_share, usual.unknown_share),
         ):
             if share > max(BROKEN_SHARE, usual_share + 0.3):
-                return f"{share:.0%} of {data} {what}, against {usual_share:.0%} as a rule"
+                return (
+                    f"{share:.0%} of a night's new data {what}, against {usual_share:.0%} as a rule"
+                )
     return None
 
 

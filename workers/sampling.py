@@ -1,5 +1,6 @@
 """Joining the units' samples into the solver's: the episodes or rows with the lowest hashes."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -11,16 +12,18 @@ from spectrail.data.files import natural_key
 from spectrail.solver.sequence.episodes import Episodes, offsets_of
 from spectrail.solver.tree.rows import Rows
 from spectrail.storage.groups import Group, Ref
+from spectrail.workers import routing
 from spectrail.workers.job import Job
 from spectrail.workers.pieces import Pieces, new_id
 from spectrail.workers.probing import UnitRanges
 from spectrail.workers.receipts import Receipt
-from spectrail.workers.runs import Run
-from spectrail.workers.stretches import Sampled, as_episodes, long_stretches
+from spectrail.workers.runs import HIGHEST, LOWEST, Run
+from spectrail.workers.stretches import LongIds, Sampled, as_episodes, long_stretches
 from spectrail.workers.unit_samples import ALL_HASHES, sample_hash
 
 MARGIN = 1.2  # units keep this much more than their share
 LEAST_RATE = 1 / 256
+FEW_IDS = 30_000  # with more, even the least rate samples a hundred of them
 _READERS = 8
 
 
@@ -31,17 +34,18 @@ class SamplePlan:
     below: int  # every unit kept the hashes under this
     events: int
     long_events: int
+    spilled_events: int
     fresh: frozenset[str]  # the files that the last model has not seen
 
     @classmethod
     def of(cls, units: Sequence[Receipt], fresh: frozenset[str]) -> "SamplePlan":
-        long_events = sum(unit.long_events for unit in units)
         return cls(
             [unit.ref for unit in units],
-            UnitRanges.of([unit for unit in units if unit.spilled and long_events]),
+            UnitRanges.of([unit for unit in units if unit.spilled]),
             min(unit.sample_below for unit in units),
             sum(unit.events for unit in units),
-            long_events,
+            sum(unit.long_events for unit in units),
+            sum(unit.spilled for unit in units),
             fresh,
         )
 
@@ -66,12 +70,15 @@ def gather(plan: SamplePlan, job: Job) -> tuple[Any, np.ndarray]:
     below = min(plan.below, int(ALL_HASHES * min(MARGIN * size / plan.events, 1)))
     if job.family.name == "tree":
         return _rows(plan, job, size, below)
-    long_size = min(size * plan.long_events // plan.events, plan.long_events)
+    is_spilled = size < plan.events < 2 * plan.spilled_events
+    few = _long_among_few(plan, job) if is_spilled else {}
+    long_events = sum(few.values()) or plan.long_events
+    long_size = min(size * long_events // plan.events, long_events)
     short_size = size - long_size
-    short, long = _short_pieces(plan, job, short_size, below)
+    short, long = _short_pieces(plan, job, short_size, below, few)
     while below < plan.below and len(short.pieces.symbols) < short_size // 2:  # a few large ids
         below = min(8 * below + 1, plan.below)
-        short, long = _short_pieces(plan, job, short_size, below)
+        short, long = _short_pieces(plan, job, short_size, below, few)
     parts = [short, *long_stretches(long, long_size, plan.spilled, plan.fresh, job)]
     episodes, fresh = as_episodes(parts, job)
     order = np.argsort(episodes.keys, kind="stable")
@@ -85,19 +92,37 @@ def _groups(plan: SamplePlan, job: Job) -> Iterator[Group]:
             yield from pool.map(job.open, plan.refs[first : first + 4 * _READERS])
 
 
+def _long_among_few(plan: SamplePlan, job: Job) -> LongIds:
+    """The long ids of a log with few ids, such as devices. No one unit need show them as long."""
+    events: Counter[tuple[int, int]] = Counter()
+    for group in _groups(plan, job):
+        for run in Run.all_of(group, "spill"):
+            key = run.keys((LOWEST, HIGHEST))[1]
+            check, _, offsets = run.columns(0, len(key))
+            first = np.flatnonzero(new_id(key, check))
+            if max(len(first), len(events)) > FEW_IDS:
+                return {}
+            ids = zip(key[first].tolist(), check[first].tolist(), strict=True)
+            lengths = np.diff(np.append(offsets[first], offsets[-1])).tolist()
+            events.update(dict(zip(ids, lengths, strict=True)))
+    return {identity: count for identity, count in events.items() if count > routing.LONG_PIECE}
+
+
 def _short_pieces(
-    plan: SamplePlan, job: Job, size: int, below: int
-) -> tuple[Sampled, dict[tuple[int, int], int]]:
+    plan: SamplePlan, job: Job, size: int, below: int, few: LongIds
+) -> tuple[Sampled, LongIds]:
     """Whole ids with low hashes, and the events of each id that is too long for that."""
     nothing = Pieces.single(np.zeros(0, np.int32), np.zeros(0, np.int64)).between(0, 0)
     parts, weight = [nothing], 0
     places: list[tuple] = []  # sorts each source among all
-    long: dict[tuple[int, int], int] = {}
+    long: LongIds = {}
+    unwanted = _hashes(few)
     for group in _groups(plan, job):
         for key, check, events in group.meta["long"]:
             long[key, check] = long.get((key, check), 0) + events
         for run in Run.all_of(group, "sample"):
-            if len(pieces := run.pieces((0, below - 1))):
+            pieces = run.pieces((0, below - 1))
+            if len(pieces := pieces.take(~np.isin(pieces.key, unwanted)) if few else pieces):
                 order = pieces.order if run.has_order else np.zeros(len(pieces.symbols), np.int64)
                 parts.append(replace(pieces, source=pieces.source + len(places), order=order))
                 weight += pieces.weight
@@ -107,9 +132,8 @@ def _short_pieces(
             parts = [_lowest(Pieces.concatenate(parts).by_id(), size)]
             below, weight = int(parts[0].key[-1]) + 1, 0
     pieces = Pieces.concatenate(parts)
-    if long:
-        key, check = np.array(list(long), np.int64).T
-        pieces = pieces.take(~np.isin(pieces.key, sample_hash(key, check)))
+    if long := long | few:
+        pieces = pieces.take(~np.isin(pieces.key, _hashes(long)))
     by_rank = sorted(range(len(places)), key=places.__getitem__)
     ranks = np.argsort(by_rank).astype(np.int32)
     pieces = _lowest(replace(pieces, source=ranks[pieces.source]).by_id(), size)
@@ -118,6 +142,11 @@ def _short_pieces(
     whole = pieces.joined().in_order()
     fresh = np.bincount(owner[is_fresh[pieces.source]], minlength=len(whole)) > 0
     return Sampled(whole, np.ones(len(whole), bool), np.ones(len(whole), bool), fresh), long
+
+
+def _hashes(ids: LongIds) -> np.ndarray:
+    key, check = np.array(list(ids), np.int64).reshape(-1, 2).T
+    return sample_hash(key, check)
 
 
 def _lowest(pieces: Pieces, size: int) -> Pieces:

@@ -18,6 +18,9 @@ from spectrail.workers.unit_samples import ALL_HASHES, sample_hash
 STRETCH = 1_024  # events
 _OVERREAD = 8  # events read for each one kept, at most
 _MOST_IDS = 256
+_MOST_READS = 40_000  # of one id in one run
+
+LongIds = dict[tuple[int, int], int]  # events, by key and check
 
 
 @dataclass(frozen=True)
@@ -31,15 +34,16 @@ class Sampled:
 
 
 def long_stretches(
-    long: dict[tuple[int, int], int], size: int, units: UnitRanges, fresh: frozenset[str], job: Job
+    long: LongIds, size: int, units: UnitRanges, fresh: frozenset[str], job: Job
 ) -> Iterator[Sampled]:
     """About `size` events of the ids in `long`, read back from the spill."""
     if not long or not size:
         return
     key, check = np.array(list(long), np.int64).T
-    chosen = np.argsort(sample_hash(key, check))[: min(max(size // STRETCH, 1), _MOST_IDS)]
-    most = max(_OVERREAD * size // len(chosen), size if len(chosen) == len(long) else 0, STRETCH)
     sources = Sources(units.runs(job, (int(key.min()), int(key.max())), "spill"))
+    count = min(max(size // STRETCH, 1), _MOST_IDS, max(_MOST_READS // len(sources.runs), 16))
+    chosen = np.argsort(sample_hash(key, check))[:count]
+    most = max(_OVERREAD * size // len(chosen), size if len(chosen) == len(long) else 0, STRETCH)
     found = []
     for number in chosen:
         keys = int(key[number]), int(key[number])

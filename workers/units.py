@@ -1,14 +1,17 @@
 """Reading one unit into a partial sketch, a sample and a receipt."""
 
+import hashlib
+import secrets
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from spectrail.data import reading
-from spectrail.storage.groups import GroupWriter
+from spectrail.storage.groups import RECEIPT, Group, GroupWriter
+from spectrail.storage.layout import generation_folder
 from spectrail.workers.job import Job
 from spectrail.workers.pieces import Pieces
 from spectrail.workers.receipts import Receipt, SpanCounts
@@ -29,10 +32,19 @@ class Reading:
     run: str
     sample_rate: float
     spill: bool  # save every event, instead of sketching grouped rows as they stream by
+    nonce: str = field(default_factory=lambda: secrets.token_hex(8))
 
 
 def read_unit(unit: Unit, job: Job, how: Reading) -> Receipt:
-    writer, partial = job.writer(f"unit-{how.scope}"), Sum(job)
+    # Dask runs a task again if its worker dies, even when only the reply was lost.
+    first = unit.spans[0]
+    name = hashlib.sha256(f"{how.nonce} {first.file.name!a} {first.first}".encode()).hexdigest()
+    path = f"{generation_folder(job.generation)}/unit-{how.scope}-{name[:12]}"
+    earlier = {entry.key for entry in job.objects.list(path)}
+    if f"{path}/{RECEIPT}" in earlier:
+        return Receipt.of_group(Group(job.objects, path))
+    writer = job.writer(f"unit-{how.scope}") if earlier else GroupWriter(job.objects, path)
+    partial = Sum(job)
     counts = [SpanCounts.of(span) for span in unit.spans]
     read = _read_table if job.family.name == "tree" else _read_sequences
     meta = read(unit, job, how, writer, partial, counts)

@@ -101,9 +101,9 @@ def build(
         say(_plan(result))
     else:
         _summarise(result, store)
-    if result["held_back"] and not dry_run:
+    if result["held_back"]:
         tell(wording.held_back(result, store))
-        raise typer.Exit(HELD_BACK)
+        raise typer.Exit(0 if dry_run else HELD_BACK)
 
 
 def _plan(result: dict[str, Any]) -> str:

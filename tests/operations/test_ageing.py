@@ -131,7 +131,8 @@ def test_a_broken_night_leaves_no_mark_once_it_is_deleted(night, first_night, tm
 def test_a_night_of_nulls_is_broken_but_one_bot_is_not(night):
     assert night(1, [(1000, step, "a") for step in range(250)]).held_back is None
     assert (
-        "100% of the new data is null" in night(2, rewritten(usual(2), lambda *_: None)).held_back
+        "100% of a night's new data is null"
+        in night(2, rewritten(usual(2), lambda *_: None)).held_back
     )
 
 
@@ -159,7 +160,7 @@ def test_a_table_is_held_back_after_a_night_without_most_columns(tmp_path):
 def test_a_rewrite_of_the_past_does_not_hide_a_broken_day(night, first_night):
     write(first_night / "logs" / day_folder(2) / "part.parquet", usual(2) + usual(3))
     result = night(1, rewritten(usual(1), lambda rng, was: f"{rng.random()}"))
-    assert "100% of one new day's data" in result.held_back
+    assert "100% of a night's new data" in result.held_back
 
 
 @pytest.mark.parametrize("has_older", [False, True])
@@ -197,3 +198,11 @@ def test_a_new_action_brings_a_new_basis(tmp_path):
         result = spectrail.build(tmp_path / "logs", store=tmp_path / "s", action="action", **QUICK)
     assert result.rebased and result.served_version == 2
     assert result.drift["unknown_share"] == pytest.approx(1 / 3, abs=0.03)
+
+
+def test_rubbish_appended_to_one_growing_file_is_held_back(tmp_path):
+    rows = usual(0) + usual(1)
+    for more in ([], rewritten(usual(2), lambda rng, was: f"{rng.random()}")):
+        log = write(tmp_path / "log.parquet", rows + more)
+        result = spectrail.build(log, store=tmp_path / "store", **QUICK)
+    assert (result.served_version, result.latest_version, result.rebased) == (1, 2, None)

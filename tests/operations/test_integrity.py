@@ -92,6 +92,8 @@ def test_verify_names_damage_and_build_repairs_it(built, kind, fault):
         if fault == "rotted":
             os.utime(victim, ns=(status.st_atime_ns, status.st_mtime_ns))
         assert [each["path"] for each in spectrail.verify(store)["damaged"]] == [str(victim)]
+        if kind == "unit":
+            spectrail.clean(store, purge=True)  # which must not forget what `verify` found
     else:
         os.utime(victim, (status.st_atime + 60, status.st_mtime + 60))
     if kind == "model":

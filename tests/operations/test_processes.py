@@ -122,8 +122,9 @@ def test_logs_and_store_on_s3(s3_folder, small_basis, tmp_path):
         rows = ROWS[night * 2000 : night * 2000 + 2000]
         name = f"logs/{day_folder(night)}/part.parquet"
         bucket.put(name, write(tmp_path / name, rows, 700).read_bytes())
-        result = spectrail.build(logs, store=store, basis_from=small_basis, window="2d", **QUICK)
-        assert (result.events_read, result.served_version) == (2000, night + 1)
+        flags = {"no_solve": night < 2, **QUICK}  # a model is hundreds of requests to moto
+        result = spectrail.build(logs, store=store, basis_from=small_basis, window="2d", **flags)
+        assert (result.events_read, result.served_version) == (2000, 1 if night == 2 else None)
     assert spectrail.clean(store, purge=True)["bytes_freed"] > 0
     assert spectrail.verify(store)["ok"]
     spectrail.export(store, f"{s3_folder}/model.zip")

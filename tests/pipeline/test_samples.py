@@ -21,8 +21,12 @@ def sample_of(folder, rows, small_basis, files=3, **flags):
         write(folder / "logs" / f"{number}.parquet", part, 200)
     flags |= {"basis_from": small_basis, "no_solve": True, "ids_per_file": False}
     spectrail.build(folder / "logs", store=folder / "store", **flags)
-    job = job_of(folder / "store")
-    units = Catalog.read(job, Store(folder / "store").current().sketched.catalog).units
+    return sample_in(folder / "store")
+
+
+def sample_in(store):
+    job = job_of(store)
+    units = Catalog.read(job, Store(store).current().sketched.catalog).units
     sample = gather(SamplePlan.of(units, frozenset()), job)[0]
     names = job.coder.observations.value_of
     return sample, ["".join(map(names, episode)) for episode in lists_of(sample)]
@@ -70,3 +74,25 @@ def test_one_long_episode_is_partly_held_out(tmp_path):
     rows = [(1, step, symbol) for step, symbol in enumerate(walk(random.Random(0), 8_000))]
     log = write(tmp_path / "log.parquet", rows)
     assert 0.3 < spectrail.build(log, store=tmp_path / "store", **QUICK).loss < 0.8
+
+
+def test_a_few_ids_that_are_long_only_over_many_units_come_in_stretches(
+    small_basis, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("spectrail.workers.routing.LONG_PIECE", 500)
+    monkeypatch.setattr("spectrail.workers.stretches.STRETCH", 20)
+    monkeypatch.setattr("spectrail.solver.sequence.limits.SAMPLE_EVENTS", 400)
+    walks = {device: "".join(walk(random.Random(device), 2_000)) for device in (4, 6, 9)}
+    rows = [(device, step, walks[device][step]) for step in range(2_000) for device in walks]
+    _, texts = sample_of(tmp_path, rows, small_basis, unit_events=600)
+    assert 10 < len(texts) < 30
+    assert all(len(text) == 20 and text in " ".join(walks.values()) for text in texts)
+
+
+def test_it_is_full_again_after_most_of_the_log_is_deleted(small_basis, tmp_path, monkeypatch):
+    monkeypatch.setattr("spectrail.solver.sequence.limits.SAMPLE_EVENTS", 500)
+    sample_of(tmp_path, rows_of(range(900)), small_basis, files=9, unit_events=700)
+    for number in range(1, 9):
+        (tmp_path / "logs" / f"{number}.parquet").unlink()
+    spectrail.build(store=tmp_path / "store", allow_shrink=True, no_solve=True)
+    assert len(sample_in(tmp_path / "store")[0].symbols) >= 500

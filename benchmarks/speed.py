@@ -14,8 +14,10 @@ from harness import measure, run_sections, scratch, table
 import spectrail
 
 THREADS = 2
+AS_TEXT = "HMM, 20 symbols, as text"
 SOURCES = {
     "HMM, 20 symbols": {"kind": "hmm"},
+    AS_TEXT: {"kind": "hmm"},
     "PocMan": {"kind": "pocman"},
     "HMM, 10,000 symbols": {"kind": "hmm", "symbols": 10_000},
 }
@@ -24,10 +26,12 @@ SOURCES = {
 def layouts(scale: float) -> None:
     events, rows = int(100e6 * scale), []
     for name, source in SOURCES.items():
-        for layout in ("long", "list"):
+        for layout in ("long", "list")[: 1 if name == AS_TEXT else 2]:
             with scratch() as folder:
                 logs = folder / "logs"
                 spectrail.simulate(**source, events=events, out=logs, layout=layout)
+                if name == AS_TEXT:
+                    _respell(logs)
                 ours = measure(peers.sketch, logs, peers.prepare(logs, folder), THREADS)
                 floor = measure(peers.decode, logs, THREADS).result
                 peer = measure(peers.trigrams, logs, THREADS)
@@ -39,6 +43,17 @@ def layouts(scale: float) -> None:
     print(f"{events:,} events on {THREADS} threads; rates in millions of events a second\n")
     rates = ("Spectrail", "Decoding", "DuckDB")
     table(("Log", "Layout", *rates, "Of decoding", "Times DuckDB", "Peak MB", "DuckDB MB"), rows)
+
+
+def _respell(logs: Path) -> None:
+    """With text for ids and symbols, as most real logs have."""
+    for path in peers.files_of(logs):
+        part = pq.read_table(path)
+        ids, symbols = (
+            pc.binary_join_element_wise(prefix, part[name].cast(pa.string()), "-")
+            for prefix, name in (("session", "episode"), ("page", "observation"))
+        )
+        pq.write_table(pa.table([ids, part["step"], symbols], names=part.column_names), path)
 
 
 def workers(scale: float) -> None:

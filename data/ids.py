@@ -30,9 +30,11 @@ def run_starts(ids: pa.Array) -> np.ndarray:
     if ids.type == pa.string():
         return np.flatnonzero(_text_changes(*_buffers(ids)))
     values = arrays.to_numpy(ids.indices if pa.types.is_dictionary(ids.type) else ids)
-    changes = np.ones(len(values), bool)
-    np.not_equal(values[1:], values[:-1], out=changes[1:])
-    return np.flatnonzero(changes)
+    if values.dtype not in (np.int32, np.int64):  # so that the kernel compiles at most twice
+        values = values.astype(np.int64)
+    values.flags.writeable = False
+    starts = np.empty(len(values), np.int64)
+    return starts[: _value_changes(values, starts)].copy()
 
 
 def id_keys(
@@ -109,6 +111,19 @@ def _word_before(content: np.ndarray, at: Any, end: Any) -> np.uint64:
     for place in range(at, end):
         word |= _U(content[place]) << _U(8 * (place - at))
     return word
+
+
+@kernel()
+def _value_changes(values: np.ndarray, starts: np.ndarray) -> int:
+    if len(values) == 0:
+        return 0
+    starts[0], count, previous = 0, 1, values[0]
+    for row in range(1, len(values)):  # with no branch, since none could be guessed
+        value = values[np.uint64(row)]
+        starts[np.uint64(count)] = row
+        count += value != previous
+        previous = value
+    return count
 
 
 @kernel()

@@ -13,7 +13,7 @@ from spectrail.workers import zigzag
 from spectrail.workers.job import Job
 from spectrail.workers.pieces import Pieces
 
-KERNEL_BATCH = 4_000_000  # events; each call of the kernel sweeps the whole table
+KERNEL_BATCH = 8_000_000  # events; each call of the kernel sweeps the whole table
 
 Term = tuple[Ref, int]  # a stored sum, and the sign that it is added with
 

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 REPEATS = 3  # the best counts
+DUCKDB_MEMORY = "12GB"  # its default, most of the machine, leaves no room for the page cache
 
 
 def sketch(logs: Path, basis: Path, threads: int, repeats: int = REPEATS, **flags) -> float:
@@ -73,7 +74,8 @@ def trigrams(logs: Path, threads: int, order: str = "step") -> float:
                        observation AS c
                 FROM {rows} WINDOW w AS (PARTITION BY episode ORDER BY {order}))
             GROUP BY ALL)"""
-    connection = duckdb.connect(config={"threads": threads, "temp_directory": f"{logs}.duckdb"})
+    room = {"memory_limit": DUCKDB_MEMORY, "temp_directory": f"{logs}.duckdb"}
+    connection = duckdb.connect(config={"threads": threads, **room})
     connection.execute("SET enable_progress_bar = false")
     started = time.perf_counter()
     connection.execute(query, {"files": files}).fetchall()

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from importlib.metadata import version
 from queue import Empty, SimpleQueue
 from typing import Any
+from uuid import uuid4
 
 from distributed import Client, KilledWorker
 
@@ -17,6 +18,7 @@ log = logging.getLogger("spectrail")
 
 CONNECT_SECONDS = 15
 NO_WORKERS_SECONDS = 120
+QUEUED_PER_THREAD = 2  # Dask queues a group of tasks that is larger than this
 
 
 @contextmanager
@@ -51,8 +53,12 @@ class Cluster:
         shared: tuple,
         done: Callable[[int], None],
     ) -> list[Any]:
-        # A task rather than scattered data, so that it is made again if its worker dies.
-        common = self._client.submit(_Opaque.open, _Opaque((function, shared)), pure=False)
+        common: Any = _Opaque((function, shared)).open
+        # Many tasks share one copy, made by a task so that it outlives a lost worker. A few each
+        # carry their own: Dask would not queue them, but pile them on the worker with the copy.
+        is_shared = len(items) > QUEUED_PER_THREAD * self.threads
+        if is_shared:
+            common = self._client.submit(_Opaque(common).open, key=f"shared-{uuid4().hex}")
         wrapped = [_Opaque(item).open for item in items]
         futures = self._client.map(run_task, wrapped, common=common, pure=False)
         finished: SimpleQueue[int] = SimpleQueue()
@@ -67,7 +73,8 @@ class Cluster:
                 done(number)
         finally:
             if self._client.status == "running":
-                self._client.cancel([common, *(f for f in futures if f.status == "pending")])
+                pending = [future for future in futures if future.status == "pending"]
+                self._client.cancel([common, *pending] if is_shared else pending)
         return results
 
     def check_sees(self, url: str) -> None:

@@ -33,7 +33,8 @@ def cut_units(work: Sequence[Work], unit_events: int | None) -> list[Unit]:
     """The cuts do not follow the number of threads, so that the model does not either."""
     check_unit_events(unit_events)
     total = sum(sum(sizes) for _, sizes in work)
-    most = unit_events or min(max(total // 4 + 1, FEWEST_UNIT_EVENTS), MOST_UNIT_EVENTS)
+    shares = 4 * (total // (4 * MOST_UNIT_EVENTS) + 1)  # so that two or four cores end together
+    most = unit_events or max(total // shares + 1, FEWEST_UNIT_EVENTS)
     by_day = defaultdict(list)
     for span, sizes in work:
         by_day[span.file.day, span.days].append((span, sizes))

@@ -24,9 +24,11 @@ class _Messages(logging.Handler):
             self.said.append((record.levelno, record.getMessage()))
 
 
-def run_task(item: Callable[[], Any], common: tuple) -> tuple[Any, list[tuple[int, str]]]:
+def run_task(
+    item: Callable[[], Any], common: Callable[[], tuple]
+) -> tuple[Any, list[tuple[int, str]]]:
     """An expected error comes back as the result, which keeps tracebacks out of worker logs."""
-    function, shared = common
+    function, shared = common()
     messages = _Messages()
     if not log.level:
         log.setLevel(logging.INFO)

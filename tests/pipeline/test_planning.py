@@ -30,6 +30,14 @@ def test_units_cover_each_row_group_once_and_mix_no_days(files, most):
     ]
 
 
+@given(st.integers(16, 3_000))
+def test_default_units_share_a_large_log_evenly_among_four_cores(millions):
+    span = Span(LogFile("/log", "log", 1, ""), 0, millions)
+    events = [unit.events for unit in cut_units([(span, [1_000_000] * millions)], None)]
+    assert len(events) % 4 == 0
+    assert max(events) <= min(min(events) + 1_000_000, 64_000_000)
+
+
 def test_key_ranges_cover_every_key_and_share_the_load_evenly():
     rng = np.random.default_rng(0)
     for keys in (

@@ -112,18 +112,25 @@ def public(options):
     table(("Problem", "NDCG5", "Best published", "Published 3-gram"), rankings)
 
 
+def machine_excess(shape, episodes):
+    """Our bits above the true model's, and Kneser-Ney's."""
+    machine = random_machine(*shape)
+    train, test = machine.sample(episodes, seed=1), machine.sample(5_000, seed=2)
+    with scratch() as work:
+        spectrail.build(write_lists(work / "train.parquet", *train), work / "store", threads=1)
+        loss = bits(work / "store", write_lists(work / "test.parquet", *test))
+    return np.array([loss, best_kneser_ney(train, test)[0]]) - true_bits(machine, *test)
+
+
 def machines(options):
-    rng, excess = np.random.default_rng(0), {kind: [] for kind in KINDS}
-    for seed in range(3 if options.quick else 21):
-        kind, states, symbols = KINDS[seed % 3], int(rng.integers(8, 65)), int(rng.integers(4, 25))
-        machine = random_machine(kind, states, symbols, seed)
-        train = machine.sample(300 if options.quick else 20_000, seed=1)
-        test = machine.sample(5_000, seed=2)
-        with scratch() as work:
-            build(write_lists(work / "train.parquet", *train), work / "store")
-            loss = bits(work / "store", write_lists(work / "test.parquet", *test))
-        losses = np.array([loss, best_kneser_ney(train, test)[0]])
-        excess[kind].append(losses - true_bits(machine, *test))
+    rng, (count, episodes) = np.random.default_rng(0), (3, 300) if options.quick else (21, 20_000)
+    shapes = [
+        (KINDS[seed % 3], int(rng.integers(8, 65)), int(rng.integers(4, 25)), seed)
+        for seed in range(count)
+    ]
+    with ProcessPoolExecutor(2, get_context("spawn")) as pool:
+        found = list(pool.map(machine_excess, shapes, [episodes] * count))
+    excess = {kind: found[first::3] for first, kind in enumerate(KINDS)}
     excess["all"] = [pair for pairs in excess.values() for pair in pairs]
     rows = []
     for kind, pairs in excess.items():

@@ -274,13 +274,15 @@ def wide(args, folder):
 
 
 def with_pgmpy(logs):
+    from joblib import parallel_config
     from pgmpy.estimators import TreeSearch
     from pgmpy.models import DiscreteBayesianNetwork
 
     started = time.perf_counter()
     frame = pq.read_table(logs).to_pandas()
-    tree = TreeSearch(frame, root_node=frame.columns[0]).estimate("chow-liu", show_progress=False)
-    DiscreteBayesianNetwork(tree.edges()).fit(frame)
+    with parallel_config(max_nbytes=None):  # or each pair of columns stays in shared memory
+        search = TreeSearch(frame, root_node=frame.columns[0])
+        DiscreteBayesianNetwork(search.estimate("chow-liu", show_progress=False).edges()).fit(frame)
     return time.perf_counter() - started
 
 

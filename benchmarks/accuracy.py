@@ -142,14 +142,18 @@ def machines(options):
 def growth(options):
     shape = {"states": 64, "symbols": 16, "mean_length": 20}
     machine, rows = busy_hmm(*shape.values(), seed=0), []
-    test = machine.sample(50_000, seed=2)
+    # `simulate` leaves out empty episodes, so the test and the true model must do so too.
+    symbols, offsets = machine.sample(50_000, seed=2)
+    test = symbols, np.unique(offsets)
+    episodes, not_empty = len(test[1]) - 1, 1 - machine.initial @ machine.stop
+    truth = true_bits(machine, *test) + np.log2(not_empty) * episodes / (len(symbols) + episodes)
     for events in [10**4] if options.quick else [10**6, 10**7, 10**8]:
         with scratch() as work:
             spectrail.simulate("hmm", events=events, out=work / "logs", model_seed=0, **shape)
             built = measure(build, work / "logs", work / "store")
             loss = bits(work / "store", write_lists(work / "test.parquet", *test))
-        excess = loss - true_bits(machine, *test)
-        rows.append((f"{events:,}", f"{excess:.5f}", f"{built.result:.0f}", f"{built.peak_mb:.0f}"))
+        costs = f"{built.result:.0f}", f"{built.peak_mb:.0f}"
+        rows.append((f"{events:,}", f"{loss - truth:.5f}", *costs))
     table(("Events from a 64-state HMM", "Excess bits", "Solve s", "MB"), rows)
 
 

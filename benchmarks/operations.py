@@ -147,7 +147,8 @@ def _stand_ins(folder: Path, count: int) -> list[tuple[str, str]]:
     spectrail.build(log, store=folder / "basis", no_solve=True)
     graphs = stand_ins.install(next(log.iterdir()), count)
     started = time.perf_counter()
-    result = spectrail.build(log, store=store, basis_from=folder / "basis", no_solve=True)
+    flags = {"no_solve": True, "unit_events": stand_ins.GROUPS * stand_ins.GROUP_EVENTS}
+    result = spectrail.build(log, store=store, basis_from=folder / "basis", **flags)
     first, started = time.perf_counter() - started, time.perf_counter()
     counts = {name: sum(g.tasks for g in graphs if g.name == name) for name in stand_ins.TASKS}
     spectrail.build(store=store, no_solve=True)

@@ -2,7 +2,6 @@
 
 import shutil
 import sys
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +14,6 @@ from harness import measure, run_sections, scratch, table
 import spectrail
 
 THREADS = 2
-UNTRIMMED = {"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None}
 AS_TEXT = "HMM, 20 symbols, as text"
 SOURCES = {
     "HMM, 20 symbols": {"kind": "hmm"},
@@ -64,11 +62,7 @@ def workers(scale: float) -> None:
         logs = folder / "logs"
         spectrail.simulate("hmm", events=events, out=logs)
         basis = peers.prepare(logs, folder)
-        for name, timed in (
-            ("Threads", peers.sketch),
-            ("Cluster", partial(_on_cluster, config={})),
-            ("Cluster, no malloc trimming", partial(_on_cluster, config=UNTRIMMED)),
-        ):
+        for name, timed in (("Threads", peers.sketch), ("Cluster", _on_cluster)):
             one, two = (measure(timed, logs, basis, count).result for count in (1, 2))
             rows.append((name, f"{one:.2f}", f"{two:.2f}", f"{one / two:.2f}"))
         one, two = (measure(peers.decode, logs, count).result for count in (1, 2))
@@ -76,11 +70,9 @@ def workers(scale: float) -> None:
     table((f"{events:,} events", "One worker, s", "Two workers, s", "Speed-up"), rows)
 
 
-def _on_cluster(logs: Path, basis: Path, count: int, config: dict) -> float:
-    import dask
+def _on_cluster(logs: Path, basis: Path, count: int) -> float:
     from distributed import Client, LocalCluster
 
-    dask.config.set(config)
     loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with LocalCluster(n_workers=count, threads_per_worker=1, **loopback) as cluster:
         return peers.sketch(logs, basis, count, client=Client(cluster))

@@ -204,7 +204,7 @@ def test_a_faulty_night_is_refused_by_name(tmp_path, content, cause):
         episodes(write(tmp_path / "later.csv", content), layout)
 
 
-@pytest.mark.parametrize("content", [HEADER, HEADER + "\n\n", "\n", gzip.compress(b"")])
+@pytest.mark.parametrize("content", [HEADER, HEADER + "\n\n", "\n", gzip.compress(b"", mtime=0)])
 def test_a_night_without_rows_is_no_fault(tmp_path, content):
     write(tmp_path / "1.csv", TEXT)
     write(tmp_path / "2.csv", content)

@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from importlib.metadata import version
 from queue import Empty, SimpleQueue
 from typing import Any
-from uuid import uuid4
 
 from distributed import Client, KilledWorker
 
@@ -58,7 +57,7 @@ class Cluster:
         # carry their own: Dask would not queue them, but pile them on the worker with the copy.
         is_shared = len(items) > QUEUED_PER_THREAD * self.threads
         if is_shared:
-            common = self._client.submit(_Opaque(common).open, key=f"shared-{uuid4().hex}")
+            common = self._client.submit(_Opaque(common).open, pure=False)
         wrapped = [_Opaque(item).open for item in items]
         futures = self._client.map(run_task, wrapped, common=common, pure=False)
         finished: SimpleQueue[int] = SimpleQueue()

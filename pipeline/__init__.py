@@ -4,19 +4,19 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from spectrail.api import SequenceModel as SequenceModel
+    from spectrail.api import TreeModel as TreeModel
+    from spectrail.api import fit as fit
+    from spectrail.api import load as load
     from spectrail.data.symbols.alphabet import OTHER as OTHER
     from spectrail.errors import BadFileError as BadFileError
     from spectrail.errors import DamagedError as DamagedError
     from spectrail.errors import InputError as InputError
     from spectrail.errors import SpectrailError as SpectrailError
     from spectrail.models.files import export as export
-    from spectrail.models.files import load as load
     from spectrail.models.policy import Policy as Policy
     from spectrail.models.policy import PolicyTracker as PolicyTracker
-    from spectrail.models.sequence import SequenceModel as SequenceModel
     from spectrail.models.tracker import Tracker as Tracker
-    from spectrail.models.tree import TreeModel as TreeModel
-    from spectrail.notebook.tables import fit as fit
     from spectrail.reports import report as report
     from spectrail.scores.quality import evaluate as evaluate
     from spectrail.scores.write import score as score
@@ -32,14 +32,12 @@ if TYPE_CHECKING:
 else:
     # Names load on first use, so that `--help` and prediction never pay for Dask.
     _NAMES = {
+        "api": ["SequenceModel", "TreeModel", "fit", "load"],
         "data.symbols.alphabet": ["OTHER"],
         "errors": ["BadFileError", "DamagedError", "InputError", "SpectrailError"],
-        "models.files": ["export", "load"],
+        "models.files": ["export"],
         "models.policy": ["Policy", "PolicyTracker"],
-        "models.sequence": ["SequenceModel"],
         "models.tracker": ["Tracker"],
-        "models.tree": ["TreeModel"],
-        "notebook.tables": ["fit"],
         "reports": ["report"],
         "scores.quality": ["evaluate"],
         "scores.write": ["score"],

@@ -1,7 +1,8 @@
 """Models out of stores and files, and into files. Nothing here imports Dask."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, TypeVar
 
 from spectrail.data.values.layout import Layout
@@ -27,7 +28,12 @@ MODELS = {"sequence": SequenceModel, "tree": TreeModel}  # what `load` gives for
 
 def load(model: Location, version: int | None = None) -> SequenceModel | TreeModel:
     """The model in an exported file, or a store's served model, or else its `version`."""
-    return _with_group(model, version, _as_model)
+    return load_as(MODELS, model, version)
+
+
+def load_as(classes: Mapping[str, type], model: Location, version: int | None) -> Any:
+    """As `load`, with the class of each family given."""
+    return _with_group(model, version, partial(_as_model, classes))
 
 
 def export(model: Location, out: Location, version: int | None = None) -> dict[str, Any]:
@@ -48,7 +54,7 @@ def held_out(store: Location, version: int | None = None) -> tuple[Any, Any]:
     return trial.held_out, trial.predictor
 
 
-def _as_model(group: Group, number: int) -> SequenceModel | TreeModel:
+def _as_model(classes: Mapping[str, type], group: Group, number: int) -> Any:
     meta, arrays, family = group.meta, group.read_all(), FAMILIES[group.meta["family"]]
     info = meta["info"] | {"family": meta["family"], "version": number}
     if "control" in meta:
@@ -56,7 +62,7 @@ def _as_model(group: Group, number: int) -> SequenceModel | TreeModel:
     info["stored"] = Packed(meta | {"version": number}, arrays)
     info["alignment"] = arrays.get("alignment")
     predictor, coder = read_model(group, family, arrays)
-    return MODELS[meta["family"]](predictor, coder, Layout.from_json(meta["layout"]), info)
+    return classes[meta["family"]](predictor, coder, Layout.from_json(meta["layout"]), info)
 
 
 def _with_group(

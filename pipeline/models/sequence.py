@@ -12,7 +12,6 @@ from spectrail.models import covariates
 from spectrail.models.actions import roll_out
 from spectrail.models.arguments import check_count, listed
 from spectrail.models.forecaster import Forecaster
-from spectrail.models.in_notebook import InNotebook
 from spectrail.models.strangeness import Strangeness
 from spectrail.models.tracker import Tracker, restore
 from spectrail.solver.core.episodes import Episodes
@@ -33,7 +32,7 @@ Given = Mapping[str, Any] | None
 KEPT_POLICIES = 4
 
 
-class SequenceModel(InNotebook):
+class SequenceModel:
     """What comes next in an episode. Get one from `spectrail.load`; threads may share it.
 
     A *history* is the episode so far, from its start: a list of symbols, or, for a model built

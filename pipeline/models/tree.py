@@ -15,7 +15,6 @@ from spectrail.data.values.canonical import canonical, number_of
 from spectrail.data.values.layout import Layout
 from spectrail.errors import InputError, some
 from spectrail.models.arguments import check_count, is_single
-from spectrail.models.in_notebook import InNotebook
 from spectrail.solver.core.rows import MISSING, Rows
 from spectrail.solver.tree.models.bayes_tree import BayesTree
 from spectrail.solver.tree.models.grid import quantile_state
@@ -30,7 +29,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger("spectrail")
 
 
-class TreeModel(InNotebook):
+class TreeModel:
     """A distribution over a table's rows. Get one from `spectrail.load`; threads may share it.
 
     A *table* is an Arrow table, a pandas or Polars DataFrame, a dict of columns or a list of

@@ -41,6 +41,6 @@ class BuildResult:
         return {key: value for key, value in asdict(self).items() if key != "store"}
 
     def _repr_html_(self) -> str:
-        from spectrail.notebook.display import result_html
+        from spectrail.reports.card import result_html
 
         return result_html(self)

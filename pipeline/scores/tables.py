@@ -1,4 +1,4 @@
-"""Building and scoring with no folder to name. Both take the usual road, in a temporary one."""
+"""Scoring from a table to a table. It takes the usual road, through a temporary folder."""
 
 import os
 import tempfile
@@ -12,33 +12,13 @@ import pyarrow.parquet as pq
 from spectrail.data.sources.memory import is_table
 from spectrail.data.values.canonical import canonical
 from spectrail.errors import InputError
-from spectrail.models.files import load
-from spectrail.models.sequence import SequenceModel
-from spectrail.models.tree import TreeModel
 from spectrail.scores.write import score
-from spectrail.update.entry import build
 
 _LISTS = "observations"  # the column that holds a list of lists
 
 
-def fit(data: Any, **options: Any) -> SequenceModel | TreeModel:
-    """A model of a table, of a list of episodes, or of log files. The keywords are `build`'s.
-
-    Nothing is kept but the model, so for nightly updates use `build`.
-    """
-    for name in ("store", "dry_run", "no_solve"):
-        if options.get(name):
-            raise InputError(f"`fit` keeps no store, so it takes no `{name}`. Use `build`.")
-    options.pop("store", None)
-    with tempfile.TemporaryDirectory(prefix="spectrail-") as store:
-        result = build(_as_log(data), store, **options)
-        model = load(store)
-    model._info["result"] = result
-    return model
-
-
 def score_table(model: Any, data: Any, options: dict[str, Any]) -> Any:
-    log = _as_log(data)
+    log = as_log(data)
     if log is not data and _LISTS in log.column_names and model.family == "sequence":
         options = {"observation": _LISTS} | options
     with tempfile.TemporaryDirectory(prefix="spectrail-") as folder:
@@ -56,7 +36,7 @@ def score_table(model: Any, data: Any, options: dict[str, Any]) -> Any:
     return scores.to_pandas() if library == "pandas" else scores
 
 
-def _as_log(data: Any) -> Any:
+def as_log(data: Any) -> Any:
     """Episodes, records or columns as a table; tables and paths as they are."""
     if isinstance(data, np.ndarray) or (hasattr(data, "iloc") and not hasattr(data, "columns")):
         data = data.tolist()

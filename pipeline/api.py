@@ -1,0 +1,70 @@
+"""The models that users hold: those of `models`, which can also score, save and show themselves.
+
+Scoring and drawing are built on `models`, so those methods are added here, above all three. Each
+imports what it needs when it is called, so that `load` stays light.
+"""
+
+import os
+import tempfile
+from typing import Any
+
+from spectrail.errors import InputError
+from spectrail.models import files, sequence, tree
+from spectrail.models.archive import write_archive
+
+
+class _Conveniences:
+    """What a model of any family offers."""
+
+    _info: dict[str, Any]
+
+    def score(self, table: Any, **options: Any) -> Any:
+        """The rows that `spectrail.score` writes for a table or a list of episodes, as a table.
+
+        A pandas or Polars DataFrame comes back as one, and anything else as an Arrow table.
+        """
+        from spectrail.scores.tables import score_table
+
+        return score_table(self, table, options)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the file that `spectrail.export` writes, and `spectrail.load` reads."""
+        stored = self._info["stored"]
+        write_archive(path, stored.meta, stored.arrays)
+
+    def _repr_html_(self) -> str:
+        from spectrail.reports.card import model_html
+
+        return model_html(self)
+
+
+class SequenceModel(_Conveniences, sequence.SequenceModel):
+    __doc__ = sequence.SequenceModel.__doc__
+
+
+class TreeModel(_Conveniences, tree.TreeModel):
+    __doc__ = tree.TreeModel.__doc__
+
+
+def load(model: files.Location, version: int | None = None) -> SequenceModel | TreeModel:
+    """The model in an exported file, or a store's served model, or else its `version`."""
+    return files.load_as({"sequence": SequenceModel, "tree": TreeModel}, model, version)
+
+
+def fit(data: Any, **options: Any) -> SequenceModel | TreeModel:
+    """A model of a table, of a list of episodes, or of log files. The keywords are `build`'s.
+
+    Nothing is kept but the model, so for nightly updates use `build`.
+    """
+    from spectrail.scores.tables import as_log
+    from spectrail.update.entry import build
+
+    for name in ("store", "dry_run", "no_solve"):
+        if options.get(name):
+            raise InputError(f"`fit` keeps no store, so it takes no `{name}`. Use `build`.")
+    options.pop("store", None)
+    with tempfile.TemporaryDirectory(prefix="spectrail-") as store:
+        result = build(as_log(data), store, **options)
+        model = load(store)
+    model._info["result"] = result
+    return model

@@ -1,1 +1,0 @@
-"""Models from tables in memory, tables from models, and both shown inline."""

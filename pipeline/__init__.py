@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from spectrail.api import SequenceModel as SequenceModel
     from spectrail.api import TreeModel as TreeModel
+    from spectrail.api import export as export
     from spectrail.api import fit as fit
     from spectrail.api import load as load
     from spectrail.data.symbols.alphabet import OTHER as OTHER
@@ -13,7 +14,6 @@ if TYPE_CHECKING:
     from spectrail.errors import DamagedError as DamagedError
     from spectrail.errors import InputError as InputError
     from spectrail.errors import SpectrailError as SpectrailError
-    from spectrail.models.files import export as export
     from spectrail.models.policy import Policy as Policy
     from spectrail.models.policy import PolicyTracker as PolicyTracker
     from spectrail.models.tracker import Tracker as Tracker
@@ -32,10 +32,9 @@ if TYPE_CHECKING:
 else:
     # Names load on first use, so that `--help` and prediction never pay for Dask.
     _NAMES = {
-        "api": ["SequenceModel", "TreeModel", "fit", "load"],
+        "api": ["SequenceModel", "TreeModel", "export", "fit", "load"],
         "data.symbols.alphabet": ["OTHER"],
         "errors": ["BadFileError", "DamagedError", "InputError", "SpectrailError"],
-        "models.files": ["export"],
         "models.policy": ["Policy", "PolicyTracker"],
         "models.tracker": ["Tracker"],
         "reports": ["report"],

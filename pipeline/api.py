@@ -9,6 +9,7 @@ import tempfile
 from typing import Any
 
 from spectrail.errors import InputError
+from spectrail.flags import command
 from spectrail.models import files, sequence, tree
 from spectrail.models.archive import write_archive
 
@@ -46,9 +47,18 @@ class TreeModel(_Conveniences, tree.TreeModel):
     __doc__ = tree.TreeModel.__doc__
 
 
+@command()
 def load(model: files.Location, version: int | None = None) -> SequenceModel | TreeModel:
     """The model in an exported file, or a store's served model, or else its `version`."""
     return files.load_as({"sequence": SequenceModel, "tree": TreeModel}, model, version)
+
+
+@command()
+def export(
+    model: files.Location, out: files.Location, version: int | None = None
+) -> dict[str, Any]:
+    """Write a model as one self-contained file, which holds no episode ids."""
+    return files.export(model, out, version)
 
 
 def fit(data: Any, **options: Any) -> SequenceModel | TreeModel:

@@ -10,18 +10,18 @@ from typing import Any, TypeVar
 Record = TypeVar("Record")
 
 
-def stored_as(names: str, later: str = "") -> Callable[[type[Record]], type[Record]]:
+def stored_as(names: str, optional: str = "") -> Callable[[type[Record]], type[Record]]:
     """Give each field, in order, its stored name. These are part of the format.
 
-    The names in `later` came after format 1, and are left out while they have their defaults, so
-    that what was hashed without them keeps its hash. A field that is not compared is not stored.
+    Those in `optional` are left out while they have their defaults, as an array that a record
+    may lack. A field that is not compared is not stored.
     """
 
     def declare(cls: Any) -> Any:
         stored = [each for each in fields(cls) if each.compare]
-        pairs = zip([*names.split(), *later.split()], stored, strict=True)
+        pairs = zip([*names.split(), *optional.split()], stored, strict=True)
         cls._stored = [
-            (name, field.name, _default(field) if name in later.split() else MISSING)
+            (name, field.name, _default(field) if name in optional.split() else MISSING)
             for name, field in pairs
         ]
         return cls
@@ -42,6 +42,17 @@ def from_stored(cls: type[Record], saved: Mapping[str, Any], prefix: str = "") -
     """A name that `saved` lacks takes its default; with none, it is an error."""
     stored = ((prefix + name, field) for name, field, _ in cls._stored)  # type: ignore[attr-defined]
     return cls(**{field: saved[name] for name, field in stored if name in saved})
+
+
+def changed_fields(record: Any) -> dict[str, Any]:
+    """The stored fields that differ from their defaults, or have none."""
+    values = ((each, getattr(record, each.name)) for each in fields(record) if each.compare)
+    return {each.name: value for each, value in values if _differs(value, _default(each))}
+
+
+def retyped(values: Mapping[str, Any], sequence: type) -> dict[str, Any]:
+    """With tuples as lists for JSON, or lists as tuples for a frozen record."""
+    return {n: sequence(v) if isinstance(v, list | tuple) else v for n, v in values.items()}
 
 
 def _default(field: Field) -> Any:

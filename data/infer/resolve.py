@@ -16,7 +16,7 @@ from spectrail.data.read.selection import is_ruled_out
 from spectrail.data.read.where import parse_condition
 from spectrail.data.sources.files import LogFile
 from spectrail.data.values import arrays, names, numerals, typed
-from spectrail.data.values.layout import Layout, ReadSettings, several
+from spectrail.data.values.layout import Layout, ReadSettings
 from spectrail.errors import InputError
 
 log = logging.getLogger("spectrail")
@@ -33,10 +33,8 @@ def resolve_layout(
     _check_quoting(settings)
     conditions = [parse_condition(text) for text in settings.where]
     tested = [condition.column for condition in conditions]
-    single = [*several(settings.episode), settings.order, settings.action, settings.unique]
-    single += [settings.time, settings.reward, *settings.attribute]
-    given = [*settings.observation, *settings.columns, *settings.then_by, *tested]
-    given += [name for name in single if name and name.lower() != "none"]
+    given = [name for name in settings.named_columns if name.lower() != "none"]
+    given += [*settings.columns, *tested]
     given += [part.strip() for name in given if "," in name for part in name.split(",")]
     files = [file for file in files if not is_ruled_out(file, conditions, tested)] or files
     survey = Survey(files, settings, given)

@@ -1,57 +1,18 @@
 """Which columns of a log play which part. Cheap to import, since every model holds a layout."""
 
-import json
-from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from spectrail.records import from_stored, stored_as, to_stored
-
-
-@stored_as(
-    "family episode order observation action date_format where gap columns encoding",
-    later="then_by unique quote escape idle end_symbol reward time attribute",
-)
-@dataclass(frozen=True)
-class ReadSettings:
-    """The user's flags. For `episode` and `order`, "none" says that there is no such column."""
-
-    family: str = "sequence"
-    episode: str | tuple[str, ...] | None = None  # a tuple only if there are several
-    order: str | None = None
-    observation: tuple[str, ...] = ()
-    action: str | None = None
-    date_format: str | None = None
-    where: tuple[str, ...] = ()
-    gap: str | None = None
-    columns: tuple[str, ...] = ()
-    encoding: str | None = None  # of text files without a byte-order mark
-    then_by: tuple[str, ...] = ()
-    unique: str | None = None
-    quote: str | None = None  # of delimited text; "none" says that nothing is quoted
-    escape: str | None = None
-    idle: str | None = None
-    end_symbol: tuple[str, ...] = ()
-    reward: str | None = None
-    time: str | None = None
-    attribute: tuple[str, ...] = ()
-
-    @property
-    def pause(self) -> str | None:
-        """A span that is to be measured in the order column."""
-        return self.gap or self.idle
-
-    @property
-    def is_table(self) -> bool:
-        """Whether rows are samples, and not events."""
-        return self.family == "tree"
+from spectrail.data.values.flags import ReadSettings as ReadSettings
+from spectrail.flags import one_or_several as one_or_several
+from spectrail.flags import several as several
+from spectrail.records import from_stored, retyped, stored_as, to_stored
 
 
 @stored_as(
     "settings episode order observation action columns is_list order_kind gap day_first clock "
-    "numbers booleans folder_columns",
-    later="then_by then_kinds unique unnests numeric_ids fraction_digits idle "
-    "time time_kind attributes reward",
+    "numbers booleans folder_columns then_by then_kinds unique unnests numeric_ids "
+    "fraction_digits idle time time_kind attributes reward"
 )
 @dataclass(frozen=True)
 class Layout:
@@ -113,29 +74,9 @@ class Layout:
         return bool(self.then_by or self.unique)
 
     def to_json(self) -> dict[str, Any]:
-        return _retyped(to_stored(self), list) | {
-            "settings": _retyped(to_stored(self.settings), list)
-        }
+        return retyped(to_stored(self), list) | {"settings": self.settings.to_json()}
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "Layout":
-        settings = from_stored(ReadSettings, _retyped(saved["settings"], tuple))
-        return from_stored(cls, _retyped(saved, tuple) | {"settings": settings})
-
-
-def several(given: str | Iterable[str] | None) -> tuple[str, ...]:
-    """The values of a flag that may be repeated. One of several parts is written as JSON."""
-    values = (given,) if isinstance(given, str) or not isinstance(given or (), Iterable) else given
-    return tuple(json.dumps(v) if isinstance(v, list | tuple) else str(v) for v in values or ())
-
-
-def one_or_several(values: Sequence[str]) -> str | tuple[str, ...] | None:
-    """The form that a flag is saved in, if the first release took it only once."""
-    return tuple(values) if values[1:] else next(iter(values), None)
-
-
-def _retyped(fields: dict[str, Any], sequence: type) -> dict[str, Any]:
-    return {
-        name: sequence(value) if isinstance(value, list | tuple) else value
-        for name, value in fields.items()
-    }
+        settings = ReadSettings.from_json(saved["settings"])
+        return from_stored(cls, retyped(saved, tuple) | {"settings": settings})

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from spectrail.options.declare import Option, flag, show_keywords
+from spectrail.flags import Option, flag, show_keywords
 from spectrail.options.table import options_of
 
 Store = Annotated[str, typer.Argument(help="A folder or an object-store URL.", metavar="STORE")]

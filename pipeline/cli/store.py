@@ -8,7 +8,7 @@ import typer
 import spectrail
 from spectrail.cli import options, wording
 from spectrail.cli.output import AsJson, say, say_json, say_table, tell
-from spectrail.options.declare import flag
+from spectrail.flags import flag
 from spectrail.options.table import OPTIONS
 
 _VERSIONS_SHOWN = 10

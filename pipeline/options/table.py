@@ -1,6 +1,7 @@
-"""Every option of build, solve, evaluate and score, declared once.
+"""The options of build, solve, evaluate and score, each declared once.
 
-A field's name is the Python keyword, the flag and the saved key, so it never changes.
+A field's name is the Python keyword, the flag and the saved key, so it never changes. The flags
+that say how rows are read are declared where they are used, in data/values/flags.py.
 """
 
 import os
@@ -8,13 +9,12 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from spectrail.data.values.flags import ReadSettings
 from spectrail.data.values.times import parse_day
 from spectrail.errors import InputError
-from spectrail.options.declare import Option, declared_in, option
+from spectrail.flags import Option, declared_in, option
 
 # The usual pairs of an effect and a panel of `--help`, with the commands that take them.
-_column = partial(option, "read", "Columns", commands="build score")
-_rows = partial(option, "read", "Shaping", commands="build score")
 _symbols = partial(option, "basis", "Shaping", commands="build score")
 _model = partial(option, "basis", "Model")
 _method = partial(option, "solve", "Method", commands="build solve")
@@ -46,85 +46,28 @@ def _newick(path: str) -> str:
 
 
 @dataclass(frozen=True, kw_only=True)
-class SavedOptions:
-    """Those that a store remembers. One that `data/` needs also has a field in `ReadSettings`."""
+class SavedOptions(ReadSettings):
+    """Those that a store remembers, beside the flags for reading rows that it inherits.
 
-    episode: str | tuple[str, ...] | None = _column(
-        "The column of episode ids, or none for one long episode. Repeat it for a compound id.",
-        "COL",
-        kind=tuple,
-        families=_SEQUENCE,
-        keeps_none=True,
-    )
-    order: str | None = _column(
-        "The column of steps or times, or none for file order.", "COL", keeps_none=True
-    )
-    then_by: tuple[str, ...] = _column(
-        "Breaks ties in the order. Repeatable.",
-        "COL",
-        default=(),
-        families=_SEQUENCE,
-        in_shape=True,
-    )
-    observation: tuple[str, ...] = _column(
-        "What happened. Repeat it for a compound symbol.", "COL", default=(), families=_SEQUENCE
-    )
-    action: str | None = _column("The column of actions taken.", "COL", families=_SEQUENCE)
-    action_timing: str = _column(
+    `score` and `evaluate` apply those by themselves. One from here that they take is either
+    `fixed`, or is applied by its family's `work`.
+    """
+
+    action_timing: str = option(
+        "read",
+        "Columns",
         "When a row's action came, against its observation.",
         default="before",
         choices=("before", "after"),
-    )
-    reward: str | None = _column(
-        "What the row's action earned, for `spectrail plan`.",
-        "COL",
-        families=_SEQUENCE,
-        commands="build",
-    )
-    time: str | None = _column(
-        "Also model the gaps in this column. It is the order too, unless --order is given.",
-        "COL",
-        families=_SEQUENCE,
-    )
-    attribute: tuple[str, ...] = _column(
-        "A property of the episode: its first value that is not null. Repeatable.",
-        "COL",
-        default=(),
-        families=_SEQUENCE,
-    )
-    date_format: str | None = _column(
-        "How text times are spelt, such as '%d/%m/%Y %H:%M'.", "FORMAT"
-    )
-    encoding: str | None = _column("Of text files without a BOM, if it is not UTF-8.", "NAME")
-    quote: str | None = _column('What quotes a CSV value, if not ".', "CHAR|none", keeps_none=True)
-    escape: str | None = _column("What escapes the next character in CSV, such as \\.", "CHAR")
-
-    where: tuple[str, ...] = _rows("Keep only such rows. Repeatable.", "'COL OP VALUE'", default=())
-    gap: str | None = _rows(
-        "Start a new episode after a longer pause, such as 30m.", "SPAN", families=_SEQUENCE
-    )
-    idle: str | None = _rows(
-        "An episode has ended only if the log goes on this long after it.",
-        "SPAN",
-        families=_SEQUENCE,
-        in_shape=True,
-    )
-    end_symbol: tuple[str, ...] = _rows(
-        "An episode has ended only if its last symbol is this. Repeatable.",
-        "SYMBOL",
-        default=(),
-        families=_SEQUENCE,
-        in_shape=True,
-    )
-    unique: str | None = _rows(
-        "Of an id's rows that share this event id, keep the first.",
-        "COL",
-        families=_SEQUENCE,
-        in_shape=True,
+        commands="build score",
     )
     bins: int | None = _symbols("Group numbers into this many ranges.", "N", fixed=True)
-    ids_per_file: bool | None = _rows(  # None: not said, so ids that look restarted are an error
-        "Whether episode ids start again in every file.", families=_SEQUENCE
+    ids_per_file: bool | None = option(  # None: not said, so ids that look restarted are an error
+        "read",
+        "Shaping",
+        "Whether episode ids start again in every file.",
+        families=_SEQUENCE,
+        commands="build score",
     )
     max_symbols: int | None = _symbols(
         "Keep the commonest symbols and pool the rest.", "N", fixed=True
@@ -135,9 +78,6 @@ class SavedOptions:
         choices=("observed", "open"),
     )
 
-    family: str = _model(
-        "sequence for episodes, tree for a wide table.", "NAME", default="sequence"
-    )
     projection: str = _model(
         "learned (the default), gaussian or none.",
         "NAME",
@@ -147,14 +87,6 @@ class SavedOptions:
     dim: int | None = _model("Columns of the projection.", "D")
     max_test_length: int | None = _model("The longest future used.", "N", families=_SEQUENCE)
     seed: int = _model("Of the projection and the solver.", "S", default=0)
-    columns: tuple[str, ...] = option(
-        "read",
-        "Model",
-        "Trees: the columns to model; all by default.",
-        "A,B,C",
-        default=(),
-        families=_TREE,
-    )
     tree: str | None = _model(
         "Trees: your own, in Newick form.", "FILE", families=_TREE, parse=_newick
     )

@@ -4,9 +4,11 @@ import os
 from typing import Any
 
 from spectrail.errors import InputError
+from spectrail.flags import command
 from spectrail.storage.objects import absolute, open_objects
 
 
+@command()
 def report(
     store: str | os.PathLike[str], out: str | os.PathLike[str], *, version: int | None = None
 ) -> dict[str, Any]:

@@ -6,10 +6,10 @@ from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
 
-from spectrail.data.values.layout import ReadSettings, one_or_several, several
+from spectrail.data.values.flags import ReadSettings
 from spectrail.errors import InputError
-from spectrail.options.declare import flag
-from spectrail.options.table import options_of
+from spectrail.flags import flag
+from spectrail.options.settings import SAVED
 
 logger = logging.getLogger("spectrail")
 
@@ -22,16 +22,14 @@ class LogFlags(SimpleNamespace):
 
     @classmethod
     def of(cls, keywords: dict[str, Any]) -> "LogFlags":
-        known = {each.name: each for each in options_of("score")}
-        for name, value in keywords.items():
-            if name not in known:
-                raise InputError(
-                    f"There is no keyword {name!r}. Those for logs are {', '.join(known)}."
-                )
-            if (choices := known[name].choices) and value not in (None, *choices):
-                raise InputError(f"{flag(name)} must be {' or '.join(choices)}, not {value!r}.")
-        episode = {"episode": one_or_several(several(keywords.get("episode")))}
-        return cls(**{name: each.unset for name, each in known.items()} | keywords | episode)
+        flags = cls(**keywords)
+        flags.saved = {
+            name: SAVED[name].tidied(value)
+            for name, value in keywords.items()
+            if name in SAVED and value is not None
+        }
+        flags.episode = flags.saved.get("episode")
+        return flags
 
 
 def as_model(model: Any, version: int | None) -> Any:
@@ -48,23 +46,18 @@ def as_model(model: Any, version: int | None) -> Any:
 
 
 def read_settings(model: Any, flags: LogFlags) -> ReadSettings:
-    own, saved = model._layout.settings, model._info["settings"]
-    for name in (each.name for each in options_of("score") if each.fixed):
-        if getattr(flags, name) not in (None, saved.get(name)):
+    """The model's own settings for reading, under every such flag that was given."""
+    own, built_with = model._layout.settings, model._info["settings"]
+    for name, value in flags.saved.items():
+        option = SAVED[name]
+        if option.fixed and value != built_with.get(name):
             raise InputError(f"{flag(name)} was fixed when the model was built. Leave it out.")
-    changes: dict[str, Any] = {
-        name: value
-        for name in ("episode", "order", "action", "date_format", "encoding", "quote")
-        if (value := getattr(flags, name)) is not None
-    }
-    if flags.observation:
-        changes["observation"] = several(flags.observation)
-    for name in ("gap", "idle", "time", "unique", "escape"):
-        if (value := getattr(flags, name)) is not None:
-            changes[name] = None if str(value).lower() == "none" else str(value)
-    for name in ("where", "then_by", "end_symbol", "attribute"):
-        if (value := getattr(flags, name)) is not None:
-            changes[name] = tuple(text for text in several(value) if text.lower() != "none")
+        # A table's --episode names the column that is copied to its scores.
+        if value and name != "episode" and model.family not in (option.families or [model.family]):
+            raise InputError(
+                f"{flag(name)} is for {option.families[0]}s, and this is a {model.family}."
+            )
+    changes = {name: value for name, value in flags.saved.items() if name in vars(own)}
     if flags.where is None and own.where:
         logger.info(
             "Keeping only rows with %s, as the model did. To keep all, add --where none.",

@@ -3,14 +3,17 @@
 from typing import Any
 
 from spectrail.errors import InputError
+from spectrail.flags import command
 from spectrail.models.arguments import check_count
 from spectrail.models.sequence import SequenceModel
+from spectrail.options.table import options_of
 from spectrail.runner.messages import with_warnings
 from spectrail.scores.flags import LogFlags, as_model
 from spectrail.scores.logs import Prepared, apply_to_log
 from spectrail.workers.scores.parts import evaluate_source
 
 
+@command(options_of("score"))
 @with_warnings
 def evaluate(
     model: Any, logs: Any, *, version: int | None = None, top: int | None = None, **flags: Any

@@ -8,7 +8,9 @@ from typing import Any
 
 from spectrail.data.values import arrays
 from spectrail.errors import InputError
+from spectrail.flags import command
 from spectrail.models.arguments import check_count
+from spectrail.options.table import options_of
 from spectrail.runner.messages import with_warnings
 from spectrail.scores.flags import LogFlags, as_model
 from spectrail.scores.folder import ScoreFolder
@@ -21,6 +23,7 @@ logger = logging.getLogger("spectrail")
 FEWEST_ALARMS = 3  # among the held-out items, for a rate to be measured and not extrapolated
 
 
+@command(options_of("score"))
 @with_warnings
 def score(
     model: Any,

@@ -17,7 +17,7 @@ from spectrail.data.simulate.machines import busy_hmm
 from spectrail.data.simulate.pocman import PocMan
 from spectrail.data.simulate.write import EpisodeSource, Rename, Sampler, write_episodes
 from spectrail.errors import InputError, SpectrailError
-from spectrail.options.declare import flag
+from spectrail.flags import command, flag
 from spectrail.simulation.policies import PolicySource
 from spectrail.storage.remote import is_remote, local_path
 
@@ -49,6 +49,7 @@ _FIRST_DAY = date(2026, 1, 1)
 _STAGING = "_temporary"  # listings pass over it
 
 
+@command()
 def simulate(
     kind: str,
     *,

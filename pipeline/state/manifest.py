@@ -10,10 +10,10 @@ from spectrail.data.values.layout import Layout
 from spectrail.errors import DamagedError, InputError
 from spectrail.options.settings import Settings
 from spectrail.records import from_stored, stored_as, to_stored
-from spectrail.state.identity import inputs_of
 from spectrail.storage import manifests
 from spectrail.storage.groups import Ref
 from spectrail.storage.objects import Objects, open_objects
+from spectrail.storage.upgrade.hashes import inputs_of
 
 MOST_KEPT = 30  # versions, beside the served one
 
@@ -24,8 +24,7 @@ class Overtaken(Exception):
 
 @stored_as(
     "version manifest previous created method shape events episodes unknown nulls model trial "
-    "loss baseline_loss candidates drift held_back",
-    later="figures suspect",
+    "loss baseline_loss candidates drift held_back figures suspect"
 )
 @dataclass(frozen=True)
 class Version:
@@ -61,8 +60,7 @@ class Kept:
 
 @stored_as(
     "layout shape basis basis_facts catalog total digest files events episodes unknown nulls "
-    "skipped",
-    later="running arrivals",
+    "skipped running arrivals"
 )
 @dataclass(frozen=True)
 class Sketched:

@@ -6,6 +6,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from spectrail.errors import DamagedError, SpectrailError
+from spectrail.flags import command
 from spectrail.records import to_stored
 from spectrail.state.manifest import Manifest, Store, Version
 from spectrail.storage.groups import Group
@@ -47,6 +48,7 @@ def describe(version: Version, manifest: Manifest) -> dict[str, Any]:
     }
 
 
+@command()
 def status(store: str | os.PathLike[str]) -> dict[str, Any]:
     """The store's totals, saved flags and recent versions, oldest first."""
     opened = Store(store)
@@ -61,6 +63,7 @@ def status(store: str | os.PathLike[str]) -> dict[str, Any]:
     }
 
 
+@command()
 def open_sketch(store: str | os.PathLike[str]) -> "zarr.Group":
     """The store's total as a read-only zarr group, or DamagedError if it fails a checksum.
 
@@ -78,6 +81,7 @@ def open_sketch(store: str | os.PathLike[str]) -> "zarr.Group":
                 raise
 
 
+@command()
 def verify(store: str | os.PathLike[str], *, threads: int | None = None) -> dict[str, Any]:
     """Check every checksum, and that zarr opens every group.
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from spectrail.errors import DamagedError, InputError, SpectrailError
+from spectrail.flags import command
 from spectrail.state.audit import needed_groups, note_damage, noted_damage
 from spectrail.state.catalog import Catalog
 from spectrail.state.manifest import Manifest, Store
@@ -18,6 +19,7 @@ KEEP = 7
 _HALF_WRITTEN = re.compile(rf"manifests/([0-9]+)\.json{re.escape(TEMPORARY)}\w+")
 
 
+@command()
 def clean(
     store: str | os.PathLike[str], *, purge: bool = False, keep: int | None = None
 ) -> dict[str, Any]:

@@ -1,7 +1,5 @@
 """Getting a basis: from a pilot, from another store, or from a build that was interrupted."""
 
-import hashlib
-import json
 import shlex
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,7 +8,7 @@ from typing import Any
 
 from spectrail.data.values.layout import Layout
 from spectrail.errors import DamagedError, InputError
-from spectrail.options.declare import flag
+from spectrail.flags import flag
 from spectrail.options.settings import BASIS_FLAGS, Settings
 from spectrail.runner.runner import Runner
 from spectrail.runner.units import Work, cut_units
@@ -18,6 +16,7 @@ from spectrail.state.manifest import Store
 from spectrail.storage import sealed
 from spectrail.storage.groups import Group, Ref, faults_of
 from spectrail.storage.layout import generation_folder
+from spectrail.storage.upgrade.hashes import choice_of
 from spectrail.workers.families.registry import FAMILIES
 from spectrail.workers.fit.census import count_unit
 from spectrail.workers.fit.pilot import RowGroup, choose_basis, no_events
@@ -41,7 +40,7 @@ def obtain_basis(
     """
     events, threads = sum(sum(sizes) for _, sizes in work), runner.threads if runner.is_local else 1
     options = PilotOptions(
-        replace(settings.basis_options, effort=settings.effort, events=events, threads=threads),
+        replace(settings.basis_options, events=events, threads=threads),
         settings.max_symbols,
         settings.bins,
         settings.action_timing,
@@ -50,10 +49,7 @@ def obtain_basis(
     source = settings.basis_from and Store(settings.basis_from).current().sketched.basis
     files = [f"{span.file.name} {span.fingerprint}" for span, _ in work]
     witnesses = [] if source else files[:: len(files) // 16 + 1]
-    facts = json.dumps(
-        [settings.logs, source, layout.to_json(), _spelled(options), *["census"] * census]
-    )
-    name = hashlib.sha256(facts.encode()).hexdigest()[:12]
+    name = choice_of(settings, layout, source, census)
     own = None
     for attempt in count():
         key = f"{generation_folder(place.generation)}/choice-{name}/{attempt}.json"
@@ -101,19 +97,6 @@ def _chosen(
     place.delete(counted)
     assert basis
     return basis
-
-
-def _spelled(options: PilotOptions) -> str:
-    """All that shapes a basis. The spelling is part of the format, since it names the choice."""
-    basis = options.basis
-    return (
-        f"PilotOptions(basis=BasisOptions(method='{basis.method == 'paper'}', "
-        f"projection={basis.projection!r}, dim={basis.dim}, "
-        f"max_test_length={basis.max_test_length}, seed={basis.seed}, "
-        f"open_ends={basis.open_ends}, tree={basis.tree!r}), max_symbols={options.max_symbols}, "
-        f"bins={options.bins}, action_timing={options.action_timing!r}, "
-        f"ids_per_file={options.ids_per_file})"
-    )
 
 
 def job_for(place: Place, settings: Settings, basis: Ref, layout: Layout) -> Job:

@@ -11,7 +11,7 @@ from typing import Any
 from spectrail.data.sources.files import LogFile, normalise_sources
 from spectrail.data.sources.memory import is_table, write_table
 from spectrail.errors import InputError
-from spectrail.options.declare import show_keywords
+from spectrail.flags import command
 from spectrail.options.settings import TABLE
 from spectrail.options.table import options_of
 from spectrail.runner.messages import call_it_the_table, with_warnings
@@ -27,18 +27,16 @@ from spectrail.update.result import BuildResult
 Location = str | os.PathLike[str]
 
 
+@command(options_of("build"))
 @with_warnings
 def build(
-    logs: Location | Sequence[Location] | Any = None, store: Location | None = None, **options: Any
+    logs: Location | Sequence[Location] | Any = None, store: Location | None = None, **given: Any
 ) -> BuildResult:
     """Bring `store` up to date with `logs`, and solve it. The keywords are the command's flags.
 
     `logs` are files, folders, globs or URLs, or an Arrow, pandas or Polars table. A flag left at
     None keeps its saved value. A model that is held back raises nothing: see `held_back`.
     """
-    given = {each.name: options.pop(each.name, each.unset) for each in options_of("build")}
-    for name in options:
-        raise TypeError(f"build() got an unexpected keyword argument {name!r}")
     if store is None:
         raise InputError("Say where the store is: spectrail.build(logs, store='store/').")
     check_unit_events(given["unit_events"])
@@ -52,9 +50,6 @@ def build(
         request = Request.of(sources, table, given)
         result = Attempts(opened, request, runner).run(request.dry_run, request.no_solve)
     return replace(result, store=opened.url)
-
-
-show_keywords(build, (each.parameter() for each in options_of("build")))
 
 
 @contextmanager

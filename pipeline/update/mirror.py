@@ -1,7 +1,5 @@
 """Bringing the sketch into line with the files, under one basis."""
 
-import hashlib
-import json
 import logging
 import secrets
 import time
@@ -13,6 +11,7 @@ from spectrail.errors import InputError
 from spectrail.runner.runner import Runner
 from spectrail.state.catalog import Catalog
 from spectrail.storage.groups import Ref
+from spectrail.storage.upgrade.hashes import scope_of
 from spectrail.update import closing, notices
 from spectrail.update.changes import Changes, check_cover, find_changes, find_orphans
 from spectrail.update.plan import Plan
@@ -50,13 +49,6 @@ class Tally:
             self.seconds[stage] += time.perf_counter() - started
 
 
-def scope_of(job: Job) -> str:
-    """Units of one scope can stand in for each other."""
-    facts = [job.basis_ref, job.layout.to_json(), job.ids_per_file, job.open_ends]
-    facts += filter(None, [job.layout.excluded_digest])
-    return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:10]
-
-
 class Mirror:
     """Takes up what an interrupted build finished; `read` and then `add_up` do the rest."""
 
@@ -65,7 +57,8 @@ class Mirror:
         self._runner, self._tally, self._damaged = runner, tally, plan.damaged
         before = Catalog() if plan.is_afresh else plan.catalog
         self._spills = before.spill
-        orphans = find_orphans(job, scope_of(job), runner)
+        self._scope = scope_of(job.basis_ref, job.layout, job.ids_per_file, job.open_ends)
+        orphans = find_orphans(job, self._scope, runner)
         self._orphans = [unit for unit, _ in orphans]
         self._own = {unit.ref.path for unit, run in orphans if run == tally.run}
 
@@ -173,7 +166,7 @@ class Mirror:
 
     def _read(self, units: Sequence[Unit], spill: bool, label: str) -> list[Receipt]:
         job = self._job
-        how = Reading(scope_of(job), self._tally.run, self._sample_rate, spill)
+        how = Reading(self._scope, self._tally.run, self._sample_rate, spill)
         weights = [unit.events for unit in units]
         return self._runner.map(read_unit, units, job, how, label=label, weights=weights)
 

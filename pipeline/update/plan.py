@@ -11,9 +11,9 @@ from spectrail.options.settings import Settings
 from spectrail.runner.runner import Runner
 from spectrail.state import audit
 from spectrail.state.catalog import Catalog
-from spectrail.state.identity import shape_of
 from spectrail.state.manifest import Manifest, Overtaken, Store
 from spectrail.storage import manifests
+from spectrail.storage.upgrade.hashes import shape_of
 from spectrail.update import exclusions, guards
 from spectrail.update.basis import check_serves
 from spectrail.update.changes import Changes, find_changes

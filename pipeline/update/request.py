@@ -8,10 +8,9 @@ from spectrail.data.infer.resolve import resolve_layout
 from spectrail.data.sources.files import LogFile, list_logs
 from spectrail.data.values.layout import Layout
 from spectrail.errors import InputError
-from spectrail.options.declare import declared_in, flag
+from spectrail.flags import declared_in, flag
 from spectrail.options.settings import SAVED, TABLE, Settings
 from spectrail.options.table import RunOptions, names_of
-from spectrail.state.identity import shape_of as shape_of
 from spectrail.state.manifest import Manifest
 from spectrail.update.basis import inherit_basis_flags
 

@@ -5,7 +5,9 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from spectrail.errors import DamagedError, InputError
-from spectrail.options.settings import Settings
+from spectrail.flags import command
+from spectrail.options.settings import SAVED, Settings
+from spectrail.options.table import options_of
 from spectrail.runner.messages import with_warnings
 from spectrail.state.manifest import MOST_KEPT, Kept, Manifest, Overtaken, Store, Version, now
 from spectrail.state.status import describe, summary
@@ -17,18 +19,9 @@ if TYPE_CHECKING:
     from spectrail.workers.fit.solve import Solved
 
 
+@command(options_of("solve"))
 @with_warnings
-def solve(
-    store: str | os.PathLike[str],
-    *,
-    method: str | None = None,
-    rank: int | None = None,
-    effort: str | None = None,
-    promote: bool = False,
-    threads: int | None = None,
-    scheduler: str | None = None,
-    client: Any = None,
-) -> dict[str, Any]:
+def solve(store: str | os.PathLike[str], *, promote: bool = False, **given: Any) -> dict[str, Any]:
     """Make a new version from the sketch, reading no log. The flags are not saved.
 
     It is served only with `promote`, or if no version is.
@@ -41,11 +34,11 @@ def solve(
     opened = Store(store)
     while True:
         manifest = opened.current()
-        settings = manifest.settings.updated({"method": method, "rank": rank, "effort": effort})
+        settings = manifest.settings.updated({n: v for n, v in given.items() if n in SAVED})
         check_serves(manifest.sketched.basis_facts["methods"], settings.method, opened.url)
         try:
             catalog = Catalog.read(Place(opened.url, 0), manifest.sketched.catalog)
-            with open_runner(threads, scheduler, client) as runner:
+            with open_runner(given["threads"], given["scheduler"], given["client"]) as runner:
                 runner.check_sees(f"{opened.url}/{manifest.sketched.total.path}/zarr.json")
                 solved = run_solver(opened, manifest, catalog, settings, runner, judged=False)
             manifest = add_version(
@@ -59,6 +52,7 @@ def solve(
             return summary(manifest) | describe(manifest.latest, manifest)
 
 
+@command()
 def promote(store: str | os.PathLike[str], version: int) -> dict[str, Any]:
     """Serve a kept version: a rollback, or one that was held back."""
     from spectrail.storage.groups import faults_of

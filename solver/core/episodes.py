@@ -13,7 +13,7 @@ import numpy as np
 from spectrail.records import stored_as
 
 
-@stored_as("symbols offsets started ended keys", later="events attributes")
+@stored_as("symbols offsets started ended keys", optional="events attributes")
 @dataclass(frozen=True)
 class Episodes:
     """An episode of n events has n+1 positions: one before each event, and one before its end."""

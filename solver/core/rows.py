@@ -9,7 +9,7 @@ from spectrail.records import stored_as
 MISSING = 255
 
 
-@stored_as("codes keys", later="numbers")
+@stored_as("codes keys", optional="numbers")
 @dataclass(frozen=True)
 class Rows:
     codes: np.ndarray  # uint8 (columns, rows), C order; MISSING for a null or an unseen value

@@ -32,7 +32,7 @@ LOWEST, HIGHEST = -(2**63), 2**63 - 1
 KeyRange = tuple[int, int]  # both ends included
 
 
-@stored_as("name pieces events marks orders sources", later="columns order_step")
+@stored_as("name pieces events marks orders sources columns order_step")
 @dataclass(frozen=True)
 class RunFacts:
     name: str  # begins with its kind

@@ -15,7 +15,8 @@ OPENING = 4_096  # codes
 
 
 @stored_as(
-    "name fingerprint first stop days events nulls unknown opening", later="strangers new latest"
+    "name fingerprint first stop days events nulls unknown opening",
+    optional="strangers new latest",  # a catalog has very many of these records
 )
 @dataclass(slots=True)
 class SpanCounts:

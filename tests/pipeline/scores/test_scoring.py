@@ -232,7 +232,7 @@ def test_table_rows_score_as_the_tree_says(tree_store, answers, tmp_path):
         ({"action": "step"}, "without actions"),
         ({"where": "step < 0"}, "no events that pass --where"),
         ({"bins": 4}, "fixed when the model was built"),
-        ({"ends": "shut"}, "observed or open"),
+        ({"ends": "shut"}, "one of observed, open"),
         ({"false_alarm_rate": 5}, "between 0 and 1"),
         ({"colour": "red"}, "no keyword 'colour'"),
     ],

@@ -26,7 +26,7 @@ from spectrail.workers.task.spans import check_unchanged
 logger = logging.getLogger("spectrail")
 
 BATCH_CELLS = 2_000_000
-_FOR_SEQUENCES = ("order", "observation", "action", "action_timing", "gap", "ids_per_file", "ends")
+_FOR_SEQUENCES = ("order", "action_timing", "ends")  # though the build of a tree takes them
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,120 @@
+"""The flags that say how a log's rows are read, each declared once.
+
+A field here is a flag and a keyword of `build`, `score` and `evaluate`. It is saved in the store
+and in the model, and reaches the reading code as `layout.settings`.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+
+from spectrail.flags import Flags, declared_in, option, several
+
+_column = partial(option, "read", "Columns", commands="build score")
+_rows = partial(option, "read", "Shaping", commands="build score")
+_SEQUENCE, _TREE = ("sequence",), ("tree",)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadSettings(Flags):
+    """For `episode` and `order`, "none" says that there is no such column."""
+
+    episode: str | tuple[str, ...] | None = _column(
+        "The column of episode ids, or none for one long episode. Repeat it for a compound id.",
+        "COL",
+        kind=tuple,
+        families=_SEQUENCE,
+        keeps_none=True,
+    )
+    order: str | None = _column(
+        "The column of steps or times, or none for file order.", "COL", keeps_none=True
+    )
+    then_by: tuple[str, ...] = _column(
+        "Breaks ties in the order. Repeatable.",
+        "COL",
+        default=(),
+        families=_SEQUENCE,
+        in_shape=True,
+    )
+    observation: tuple[str, ...] = _column(
+        "What happened. Repeat it for a compound symbol.", "COL", default=(), families=_SEQUENCE
+    )
+    action: str | None = _column("The column of actions taken.", "COL", families=_SEQUENCE)
+    reward: str | None = _column(
+        "What the row's action earned, for `spectrail plan`.",
+        "COL",
+        families=_SEQUENCE,
+        commands="build",
+    )
+    time: str | None = _column(
+        "Also model the gaps in this column. It is the order too, unless --order is given.",
+        "COL",
+        families=_SEQUENCE,
+    )
+    attribute: tuple[str, ...] = _column(
+        "A property of the episode: its first value that is not null. Repeatable.",
+        "COL",
+        default=(),
+        families=_SEQUENCE,
+    )
+    date_format: str | None = _column(
+        "How text times are spelt, such as '%d/%m/%Y %H:%M'.", "FORMAT"
+    )
+    encoding: str | None = _column("Of text files without a BOM, if it is not UTF-8.", "NAME")
+    quote: str | None = _column('What quotes a CSV value, if not ".', "CHAR|none", keeps_none=True)
+    escape: str | None = _column("What escapes the next character in CSV, such as \\.", "CHAR")
+
+    where: tuple[str, ...] = _rows("Keep only such rows. Repeatable.", "'COL OP VALUE'", default=())
+    gap: str | None = _rows(
+        "Start a new episode after a longer pause, such as 30m.", "SPAN", families=_SEQUENCE
+    )
+    idle: str | None = _rows(
+        "An episode has ended only if the log goes on this long after it.",
+        "SPAN",
+        families=_SEQUENCE,
+        in_shape=True,
+    )
+    end_symbol: tuple[str, ...] = _rows(
+        "An episode has ended only if its last symbol is this. Repeatable.",
+        "SYMBOL",
+        default=(),
+        families=_SEQUENCE,
+        in_shape=True,
+    )
+    unique: str | None = _rows(
+        "Of an id's rows that share this event id, keep the first.",
+        "COL",
+        families=_SEQUENCE,
+        in_shape=True,
+    )
+
+    family: str = option(
+        "basis",
+        "Model",
+        "sequence for episodes, tree for a wide table.",
+        "NAME",
+        default="sequence",
+    )
+    columns: tuple[str, ...] = option(
+        "read",
+        "Model",
+        "Trees: the columns to model; all by default.",
+        "A,B,C",
+        default=(),
+        families=_TREE,
+    )
+
+    @property
+    def named_columns(self) -> list[str]:
+        """The values of every flag whose argument is shown as COL."""
+        flags = (each for each in declared_in(ReadSettings) if each.metavar == "COL")
+        return [name for each in flags for name in several(getattr(self, each.name))]
+
+    @property
+    def pause(self) -> str | None:
+        """A duration that is to be measured in the order column."""
+        return self.gap or self.idle
+
+    @property
+    def is_table(self) -> bool:
+        """Whether rows are samples, and not events."""
+        return self.family == "tree"

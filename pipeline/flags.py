@@ -84,10 +84,12 @@ def option(
     metavar: str | None = None,
     *,
     default: Any = None,
+    compare: bool = True,
     **more: Any,
 ) -> Any:
     """A dataclass field that is also a flag and a keyword. `more` are attributes of `Option`."""
-    return field(default=default, metadata={Option: Option(effect, panel, help, metavar, **more)})
+    metadata = {Option: Option(effect, panel, help, metavar, **more)}
+    return field(default=default, compare=compare, metadata=metadata)
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ and in the model, and reaches the reading code as `layout.settings`.
 from dataclasses import dataclass
 from functools import partial
 
+from spectrail.data.values.findings import known_kind
 from spectrail.flags import Flags, declared_in, option, several
 
 _column = partial(option, "read", "Columns", commands="build score")
@@ -62,6 +63,12 @@ class ReadSettings(Flags):
     encoding: str | None = _column("Of text files without a BOM, if it is not UTF-8.", "NAME")
     quote: str | None = _column('What quotes a CSV value, if not ".', "CHAR|none", keeps_none=True)
     escape: str | None = _column("What escapes the next character in CSV, such as \\.", "CHAR")
+    split: str | None = _column(
+        "The observation is a list saved as text, with this between its items.",
+        "SEP",
+        families=_SEQUENCE,
+        in_shape=True,
+    )
 
     where: tuple[str, ...] = _rows("Keep only such rows. Repeatable.", "'COL OP VALUE'", default=())
     gap: str | None = _rows(
@@ -85,6 +92,18 @@ class ReadSettings(Flags):
         "COL",
         families=_SEQUENCE,
         in_shape=True,
+    )
+
+    # It is not compared or hashed, since no row that is read depends on it.
+    accept: tuple[str, ...] = option(
+        "upkeep",
+        "Shaping",
+        "This finding of the checks is intended. Repeatable; it adds to the saved ones.",
+        "NAME",
+        default=(),
+        commands="build score",
+        parse=known_kind,
+        compare=False,
     )
 
     family: str = option(

@@ -28,6 +28,8 @@ class Settings(SavedOptions):
             for name, value in given.items()
             if value is not None
         }
+        if given.get("accept"):
+            given["accept"] = tuple(sorted({*self.accept, *given["accept"]}))
         base = self if given.get("family", self.family) == self.family else self._for_any_family
         settings = replace(base, **given)
         settings._check()

@@ -35,6 +35,7 @@ def commit(plan: Plan, mirrored: Mirrored, scratch: list[Ref]) -> Manifest:
         before
         and not plan.mends
         and (before.sketched, before.settings) == (sketched, plan.settings)
+        and before.settings.accept == plan.settings.accept
     ):
         return before
     store = Store(plan.place.store)

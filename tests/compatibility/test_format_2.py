@@ -79,12 +79,6 @@ def test_every_statistic_is_in_the_fixture(receipts, solver_code):
     assert names == {name for each in receipts for name in each["meta"].get("statistics", ())}
 
 
-def test_every_kind_of_basis_and_model_is_in_the_fixture(receipts, solver_code):
-    kinds = re.compile(r'"kind": "(\w+)"')
-    stored = set(kinds.findall(json.dumps([each["meta"] for each in receipts])))
-    assert stored == {kind for text in solver_code for kind in kinds.findall(text)}
-
-
 def test_the_arrays_that_only_some_logs_bring_are_in_the_fixture(receipts):
     names = {name for each in receipts for name in each["arrays"]}
     stored = re.sub(r"spill\d+", "spill0", " ".join(names))

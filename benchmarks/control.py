@@ -19,7 +19,7 @@ import spectrail
 from spectrail.data.simulate.gridworld import GridWorld
 from spectrail.data.simulate.play import play, returns
 from spectrail.data.simulate.pocman import PocMan
-from spectrail.solver.sequence.models.k_means import k_means, squared_distances
+from spectrail.solver.core.k_means import k_means, squared_distances
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from support.problems import Problem

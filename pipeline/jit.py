@@ -18,6 +18,10 @@ from numba.core.runtime import rtsys
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+Arrays = tuple[np.ndarray, ...]  # several that a kernel takes as one argument
+Index = Any  # an integer of any width
+REORDER = {"reassoc", "contract", "nsz"}  # lets sums vectorise, and keeps NaN and infinity intact
+
 _CONSTANTS = (int, float, str, bytes, type, np.generic, np.dtype)
 
 

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from spectrail.solver.sequence.models.horizon import thin
+from spectrail.solver.predict.old.horizon import thin
 
 if TYPE_CHECKING:
     from spectrail.data.symbols.event_coder import EventCoder
-    from spectrail.solver.sequence.models.predictor import SequencePredictor
+    from spectrail.solver.predict.old.predictor import SequencePredictor
 
 logger = logging.getLogger("spectrail")
 

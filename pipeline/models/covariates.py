@@ -13,7 +13,7 @@ import numpy as np
 from spectrail.data.values.canonical import NUMBER, canonical, number_of
 from spectrail.data.values.times import parse_duration
 from spectrail.errors import InputError
-from spectrail.solver.covariates.columns import NULL
+from spectrail.solver.core.columns import NULL
 
 if TYPE_CHECKING:
     from spectrail.data.symbols.event_coder import EventCoder

@@ -20,7 +20,7 @@ from spectrail.solver.core.calibration import Calibration
 if TYPE_CHECKING:
     from spectrail.data.symbols.event_coder import EventCoder
     from spectrail.data.values.layout import Layout
-    from spectrail.solver.covariates.bins import Duration
+    from spectrail.solver.statistics.time_bins import Duration
 
 
 class Forecaster:

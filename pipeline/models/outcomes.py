@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from spectrail.models.actions import given_action, warn_if_untried
-from spectrail.solver.sequence.models.horizon import thin
-from spectrail.solver.sequence.models.outcome import Outcome, values_of
+from spectrail.solver.predict.old.horizon import thin
+from spectrail.solver.predict.old.outcome import Outcome, values_of
 
 KEPT = 32  # solved targets
 LISTED_PATHS = 160  # a future with no more is worked out path by path

@@ -9,7 +9,7 @@ import numpy as np
 
 from spectrail.errors import InputError
 from spectrail.records import from_stored
-from spectrail.solver.sequence.control.dynamics import (
+from spectrail.solver.control.dynamics import (
     DISCOUNT,
     ENOUGH,
     NOTABLE_SHARE,
@@ -46,7 +46,7 @@ class Policy:
         if discount == DISCOUNT:
             self._plans = from_stored(Plans, control.arrays, "plan_")
         else:
-            from spectrail.solver.sequence.control.iterate import make_plans
+            from spectrail.solver.control.iterate import make_plans
 
             self._plans = make_plans(dynamics, discount)
         self.value = float(self._values(*dynamics.first())[0].max())

@@ -14,16 +14,16 @@ from spectrail.models.arguments import check_count, listed
 from spectrail.models.forecaster import Forecaster
 from spectrail.models.strangeness import Strangeness
 from spectrail.models.tracker import Tracker, restore
+from spectrail.solver.core.columns import TIME, attribute_column
 from spectrail.solver.core.episodes import Episodes
-from spectrail.solver.covariates.columns import TIME, attribute_column
 from spectrail.workers.families.sequence.steps import action_stride
 
 if TYPE_CHECKING:
     from spectrail.data.symbols.event_coder import EventCoder
     from spectrail.data.values.layout import Layout
     from spectrail.models.policy import Policy
-    from spectrail.solver.covariates.bins import Duration
-    from spectrail.solver.sequence.models.predictor import SequencePredictor
+    from spectrail.solver.predict.old.predictor import SequencePredictor
+    from spectrail.solver.statistics.time_bins import Duration
 
 
 History = Iterable[Any]

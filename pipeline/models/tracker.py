@@ -13,7 +13,7 @@ from spectrail.models.forecaster import Forecaster
 from spectrail.models.strangeness import Strangeness
 
 if TYPE_CHECKING:
-    from spectrail.solver.covariates.bins import Duration
+    from spectrail.solver.statistics.time_bins import Duration
 
 _FORMAT = "1"
 

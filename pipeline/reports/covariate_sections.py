@@ -8,7 +8,7 @@ from spectrail.data.values.canonical import canonical
 from spectrail.models.covariates import shown_span
 from spectrail.models.sequence import SequenceModel
 from spectrail.reports.markup import Markup, label, section, table, tag
-from spectrail.solver.covariates.columns import NULL
+from spectrail.solver.core.columns import NULL
 
 MOST_WAITS = 15
 

@@ -10,7 +10,7 @@ import numpy as np
 from spectrail.models.sequence import SequenceModel
 from spectrail.reports.markup import Markup, chip, join, label, section, table
 from spectrail.solver.core.episodes import Episodes
-from spectrail.solver.sequence.models.k_means import k_means, squared_distances
+from spectrail.solver.core.k_means import k_means, squared_distances
 
 MOST_STATES = 12
 STEPS = 5_000

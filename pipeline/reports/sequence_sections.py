@@ -11,12 +11,12 @@ from spectrail.reports.covariate_sections import covariate_sections
 from spectrail.reports.decisions import best_actions
 from spectrail.reports.markup import Markup, chip, join, label, section, table
 from spectrail.solver.core.episodes import Episodes
-from spectrail.solver.counts.pasts import Pasts
+from spectrail.solver.core.pasts import Pasts
 from spectrail.solver.covariates.predictor import CovariatePredictor
 from spectrail.workers.families.sequence.steps import held_out_episodes
 
 if TYPE_CHECKING:
-    from spectrail.solver.sequence.models.predictor import SequencePredictor
+    from spectrail.solver.predict.old.predictor import SequencePredictor
 
 MOST_STATES = 12
 CALIBRATION_STEPS = 15_000

@@ -10,7 +10,7 @@ from spectrail.data.symbols.alphabet import OTHER
 from spectrail.errors import InputError
 from spectrail.models.answers import next_of_each
 from spectrail.models.files import load
-from spectrail.solver.sequence.models.markov import FEW
+from spectrail.solver.predict.members.markov import FEW
 from spectrail.state.manifest import Store
 from spectrail.storage import manifests
 from spectrail.storage.objects import absolute

@@ -109,4 +109,4 @@ def _horizon(job: Job) -> int | None:
     layout = job.layout
     if layout.gap is None or layout.is_list or layout.unique or layout.order_kind == "real":
         return None
-    return min(math.ceil(layout.gap) * job.reach, HIGHEST)
+    return min(math.ceil(layout.gap) * job.radius, HIGHEST)

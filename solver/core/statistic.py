@@ -1,6 +1,6 @@
 """What the store sums over a log: integers, so that no order of work can change them.
 
-What an event adds to a statistic may depend only on events within the basis's `reach` of it.
+What an event adds to a statistic may depend only on events within its `radius` of it.
 """
 
 from collections.abc import Iterator

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from spectrail.solver.covariates.bins import TimeBins
 from spectrail.solver.covariates.memory import EARLIEST_DATE
+from spectrail.solver.statistics.time_bins import TimeBins
 
 SLOT = 1_800.0  # seconds
 _LEAST_ACTIVITY = 0.03  # of the mean

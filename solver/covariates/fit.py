@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from spectrail.solver.core.contracts import Solution, SolveOptions, Sums
-from spectrail.solver.core.episodes import Episodes
-from spectrail.solver.core.split import first_events, split
-from spectrail.solver.core.statistic import Sketch
-from spectrail.solver.covariates.basis import CovariateBasis
-from spectrail.solver.covariates.columns import (
+from spectrail.solver.core.columns import (
     attributes_of,
     first_filled,
     gaps_of,
     times_of,
 )
+from spectrail.solver.core.contracts import Solution, SolveOptions, Sums
+from spectrail.solver.core.effort import EFFORTS
+from spectrail.solver.core.episodes import Episodes
+from spectrail.solver.core.holdout import Holdout, first_events
+from spectrail.solver.core.statistic import Sketch
 from spectrail.solver.covariates.fit_spans import counted_gaps, with_spans
 from spectrail.solver.covariates.fit_tilt import fit_tilt, openings_of
 from spectrail.solver.covariates.lessons import Lessons, errors_of
@@ -25,14 +25,14 @@ from spectrail.solver.covariates.memory import DAY, MOST_CLASSES, WEEK, Lens
 from spectrail.solver.covariates.predictor import CovariatePredictor
 from spectrail.solver.covariates.screen import screen
 from spectrail.solver.covariates.teacher import Teacher
+from spectrail.solver.statistics.basis import Basis
+from spectrail.solver.statistics.gaps import AttributeCounts, GapCounts
 
-# Of the sample, learnt from.
-POSITIONS = {"quick": 40_000, "standard": 150_000, "thorough": 400_000}
 MOST_CHANCES = 300_000_000  # so a large vocabulary gets fewer positions
 
 
 def with_covariates(
-    basis: CovariateBasis, sums: Sums, sample: Episodes, plain: Solution, options: SolveOptions
+    basis: Basis, sums: Sums, sample: Episodes, plain: Solution, options: SolveOptions
 ) -> Solution:
     with threadpool_limits(1, "blas"), ThreadPoolExecutor(max(options.threads, 1)) as pool:
         trial, figures = _trial(basis, sums.sketch, sample, plain, options, pool)
@@ -45,7 +45,7 @@ def with_covariates(
 
 
 def _trial(
-    basis: CovariateBasis,
+    basis: Basis,
     sketch: Sketch,
     sample: Episodes,
     plain: Solution,
@@ -53,18 +53,25 @@ def _trial(
     pool: Executor,
 ) -> tuple[CovariatePredictor, dict[str, Any]]:
     random, base = np.random.default_rng(options.seed % 2**64), plain.trial
-    most = POSITIONS[options.effort]
+    most = EFFORTS[options.effort].head_positions
     most = most if base.ranks else min(most, MOST_CHANCES // (base.n_symbols + 2))
-    train, held_out = split(first_events(sample, 2 * most))
+    train, held_out = Holdout.of(first_events(sample, 2 * most)).parts
     if base.open_ends:
         train = replace(train, ended=np.zeros(len(train), bool))
     train, held_out = first_events(train, most), plain.held_out
-    predictor = CovariatePredictor(base, basis.ranks, _lens(basis, train))
-    if basis.bins:
-        predictor = replace(predictor, gaps=counted_gaps(basis, basis.bins, sketch, held_out))
+    gaps, attributes = basis.find(GapCounts), basis.find(AttributeCounts)
+    ranks, ordered = (
+        basis.statistics[-1 - bool(basis.statistics[-1].name == "rewards")].ranks,
+        attributes.ordered if attributes else (),
+    )
+    predictor = CovariatePredictor(
+        base, ranks, _lens(len(ranks), len(ordered), bool(gaps and gaps.dated), train)
+    )
+    if gaps:
+        predictor = replace(predictor, gaps=counted_gaps(gaps, sketch, held_out))
     lessons = Lessons.of(predictor, train)
-    if basis.ordered:
-        predictor = _with_attributes(predictor, basis.ordered, train, lessons)
+    if ordered:
+        predictor = _with_attributes(predictor, ordered, train, lessons)
     if not (predictor.gaps or len(predictor.lens.owners)):
         return predictor, {}
     copies = np.clip(
@@ -81,15 +88,15 @@ def _trial(
     return predictor, {"covariate_gain": gain}
 
 
-def _lens(basis: CovariateBasis, train: Episodes) -> Lens:
+def _lens(ranks: int, attributes: int, dated: bool, train: Episodes) -> Lens:
     # Unless episodes begin on many days, the weekday only stands in for an episode's age.
     gaps, times = gaps_of(train), times_of(train)[train.offsets[:-1][train.lengths > 0]]
     gaps, times = gaps[~np.isnan(gaps)], times[~np.isnan(times)]
     floor = np.quantile(gaps[gaps > 0], 0.01) if gaps.any() else 1.0
     logs = np.log(gaps + floor) if len(gaps) else np.zeros(1)
-    span = np.ptp(np.quantile(times, [0.05, 0.95])) if basis.dated and len(times) else 0
+    span = np.ptp(np.quantile(times, [0.05, 0.95])) if dated and len(times) else 0
     return Lens(
-        np.array([min(len(basis.ranks), MOST_CLASSES), len(basis.ordered)]),
+        np.array([min(ranks, MOST_CLASSES), attributes]),
         np.array([floor, logs.mean(), max(logs.std(), 0.05)]),
         np.array([period for period in (DAY, WEEK) if span > 2 * period], float),
         np.zeros((0, 256), np.float32),

@@ -5,23 +5,23 @@ from dataclasses import replace
 
 import numpy as np
 
-from spectrail.solver.core.episodes import Episodes
-from spectrail.solver.core.split import first_events
-from spectrail.solver.core.statistic import Sketch
-from spectrail.solver.covariates import paths
-from spectrail.solver.covariates.basis import CovariateBasis, GapCounts
-from spectrail.solver.covariates.bins import TimeBins
-from spectrail.solver.covariates.calendar import activity_of
-from spectrail.solver.covariates.columns import (
+from spectrail.solver.core.columns import (
     gaps_of,
     times_of,
 )
+from spectrail.solver.core.episodes import Episodes
+from spectrail.solver.core.holdout import first_events
+from spectrail.solver.core.statistic import Sketch
+from spectrail.solver.covariates import paths
+from spectrail.solver.covariates.calendar import activity_of
 from spectrail.solver.covariates.histograms import Histograms
 from spectrail.solver.covariates.lessons import Lessons
 from spectrail.solver.covariates.memory import NOW, STEPS
 from spectrail.solver.covariates.predictor import CovariatePredictor
 from spectrail.solver.covariates.spans import Query, SpanModel, hats_for
 from spectrail.solver.covariates.teacher import Teacher, in_blocks
+from spectrail.solver.statistics.gaps import GapCounts
+from spectrail.solver.statistics.time_bins import TimeBins
 
 logger = logging.getLogger("spectrail")
 
@@ -29,18 +29,16 @@ FIRMNESSES = (30.0, 300.0, 3_000.0, 30_000.0)
 HATS = 20
 
 
-def counted_gaps(
-    basis: CovariateBasis, bins: TimeBins, sketch: Sketch, held_out: Episodes
-) -> SpanModel:
+def counted_gaps(statistic: GapCounts, sketch: Sketch, held_out: Episodes) -> SpanModel:
     """The whole log's counts less the held-out episodes', smoothed as suits those best."""
-    statistic = GapCounts(basis.ranks, bins)
+    bins = statistic.bins
     counts = {name: sketch[name].copy() for name in statistic.empty_sketch()}
     statistic.add(counts, held_out, -1)
     counts = {name: np.maximum(table, 0) for name, table in counts.items()}
     if not counts["gap_pairs"][:, 1:].any():
         logger.warning("No time passes between any two events of an episode. Check --time.")
     tuning = first_events(held_out, 20_000)
-    gaps, ranks = gaps_of(tuning), basis.ranks.of(tuning.symbols)
+    gaps, ranks = gaps_of(tuning), statistic.ranks.of(tuning.symbols)
     at = np.flatnonzero(~np.isnan(gaps))
 
     def fit(histograms: Histograms) -> float:

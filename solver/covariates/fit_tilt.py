@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from spectrail.solver.core.episodes import Episodes
-from spectrail.solver.core.network import Choices, Network
-from spectrail.solver.covariates.columns import (
+from spectrail.solver.core.columns import (
     NOT_GIVEN,
     attributes_of,
     times_of,
 )
+from spectrail.solver.core.episodes import Episodes
+from spectrail.solver.core.network import Choices, Network
 from spectrail.solver.covariates.memory import WEEK
 from spectrail.solver.covariates.predictor import CovariatePredictor
 from spectrail.solver.covariates.teacher import Teacher, in_blocks

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from spectrail.solver.core.statistic import Sketch
-from spectrail.solver.covariates.bins import ATOM_SHARE, TimeBins
+from spectrail.solver.statistics.time_bins import ATOM_SHARE, TimeBins
 
 LEAST_CHANCE = 1e-15
 _PRIOR_COUNT = 0.5

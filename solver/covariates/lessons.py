@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
+from spectrail.solver.core.columns import NOT_GIVEN, TIME, gaps_of, times_of
 from spectrail.solver.core.episodes import Episodes, spread
-from spectrail.solver.covariates.columns import NOT_GIVEN, TIME, gaps_of, times_of
 from spectrail.solver.covariates.memory import STEPS
 from spectrail.solver.covariates.predictor import CovariatePredictor
 from spectrail.solver.covariates.screen import Errors
-from spectrail.solver.sequence.models.component import outcomes_of, scored_positions
+from spectrail.solver.predict.members.member import outcomes_of, scored_positions
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from spectrail.records import stored_as
-from spectrail.solver.covariates.columns import NOT_GIVEN
+from spectrail.solver.core.columns import NOT_GIVEN
 
 NOW, BEGAN, STEPS = 0, 1, 2  # the times of the last event and the first; NaN if not known
 LAST, SYMBOLS = 3, 3  # the ranks of the last symbols, newest first; -1 where there are none

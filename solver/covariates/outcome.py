@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from spectrail.solver.covariates.columns import NOT_GIVEN
+from spectrail.solver.core.columns import NOT_GIVEN
 from spectrail.solver.covariates.memory import NOW, STEPS
 from spectrail.solver.covariates.paths import Front, draws_gaps
-from spectrail.solver.sequence.models.correction import Correction
-from spectrail.solver.sequence.models.worths import Goal
+from spectrail.solver.predict.old.correction import Correction
+from spectrail.solver.predict.old.worths import Goal
 
 POSITIONS = 120_000  # that are drawn, at most
 CHANCES = 40_000_000  # so a large vocabulary gets fewer

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from spectrail.solver.covariates.memory import NOW, STEPS
-from spectrail.solver.sequence.models.horizon import thin
+from spectrail.solver.predict.old.horizon import thin
 
 PATHS = 600
 CHANCES = 1_500_000  # at one step; a large vocabulary gets fewer paths

@@ -8,20 +8,20 @@ from typing import Any
 import numpy as np
 
 from spectrail.records import from_stored, to_stored
+from spectrail.solver.core.columns import NULL, attributes_of, times_of
 from spectrail.solver.core.contracts import Packed
 from spectrail.solver.core.episodes import Episodes
 from spectrail.solver.covariates import paths
-from spectrail.solver.covariates.basis import Ranks
-from spectrail.solver.covariates.bins import Duration
-from spectrail.solver.covariates.columns import NULL, attributes_of, times_of
 from spectrail.solver.covariates.memory import LAST, NOW, STEPS, Lens, remember
 from spectrail.solver.covariates.outcome import TiltedOutcome
 from spectrail.solver.covariates.scan import TimedScan, timed_scan
 from spectrail.solver.covariates.spans import Query, SpanModel, pack_committee, unpack_committee
 from spectrail.solver.covariates.tilt import Tilt
-from spectrail.solver.sequence.models.horizon import thin
-from spectrail.solver.sequence.models.worths import Goal
-from spectrail.solver.sequence.stored import unpack_predictor
+from spectrail.solver.predict.old.horizon import thin
+from spectrail.solver.predict.old.stored import unpack_predictor
+from spectrail.solver.predict.old.worths import Goal
+from spectrail.solver.statistics.gaps import Ranks
+from spectrail.solver.statistics.time_bins import Duration
 
 WIDEST_OUTLOOK = 1_000  # symbols; with more, a span is not worth their whole distribution
 _CHANCES_AT_ONCE = 1_000_000

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from spectrail.solver.core.columns import times_of
 from spectrail.solver.core.episodes import Episodes
-from spectrail.solver.covariates.bins import TimeBins
-from spectrail.solver.covariates.columns import times_of
 from spectrail.solver.covariates.memory import NOW
-from spectrail.solver.sequence.models.component import outcomes_of, scored_positions
-from spectrail.solver.sequence.models.predictor import TINY
+from spectrail.solver.predict.members.member import outcomes_of, scored_positions
+from spectrail.solver.predict.old.predictor import TINY
+from spectrail.solver.statistics.time_bins import TimeBins
 
 USUAL_RARITY = 2.0  # nats of a gap's two-sided tail that add nothing to a step's oddness
 _POSITIONS_AT_ONCE = 16_384

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 from scipy.special import ndtri
 
-from spectrail.solver.covariates.columns import NOT_GIVEN, NULL
+from spectrail.solver.core.columns import NOT_GIVEN, NULL
 
 FALSE_FINDS = 0.02  # the chance that a useless attribute passes
 LAX = 0.2  # and that one of its features does, once the attribute has passed

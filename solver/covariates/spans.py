@@ -12,9 +12,9 @@ import numpy as np
 
 from spectrail.records import from_stored, to_stored
 from spectrail.solver.core.network import Choices, Network
-from spectrail.solver.covariates.bins import TimeBins
 from spectrail.solver.covariates.calendar import factors_by_slot, slots_of
 from spectrail.solver.covariates.histograms import Histograms
+from spectrail.solver.statistics.time_bins import TimeBins
 
 Committee = tuple[Network, ...]  # fitted to different parts of the sample; their mean is used
 

@@ -11,6 +11,9 @@ from functools import cached_property
 
 import numpy as np
 
+from spectrail.jit import Arrays, Index, kernel
+from spectrail.solver.core.episodes import Episodes
+
 ROOT = 0
 
 
@@ -102,3 +105,46 @@ class Matcher:
         for level in other.levels[1:]:
             found[level] = self.find(found[other.prefix[level]], other.last[level])
         return found
+
+
+def contexts_of(matcher: Matcher, episodes: Episodes) -> np.ndarray:
+    """The longest match at each position."""
+    nodes = np.empty(len(episodes.symbols) + len(episodes), np.int32)
+    starts = np.where(episodes.started, matcher.start(True), matcher.start(False))
+    _match((episodes.symbols, episodes.offsets), matcher.links, starts, nodes)
+    return nodes
+
+
+@kernel(forceinline=True)
+def first_child_from(first: np.ndarray, last: np.ndarray, node: Index, code: Index) -> int:
+    low, high = first[node], first[node + 1]
+    while low < high:
+        middle = (low + high) >> 1
+        if last[middle] < code:
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
+@kernel()
+def longest_match(
+    first: np.ndarray, last: np.ndarray, suffix: np.ndarray, node: Index, code: Index
+) -> Index:
+    while node != 0:
+        child = first_child_from(first, last, node, code)
+        if child < first[node + 1] and last[child] == code:
+            return child
+        node = suffix[node]
+    return 1 + code
+
+
+@kernel()
+def _match(batch: Arrays, links: Arrays, starts: np.ndarray, nodes: np.ndarray) -> None:
+    (symbols, offsets), (first, last, suffix) = batch, links
+    for episode in range(len(offsets) - 1):
+        node = starts[episode]
+        for event in range(offsets[episode], offsets[episode + 1]):
+            nodes[event + episode] = node
+            node = longest_match(first, last, suffix, node, np.int64(symbols[event]))
+        nodes[offsets[episode + 1] + episode] = node

@@ -1,8 +1,9 @@
 """Logs whose episodes string phrases together, and come back to their own."""
 
 import random
+from dataclasses import replace
 
-from spectrail.solver.sequence.catalogue import limits, pairs
+from spectrail.solver.core.effort import EFFORTS
 
 
 def phrase_episodes(count, seed, symbols=90, phrases=60):
@@ -19,11 +20,11 @@ def phrase_episodes(count, seed, symbols=90, phrases=60):
 
 def shrink_counts(patch, is_catalogue):
     """Several shards, and a catalogue that counts its common items' pairs in only some episodes."""
-    patch.setattr("spectrail.solver.counts.limits.SHARD_KEYS", 300)
+    patch.setattr("spectrail.solver.statistics.sparse.SHARD_KEYS", 9_000 if is_catalogue else 300)
     patch.setattr("spectrail.workers.sums.shards.HELD_KEYS", 150)
-    patch.setattr(pairs, "SHARD_KEYS", 9_000)
-    patch.setattr(limits, "DENSE_SYMBOLS", 20)
-    patch.setitem(limits.ROOM, "quick", limits.CatalogueRoom(2_000, 10**5, 10**3, 10))
+    patch.setattr("spectrail.solver.statistics.basis.DENSE_ITEMS", 20)
+    small = {"paired_events": 2_000, "kept_pairs": 10**5, "ranker_positions": 10**3}
+    patch.setitem(EFFORTS, "quick", replace(EFFORTS["quick"], ranker_steps=10, **small))
     if is_catalogue:
         patch.setattr("spectrail.data.symbols.event_coder.DEFAULT_SYMBOLS", 50)
 

@@ -5,7 +5,19 @@ from dataclasses import replace
 import numpy as np
 from hypothesis import strategies as st
 
+from spectrail.solver.core.codes import Codes
 from spectrail.solver.core.episodes import Episodes
+from spectrail.solver.statistics.basis import Basis
+
+
+def choose_basis(pilot, n_symbols, options):
+    return Basis.chosen(pilot, Codes(n_symbols, 1, not options.open_ends), options)
+
+
+def first_statistic(pilot, n_symbols, options):
+    """Of a basis that was stored and read again."""
+    basis = choose_basis(pilot, n_symbols, options)
+    return Basis.unpack(basis.pack(), basis.codes).statistics[0]
 
 
 def sketch_of(basis, episodes):

@@ -3,12 +3,11 @@
 from dataclasses import replace
 
 import numpy as np
-from support.sketching import sketch_of
+from support.sketching import choose_basis, sketch_of
 
 from spectrail.solver.core.contracts import BasisOptions, SolveOptions, Sums
 from spectrail.solver.core.episodes import Episodes
-from spectrail.solver.sequence.choose import choose_basis
-from spectrail.solver.sequence.solve import solve
+from spectrail.solver.solve import solve
 
 
 def drawn(machine, episodes, seed):

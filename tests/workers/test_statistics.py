@@ -9,7 +9,8 @@ import zarr
 from support.stores import rows_of, shrink_buffers, write
 
 import spectrail
-from spectrail.solver.sequence.sketch.basis import SequenceBasis
+from spectrail.solver.statistics.basis import Basis
+from spectrail.workers.task import job
 
 pytestmark = pytest.mark.usefixtures("no_fsync")
 
@@ -17,7 +18,7 @@ pytestmark = pytest.mark.usefixtures("no_fsync")
 class Pauses:
     """The sum of the steps in the order column that lead to each symbol."""
 
-    name, columns = "pauses", frozenset({"order"})
+    name, columns, radius = "pauses", frozenset({"order"}), 1
 
     def empty_sketch(self):
         return {"pauses": np.zeros(5, np.int64)}
@@ -29,7 +30,12 @@ class Pauses:
 
 
 def with_pauses(patch):
-    patch.setattr(SequenceBasis, "statistics", property(lambda basis: [basis, Pauses()]))
+    def unpack(packed, codes, plain=Basis.unpack):
+        basis = plain(packed, codes)
+        return Basis(basis.codes, (*basis.statistics, Pauses()))
+
+    patch.setattr(Basis, "unpack", unpack)
+    patch.setattr(job, "_open_basis", job._open_basis.__wrapped__)  # which remembers
 
 
 def test_it_is_mirrored_through_spills_giants_and_deletions(small_basis, tmp_path, monkeypatch):

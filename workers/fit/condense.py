@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from spectrail.solver.core.statistic import Condensed
-from spectrail.solver.counts.sparse import Accumulator, added
+from spectrail.solver.statistics.sparse import Accumulator, added
 from spectrail.storage.groups import Ref
 from spectrail.workers.sample.gather import SamplePlan
 from spectrail.workers.sums.listing import shards_of, sparse_statistics

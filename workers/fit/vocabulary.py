@@ -25,7 +25,7 @@ def vocabulary_for(
     known = coder.observations
     events = {name: column for name, column in sample.events.items() if name != "draw"}
     if method != "best":  # the others have only the dense sketch
-        size = job.basis.dense.n_symbols
+        size = job.basis.statistics[0].n_symbols  # of the dense sums
         coder = EventCoder(known.resized(size), attributes=coder.attributes)
         return coder, none, replace(sample.pooled(size), events=events)
     tally = ValueTally(MAX_ITEMS)

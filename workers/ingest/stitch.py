@@ -42,12 +42,12 @@ def stitch(keys: KeyRange, job: Job, change: Change) -> tuple[Ref | None, Suspic
             loads = [(run, run.facts.pieces) for run in sources.runs]
             most = EVENTS_AT_A_TIME * min(1 + len(runs) // _RUNS_AT_A_TIME, 3)
             for part in smaller_ranges(keys, loads, most // 3):
-                located = _affected(sources, len(runs), part, job.reach, change.horizon)
+                located = _affected(sources, len(runs), part, job.radius, change.horizon)
                 for ids in located.in_portions(most):
                     changed = sources.run_of[ids.source] < len(runs)
                     if ids.length.sum() > most:
-                        _add_giant(difference, sign, ids, sources, job.reach)
-                        _add_giant(difference, -sign, ids[~changed], sources, job.reach)
+                        _add_giant(difference, sign, ids, sources, job.radius)
+                        _add_giant(difference, -sign, ids[~changed], sources, job.radius)
                     else:
                         _add(difference, sign, ids, changed, sources, job, noticed)
     ref = difference.write_partial({}) if difference.is_used else None

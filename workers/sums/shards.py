@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from spectrail.solver.core.statistic import Counted, SparseStatistic
-from spectrail.solver.counts.sparse import Accumulator
+from spectrail.solver.statistics.sparse import Accumulator
 from spectrail.storage.groups import Group, GroupWriter, Ref
 from spectrail.storage.shards import Shard
 from spectrail.workers.sums.listing import open_sum

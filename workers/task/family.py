@@ -16,6 +16,7 @@ from spectrail.solver.core.contracts import (
     SolveOptions,
     Sums,
 )
+from spectrail.solver.core.holdout import Losses
 
 
 @dataclass(frozen=True)
@@ -51,23 +52,6 @@ class Chosen(NamedTuple):
     unknown: float  # of them, those that the coder has no name for
     once: int  # symbols that were seen just once
     complete: bool = True  # False if a census could find symbols that the coder lacks
-
-
-@dataclass(frozen=True)
-class Losses:
-    """For each episode or row, its nats and the number of predictions behind them."""
-
-    nats: np.ndarray
-    scored: np.ndarray
-
-    @property
-    def mean(self) -> float | None:
-        return float(self.nats.sum() / self.scored.sum()) if self.scored.any() else None
-
-    @property
-    def standard_error(self) -> float:
-        residuals = self.nats - (self.mean or 0) * self.scored
-        return float(np.sqrt((residuals**2).sum()) / max(self.scored.sum(), 1))
 
 
 class Ingest(Protocol):
@@ -143,7 +127,7 @@ class Family(Protocol):
 
     def unpack_coder(self, saved: dict[str, Any]) -> Any: ...
 
-    def unpack_basis(self, packed: Packed) -> Any: ...
+    def unpack_basis(self, packed: Packed, coder: Any) -> Any: ...
 
     def unpack_predictor(self, packed: Packed) -> Any: ...
 

@@ -60,9 +60,9 @@ class Job(Place):
         return self._opened[1]
 
     @property
-    def reach(self) -> int:
+    def radius(self) -> int:
         """Events further than this from a change cannot tell that it happened."""
-        return int(self.basis.reach) + 1  # an action may come from the event before
+        return int(self.basis.radius) + 1  # an action may come from the event before
 
     @property
     def _opened(self) -> tuple[Any, Any]:
@@ -77,5 +77,5 @@ def _open_basis(store: str, ref: Ref, kind: type[Family], running: bool) -> tupl
     group = Group.at(open_objects(store), ref)
     family = kind()
     meta = group.meta["basis"] | {"running": running}  # so that any basis serves with or without
-    basis = family.unpack_basis(Packed(meta, group.read_all()))
-    return read_coder(group, family), basis
+    coder = read_coder(group, family)
+    return coder, family.unpack_basis(Packed(meta, group.read_all()), coder)

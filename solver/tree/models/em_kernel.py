@@ -8,8 +8,8 @@ number per row; for each node there are lines for its own states and for its mes
 import numpy as np
 
 from spectrail.jit import kernel
-from spectrail.solver.core.lanes import LANES, dot, load, spread, store
 from spectrail.solver.core.rows import MISSING
+from spectrail.solver.core.vectors import LANES, dot, load, spread, store
 from spectrail.solver.tree.models.limits import MOST_NARROW
 from spectrail.solver.tree.models.shape import Tree
 from spectrail.solver.tree.models.smoothing import smooth

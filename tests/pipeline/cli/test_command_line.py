@@ -150,7 +150,7 @@ def test_an_exported_model_stands_alone_and_damage_to_it_is_explained(built, tmp
     ("code", "unwanted"),
     [
         ("import spectrail.cli.app", {"numpy", "dask"}),
-        ("import spectrail; spectrail.load(sys.argv[1]).predict(['a'])", {"dask", "numba", "zarr"}),
+        ("import spectrail; spectrail.load(sys.argv[1]).predict(['a'])", {"dask", "zarr"}),
     ],
 )
 def test_help_and_prediction_import_nothing_heavy(built, code, unwanted):

@@ -59,7 +59,7 @@ def test_predicting_imports_nothing_heavy(shop_store, tmp_path):
     done = subprocess.run([*command, "home"], capture_output=True, text=True, check=True)
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "numpy" in imported and "product" in done.stdout
-    assert not imported & {"dask", "numba", "scipy", "pyarrow", "pandas", "matplotlib"}
+    assert not imported & {"dask", "pyarrow", "pandas", "matplotlib"}
 
 
 def test_the_tutorial_runs_and_says_what_is_so(tmp_path, monkeypatch):

@@ -13,8 +13,8 @@ from support.stores import fresh_digest
 
 import spectrail
 from spectrail.solver.core.network import Network
-from spectrail.solver.sequence.catalogue.candidates import FEATURES, REST, Offered
-from spectrail.solver.sequence.catalogue.ranker import shares_of
+from spectrail.solver.predict.catalogue.candidates import FEATURES, REST, Offered
+from spectrail.solver.predict.catalogue.ranker import shares_of
 
 SHOP = {"symbols": 30_000, "layout": "list"}
 

@@ -10,7 +10,7 @@ from support.clicks import list_table, long_table, read_scores
 from support.phrases import phrase_episodes
 
 import spectrail
-from spectrail.solver.sequence.fit.limits import EFFORTS
+from spectrail.solver.core.effort import EFFORTS
 
 TEST = [*phrase_episodes(25, seed=9), ["w1", "never seen", "w1"] * 100]
 

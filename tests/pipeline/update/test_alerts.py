@@ -171,7 +171,7 @@ def test_a_night_with_failed_blocks_in_a_real_system_log_is_held_back(shared_dat
 
 
 def test_a_night_too_small_to_be_sampled_is_still_summed_up(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr("spectrail.solver.sequence.fit.limits.SAMPLE_EVENTS", 400)
+    monkeypatch.setattr("spectrail.solver.core.effort.SAMPLE_EVENTS", 400)
     logs, store = tmp_path / "logs", tmp_path / "store"
     write(logs / "0.parquet", rows_of(range(900)))
     spectrail.build(logs, store=store, **QUICK)

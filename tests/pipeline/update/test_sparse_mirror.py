@@ -9,7 +9,7 @@ from support.phrases import phrase_episodes, rows_of_episodes, shrink_counts
 from support.stores import job_of, write
 
 import spectrail
-from spectrail.solver.sequence.catalogue import pairs
+from spectrail.solver.predict.catalogue import pairs
 
 pytestmark = pytest.mark.usefixtures("no_fsync")
 

@@ -9,12 +9,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from spectrail.solver.core.codes import Codes
+from spectrail.solver.core.effort import EFFORTS
 from spectrail.solver.core.episodes import Episodes
-from spectrail.solver.counts import estimate, own, sparse
-from spectrail.solver.counts.model import NgramModel
-from spectrail.solver.counts.ngrams import NgramCounts
-from spectrail.solver.counts.pasts import WINDOW, Pasts
-from spectrail.solver.counts.scan import scan_ngrams, scan_own
+from spectrail.solver.core.pasts import WINDOW, Pasts
+from spectrail.solver.predict.members import recency as own
+from spectrail.solver.predict.members.ngrams import NgramModel
+from spectrail.solver.predict.old.counts_scan import scan_ngrams, scan_own
+from spectrail.solver.statistics import kneser_ney as estimate
+from spectrail.solver.statistics import sparse
+from spectrail.solver.statistics.ngrams import NgramCounts
 
 HALF = st.integers(0, 3) | st.integers(0, 2**42 - 1)
 ROWS = st.lists(st.tuples(HALF, HALF, st.integers(-2, 2)), max_size=30)
@@ -114,7 +118,7 @@ def test_the_order_follows_what_repeats_and_the_room_for_it():
     repeating = Episodes.whole(phrases.ravel(), noise.offsets)
 
     def order(pilot, events, effort):
-        return NgramCounts.chosen(pilot, events, 300, False, effort).order
+        return NgramCounts.chosen(pilot, events, Codes(300), EFFORTS[effort]).order
 
     assert [order(repeating, 10**9, effort) for effort in ("quick", "standard")] == [4, 6]
     assert [order(noise, events, "quick") for events in (10**5, 10**10)] == [3, 2]

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 from spectrail.solver.core.episodes import Episodes
-from spectrail.solver.covariates.basis import GapCounts, Ranks
-from spectrail.solver.covariates.bins import Duration, TimeBins
 from spectrail.solver.covariates.calendar import activity_of, factors_by_slot
 from spectrail.solver.covariates.histograms import Histograms
+from spectrail.solver.statistics.gaps import GapCounts, Ranks
+from spectrail.solver.statistics.time_bins import Duration, TimeBins
 
 RANDOM = np.random.default_rng(0)
 SPANS = {

@@ -3,9 +3,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from spectrail.solver.control.hidden import Hidden
+from spectrail.solver.control.steps import GRADES, as_steps
 from spectrail.solver.core.episodes import Episodes
-from spectrail.solver.sequence.control.hidden import Hidden
-from spectrail.solver.sequence.control.steps import GRADES, as_steps
 
 
 def random_steps(lengths, rewards):

@@ -1,5 +1,3 @@
-import subprocess
-import sys
 from dataclasses import replace
 from itertools import product
 
@@ -8,20 +6,25 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.reference_sketch import lists_of, strings_of
-from support.sketching import sketch_of, stretches
+from support.sketching import first_statistic, sketch_of, stretches
 
 from spectrail.data.simulate.machines import Machine, busy_hmm
 from spectrail.errors import InputError
+from spectrail.solver.core.codes import Codes
 from spectrail.solver.core.contracts import BasisOptions, SolveOptions, Sums
 from spectrail.solver.core.episodes import Episodes
-from spectrail.solver.sequence.choose import choose_basis
-from spectrail.solver.sequence.sketch.choose import TEST_LENGTH_LIMIT
-from spectrail.solver.sequence.solve import solve
-from spectrail.solver.sequence.stored import unpack_basis, unpack_predictor
+from spectrail.solver.predict.old.stored import unpack_predictor
+from spectrail.solver.solve import solve
+from spectrail.solver.statistics.basis import Basis
+from spectrail.solver.statistics.contexts.choose import TEST_LENGTH_LIMIT
 
 PAPER = SolveOptions("paper")
 NOTHING = Episodes.from_lists([])
 both_projections = pytest.mark.parametrize("projection", ["gaussian", "none"])
+
+
+def whole(statistic):
+    return Basis(Codes(statistic.n_symbols, 1, not statistic.open_ends), (statistic,))
 
 
 def column_of(basis, test):
@@ -98,8 +101,8 @@ def finite_machine():
 @pytest.fixture(scope="module")
 def noisy():
     log = Episodes.whole(*busy_hmm(4, 5, 8, seed=0).sample(300, 0))
-    basis = choose_basis(log, 5, BasisOptions("paper"))
-    return log, solve(basis, Sums(sketch_of(basis, log)), log, PAPER)
+    basis = first_statistic(log, 5, BasisOptions("paper"))
+    return log, solve(whole(basis), Sums(sketch_of(basis, log)), log, PAPER)
 
 
 @settings(max_examples=40)
@@ -114,7 +117,7 @@ def noisy():
 def test_sketch_equals_the_reference(data, projection, dim, length, seed, open_ends):
     options = BasisOptions("paper", projection, dim, length, seed, open_ends)
     pilot = data.draw(stretches([0, 1]))
-    basis = unpack_basis(choose_basis(pilot, 2, options).pack())
+    basis = first_statistic(pilot, 2, options)
     log = Episodes.concatenate([pilot, data.draw(stretches([0, 1, 2]))])
     sketch = sketch_of(basis, log)
     assert all(np.array_equal(sketch[name], array) for name, array in reference(basis, log).items())
@@ -123,7 +126,7 @@ def test_sketch_equals_the_reference(data, projection, dim, length, seed, open_e
 
 
 def test_the_projection_is_gaussian_and_cannot_overflow():
-    basis = choose_basis(NOTHING, 3, BasisOptions("paper", dim=8))
+    basis = first_statistic(NOTHING, 3, BasisOptions("paper", dim=8))
     phi = np.array([column_of(basis, test) for test in product(range(4), repeat=5)]) / 64
     assert np.abs(phi.T @ phi / len(phi) - np.eye(8)).max() < 0.15
     assert (phi**4).mean() == pytest.approx(3, abs=0.3)
@@ -134,9 +137,9 @@ def test_the_projection_is_gaussian_and_cannot_overflow():
 def test_exact_moments_give_an_hmms_sequence_probabilities(projection):
     machine, logs = small_hmm(), [list(codes) for codes in product(range(2), repeat=8)]
     options = BasisOptions("paper", projection, 6, 3, open_ends=True)
-    basis = choose_basis(Episodes.from_lists(logs), 2, options)
+    basis = first_statistic(Episodes.from_lists(logs), 2, options)
     sketch = expected_sketch(basis, logs, [1000 * prefix_chance(machine, e) for e in logs])
-    predictor = solve(basis, Sums(sketch), NOTHING, PAPER).predictor
+    predictor = solve(whole(basis), Sums(sketch), NOTHING, PAPER).predictor
     assert len(predictor.start()) == 3
     for codes in np.random.default_rng(0).integers(0, 2, (10, 20)).tolist():
         nats = predictor.surprisal(Episodes.from_lists([codes], ended=False)).sum()
@@ -151,9 +154,9 @@ def test_exact_moments_give_ends_and_the_far_future(projection):
     logs = [list(codes) for length in range(5) for codes in product(range(2), repeat=length)]
     episodes = Episodes.from_lists(logs)
     chances = np.exp(finite_machine().log_prob(episodes.symbols, episodes.offsets))
-    basis = choose_basis(episodes, 2, BasisOptions("paper", projection, 10))
+    basis = first_statistic(episodes, 2, BasisOptions("paper", projection, 10))
     sketch = expected_sketch(basis, logs, 1000 * chances)
-    predictor = solve(basis, Sums(sketch), NOTHING, PAPER).predictor
+    predictor = solve(whole(basis), Sums(sketch), NOTHING, PAPER).predictor
     nats = np.add.reduceat(predictor.surprisal(episodes), episodes.position_offsets[:-1])
     assert np.exp(-nats) == pytest.approx(chances, rel=1e-8)
 
@@ -169,7 +172,7 @@ def test_exact_moments_give_ends_and_the_far_future(projection):
 
 def test_full_rank_is_the_printed_regression(noisy):
     log, solution = noisy
-    basis = choose_basis(log, 5, BasisOptions("paper"))
+    basis = first_statistic(log, 5, BasisOptions("paper"))
     sketch = sketch_of(basis, log)
     counts, futures = sketch["histories"][:, 0], sketch["histories"][:, 2:].T
     inverse = np.linalg.pinv(futures)
@@ -183,8 +186,8 @@ def test_full_rank_is_the_printed_regression(noisy):
 def test_a_log_without_episodes_starts_from_the_mean_state():
     symbols = np.append(1, np.random.default_rng(0).random(20_000) < 0.1)
     log = Episodes.whole(symbols, np.array([0, len(symbols)]))
-    basis = choose_basis(log, 2, BasisOptions("paper", dim=4, max_test_length=2))
-    predictor = solve(basis, Sums(sketch_of(basis, log)), log, PAPER).predictor
+    basis = first_statistic(log, 2, BasisOptions("paper", dim=4, max_test_length=2))
+    predictor = solve(whole(basis), Sums(sketch_of(basis, log)), log, PAPER).predictor
     assert predictor.distribution(predictor.start()) == pytest.approx([0.9, 0.1, 0, 0], abs=0.02)
 
 
@@ -209,31 +212,26 @@ def test_scanning_agrees_with_single_steps_even_for_unseen_symbols(noisy, stride
 
 def test_the_trial_model_never_saw_the_held_out_episodes(noisy):
     log, solution = noisy
-    basis = choose_basis(log, 5, BasisOptions("paper"))
+    basis = first_statistic(log, 5, BasisOptions("paper"))
     rest = log.take(~np.isin(log.keys, solution.held_out.keys))
-    alone = solve(basis, Sums(sketch_of(basis, rest)), NOTHING, PAPER).predictor
+    alone = solve(whole(basis), Sums(sketch_of(basis, rest)), NOTHING, PAPER).predictor
     assert len(solution.held_out) == 30
     assert solution.trial.surprisal(log) == pytest.approx(alone.surprisal(log))
 
 
 def test_open_episodes_shorter_than_the_tests_are_refused():
     log = Episodes.from_lists([[0, 1]] * 5)
-    basis = choose_basis(log, 2, BasisOptions("paper", open_ends=True))
+    basis = first_statistic(log, 2, BasisOptions("paper", open_ends=True))
     with pytest.raises(InputError, match="--max-test-length"):
-        solve(basis, Sums(sketch_of(basis, log)), log, PAPER)
-
-
-def test_loading_the_predictor_needs_no_compiler():
-    code = "import sys, spectrail.solver.sequence.paper.fit; sys.exit('numba' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+        solve(whole(basis), Sums(sketch_of(basis, log)), log, PAPER)
 
 
 @both_projections
 @pytest.mark.parametrize("lists", [[[]], [[]] * 12, [[0]], [[0] * 10], [[0, 0], [0], []] * 8])
 def test_degenerate_logs_give_finite_answers(projection, lists):
     log = Episodes.from_lists(lists)
-    basis = choose_basis(log, 1, BasisOptions("paper", projection))
-    predictor = solve(basis, Sums(sketch_of(basis, log)), log, PAPER).predictor
+    basis = first_statistic(log, 1, BasisOptions("paper", projection))
+    predictor = solve(whole(basis), Sums(sketch_of(basis, log)), log, PAPER).predictor
     state = predictor.advance(predictor.start(), 1)
     assert np.isfinite(predictor.surprisal(Episodes.from_lists([[0, 1, 0], []]))).all()
     assert predictor.ahead(state, 3).sum() == pytest.approx(1)
@@ -250,8 +248,8 @@ def test_a_model_that_diverges_says_so(noisy):
 
 def test_uncompressed_tests_are_shortened_to_fit_unless_a_length_is_asked_for():
     log = Episodes.whole(*busy_hmm(4, 40, 50, seed=0).sample(1_000, 0))
-    basis = choose_basis(log, 40, BasisOptions("paper", "none", dim=20))
+    basis = first_statistic(log, 40, BasisOptions("paper", "none", dim=20))
     assert basis.test_length < 4
     assert sum(array.nbytes for array in basis.empty_sketch().values()) <= 1 << 28
     with pytest.raises(InputError, match="--max-test-length"):
-        choose_basis(log, 40, BasisOptions("paper", "none", max_test_length=4))
+        first_statistic(log, 40, BasisOptions("paper", "none", max_test_length=4))

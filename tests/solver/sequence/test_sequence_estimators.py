@@ -6,23 +6,22 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from support.sketching import sketch_of
+from support.sketching import first_statistic, sketch_of
 from support.solving import drawn
 
 from spectrail.data.simulate.machines import busy_hmm, random_machine
 from spectrail.solver.core.contracts import BasisOptions
 from spectrail.solver.core.episodes import Episodes
-from spectrail.solver.sequence.choose import choose_basis
-from spectrail.solver.sequence.fit.blend import blend_weights
-from spectrail.solver.sequence.fit.contexts import read_contexts, summed
-from spectrail.solver.sequence.fit.ngrams import count_ngrams
-from spectrail.solver.sequence.fit.spectral import decompose
-from spectrail.solver.sequence.models.component import chances_of, first_states
-from spectrail.solver.sequence.models.wiring import wire
-from spectrail.solver.sequence.refine.em import Expected, Reader
-from spectrail.solver.sequence.refine.expectation import as_stream
-from spectrail.solver.sequence.refine.substring_expectation import SubstringReader
-from spectrail.solver.sequence.refine.train import Fit
+from spectrail.solver.fit.blend import blend_weights
+from spectrail.solver.fit.contexts import read_contexts, summed
+from spectrail.solver.fit.hmm.em import Expected, Reader
+from spectrail.solver.fit.hmm.expectation import as_stream
+from spectrail.solver.fit.hmm.substring_expectation import SubstringReader
+from spectrail.solver.fit.hmm.train import Fit
+from spectrail.solver.fit.spectral import decompose
+from spectrail.solver.fit.substrings import count_ngrams
+from spectrail.solver.predict.members.member import chances_of, first_states
+from spectrail.solver.predict.members.topology import topology_of
 
 LOG = drawn(random_machine("general", 4, 3, seed=0), 12, seed=0)
 END, START = 4, 5
@@ -67,7 +66,7 @@ def test_exact_moments_give_an_hmms_probabilities():
     machine = busy_hmm(4, 3, mean_length=6, seed=1)
     everything = Episodes.from_lists([list(s) for s in itertools.product(range(3), repeat=4)] * 2)
     endings = Episodes.from_lists([[]] * 2)
-    basis = choose_basis(Episodes.concatenate([everything, endings]), 3, BasisOptions())
+    basis = first_statistic(Episodes.concatenate([everything, endings]), 3, BasisOptions())
     spectrum = decompose(read_contexts(basis, exact_moments(basis, machine)), 64, False)
     assert len(spectrum.values) == 4
     test = drawn(machine, 200, seed=0)
@@ -93,10 +92,14 @@ def test_ngram_counts(most):
 
 def random_fit(kind, states):
     rng, unigram = np.random.default_rng(0), np.array([0.4, 0.3, 0.15, 0.05, 0.1])
-    wiring = wire(kind, states, unigram, 1000)
-    shapes = [(2, wiring.widths[0]), (5, wiring.states), (wiring.states, wiring.columns[-1])]
+    topology = topology_of(kind, states, unigram, 1000)
+    shapes = [
+        (2, topology.widths[0]),
+        (5, topology.states),
+        (topology.states, topology.columns[-1]),
+    ]
     counts = Expected(*(rng.exponential(size=shape).astype(np.float32) for shape in shapes))
-    return Fit.of(wiring, unigram, counts, 1.0)
+    return Fit.of(topology, unigram, counts, 1.0)
 
 
 def check_gradient(fit, counts, log_likelihood):
@@ -107,7 +110,8 @@ def check_gradient(fit, counts, log_likelihood):
     slopes = {
         "starts": counts.starts - counts.starts.sum(axis=1, keepdims=True) * model.starts,
         "emit": counts.emit - counts.emit.sum(axis=0) * emit,
-        "move": counts.move - fit.wiring.group_sums(counts.move)[:, fit.wiring.column_group] * move,
+        "move": counts.move
+        - fit.topology.group_sums(counts.move)[:, fit.topology.column_group] * move,
     }
     for name, slope in slopes.items():
         direction = rng.standard_normal(slope.shape)
@@ -137,7 +141,7 @@ def test_expected_counts_of_episodes(kind, states):
     log.ended[-1] = False  # the reader begins on the last boundary, in no particular state
     fit, stream = random_fit(kind, states), as_stream(log, 3)
     counts = fit.model.blank()
-    Reader(stream, fit.wiring, beam=0).expect(fit.model, len(stream), counts)
+    Reader(stream, fit.topology, beam=0).expect(fit.model, len(stream), counts)
     assert counts.emit.sum() == pytest.approx(log.scored, rel=1e-4)
     check_gradient(fit, counts, lambda model: np.log(chances_of(model, log)).sum())
 
@@ -145,11 +149,11 @@ def test_expected_counts_of_episodes(kind, states):
 @pytest.mark.parametrize(("kind", "states"), WIRINGS)
 def test_expected_counts_of_substrings(kind, states):
     fit = random_fit(kind, states)
-    basis = choose_basis(LOG.take(np.arange(2)), 3, BasisOptions())
+    basis = first_statistic(LOG.take(np.arange(2)), 3, BasisOptions())
     ngrams = read_contexts(basis, summed(basis, sketch_of(basis, LOG))).ngrams
-    matcher, occupancy = ngrams.matcher, np.full(fit.wiring.states, 1 / fit.wiring.states)
+    matcher, occupancy = ngrams.matcher, np.full(fit.topology.states, 1 / fit.topology.states)
     counts = fit.model.blank()
-    SubstringReader(ngrams, fit.wiring, occupancy).expect(fit.model, 1.0, counts)
+    SubstringReader(ngrams, fit.topology, occupancy).expect(fit.model, 1.0, counts)
 
     def log_likelihood(model):
         parameters, total = model.parameters(), 0.0

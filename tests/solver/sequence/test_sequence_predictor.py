@@ -10,9 +10,9 @@ from support.solving import drawn, solved, walk
 
 from spectrail.data.simulate.machines import random_machine
 from spectrail.solver.core.episodes import Episodes
-from spectrail.solver.sequence.models.refined import Refined
-from spectrail.solver.sequence.models.wiring import wire
-from spectrail.solver.sequence.stored import unpack_predictor
+from spectrail.solver.predict.members.refined import Refined
+from spectrail.solver.predict.members.topology import topology_of
+from spectrail.solver.predict.old.stored import unpack_predictor
 
 SYMBOLS = 5  # with "other", two actions of three observations
 MACHINE = random_machine("general", 6, SYMBOLS, seed=3)
@@ -23,10 +23,10 @@ TEST = Episodes.from_lists([[0, 1, 2, 3, 4, 4, 1], [], [5, 5, 0], [2] * 30, [3]]
 def predictor_for(name):
     if name != "cloned":
         return solved(drawn(MACHINE, 400, seed=1), SYMBOLS, name).predictor
-    rng, wiring = np.random.default_rng(0), wire("cloned", 20, np.arange(1, 8) / 28, 10**6)
-    shapes = [(2, wiring.widths[0]), (7, wiring.states), (wiring.states, wiring.states)]
+    rng, topology = np.random.default_rng(0), topology_of("cloned", 20, np.arange(1, 8) / 28, 10**6)
+    shapes = [(2, topology.widths[0]), (7, topology.states), (topology.states, topology.states)]
     arrays = [rng.exponential(size=shape).astype(np.float32) for shape in shapes]
-    cloned = Refined(*arrays, wiring.group, wiring.target, wiring.blocks)
+    cloned = Refined(*arrays, topology.group, topology.target, topology.blocks)
     return replace(predictor_for("refined"), components=(cloned,))
 
 

@@ -4,16 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from support.sketching import bursty, sketch_of
+from support.sketching import bursty, choose_basis, sketch_of
 from support.solving import drawn, excess, solved, walk
 
 from spectrail.data.simulate.machines import KINDS, random_machine
 from spectrail.errors import InputError
 from spectrail.solver.core.contracts import BasisOptions, SolveOptions, Sums
 from spectrail.solver.core.episodes import Episodes
-from spectrail.solver.core.split import split
-from spectrail.solver.sequence.choose import choose_basis
-from spectrail.solver.sequence.solve import solve
+from spectrail.solver.core.holdout import Holdout
+from spectrail.solver.solve import solve
 
 METHODS = ["best", "markov", "cpsr", "refined"]
 SMALL = drawn(random_machine("hmm", 5, 4, seed=1), 150, seed=0)
@@ -98,7 +97,7 @@ def test_only_the_final_model_has_seen_the_held_out_episodes(method):
 
 def test_one_long_episode_is_held_out_in_stretches():
     codes = np.arange(50_000)
-    train, held_out = split(Episodes.whole(codes, [0, len(codes)]))
+    train, held_out = Holdout.of(Episodes.whole(codes, [0, len(codes)])).parts
     assert len(held_out.symbols) == pytest.approx(len(codes) / 10, rel=0.05)
     pieces = Episodes.concatenate([train, held_out])
     assert sorted(pieces.symbols) == list(codes)

@@ -7,16 +7,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.reference_sketch import reference_sketch, strings_of
-from support.sketching import bursty, sketch_of, stretches
+from support.sketching import bursty, first_statistic, sketch_of, stretches
 
 from spectrail.errors import InputError
 from spectrail.solver.core.contracts import BasisOptions
 from spectrail.solver.core.episodes import Episodes
-from spectrail.solver.sequence.choose import choose_basis
-from spectrail.solver.sequence.fit.contexts import summed
-from spectrail.solver.sequence.sketch.kernel import Bins
-from spectrail.solver.sequence.sketch.panels import FEATURE_LIMIT, as_panels
-from spectrail.solver.sequence.stored import unpack_basis
+from spectrail.solver.fit.contexts import summed
+from spectrail.solver.statistics.contexts.kernel import Bins
+from spectrail.solver.statistics.contexts.panels import FEATURE_LIMIT, as_panels
 
 
 @settings(max_examples=60)
@@ -32,7 +30,7 @@ def test_sketch_equals_the_reference(data, n_symbols, projection, dim, max_test_
     codes = sorted({0, n_symbols // 2, n_symbols})
     options = BasisOptions("best", projection, dim, max_test_length, open_ends=open_ends)
     pilot = data.draw(stretches(codes))
-    basis = unpack_basis(choose_basis(pilot, n_symbols, options).pack())
+    basis = first_statistic(pilot, n_symbols, options)
     log = Episodes.concatenate([pilot, data.draw(stretches(codes))])
     sketch = sketch_of(basis, log)
     assert np.array_equal(sketch["table"], reference_sketch(basis, log)["table"])
@@ -42,14 +40,14 @@ def test_sketch_equals_the_reference(data, n_symbols, projection, dim, max_test_
 
 @pytest.mark.parametrize("n_symbols", [3, 300, 65_000])
 def test_large_batches_equal_the_reference(n_symbols):
-    basis = choose_basis(bursty(n_symbols, 30_000, 1), n_symbols, BasisOptions(dim=32))
+    basis = first_statistic(bursty(n_symbols, 30_000, 1), n_symbols, BasisOptions(dim=32))
     log = bursty(n_symbols, 40_000, 2)
     assert np.array_equal(sketch_of(basis, log)["table"], reference_sketch(basis, log)["table"])
 
 
 def test_moments_count_every_occurrence():
     log = bursty(3, 300, 0)
-    basis = choose_basis(log, 3, BasisOptions())
+    basis = first_statistic(log, 3, BasisOptions())
     counts, ends = summed(basis, sketch_of(basis, log))[:, :2].T
     text = "".join(
         "4" + "".join(map(str, episode)) + "."
@@ -76,7 +74,7 @@ def test_no_counter_overflows_below_ten_trillion_events(extreme):
 
 @pytest.mark.parametrize("rows", [1, 256, 257, 70_000])
 def test_bins_that_fill_at_any_moment_add_every_feature_exactly(rows, monkeypatch):
-    monkeypatch.setattr("spectrail.solver.sequence.sketch.kernel._LARGEST_BIN", 3_008)
+    monkeypatch.setattr("spectrail.solver.statistics.contexts.kernel._LARGEST_BIN", 3_008)
     rng = np.random.default_rng(rows)
     values = np.arange(-FEATURE_LIMIT, FEATURE_LIMIT + 1, dtype=np.int16)
     features = rng.permuted(np.tile(values[:, None], 100), axis=0)
@@ -94,14 +92,14 @@ def test_bins_that_fill_at_any_moment_add_every_feature_exactly(rows, monkeypatc
 
 @pytest.mark.parametrize("code", [-1, 3])
 def test_codes_outside_the_alphabet_are_refused(code):
-    basis = choose_basis(Episodes.from_lists([[0, 1]]), 2, BasisOptions())
+    basis = first_statistic(Episodes.from_lists([[0, 1]]), 2, BasisOptions())
     with pytest.raises(ValueError, match="codes from 0 to 2"):
         sketch_of(basis, Episodes.from_lists([[code]]))
 
 
 @pytest.mark.parametrize("offsets", [[0, 1], [1, 2], [0, 3, 2], [0, 2, 1, 2]])
 def test_wrong_offsets_are_refused(offsets):
-    basis = choose_basis(Episodes.from_lists([[0, 1]]), 2, BasisOptions())
+    basis = first_statistic(Episodes.from_lists([[0, 1]]), 2, BasisOptions())
     with pytest.raises(ValueError, match="match their offsets"):
         sketch_of(basis, Episodes.whole(np.zeros(2), np.array(offsets)))
 
@@ -118,11 +116,13 @@ def test_wrong_offsets_are_refused(offsets):
 def test_only_the_events_within_reach_of_a_seam_matter(options, open_ends):
     # Long repeats make the longest contexts and tests occur, at the seams too.
     symbols = np.repeat(np.random.default_rng(0).integers(0, 2, 12), 30).tolist()
-    basis = choose_basis(Episodes.from_lists([symbols]), 2, replace(options, open_ends=open_ends))
+    basis = first_statistic(
+        Episodes.from_lists([symbols]), 2, replace(options, open_ends=open_ends)
+    )
     whole = sketch_of(basis, Episodes.from_lists([symbols]))
     for seam in range(0, len(symbols), 7):
         before, after = symbols[:seam], symbols[seam:]
-        tail, head = before[-basis.reach :], after[: basis.reach]
+        tail, head = before[-basis.radius :], after[: basis.radius]
         joined = sketch_of(basis, Episodes.from_lists([before, after, tail + head]))
         basis.add(joined, Episodes.from_lists([tail, head]), -1)
         assert all(np.array_equal(joined[name], whole[name]) for name in whole)
@@ -130,7 +130,7 @@ def test_only_the_events_within_reach_of_a_seam_matter(options, open_ends):
 
 def test_a_long_match_is_followed_across_the_joins_of_stretches():
     log = Episodes.from_lists([[0] * 2500 + [1]] * 8)
-    basis = choose_basis(log, 2, BasisOptions(dim=3, max_test_length=1000))
+    basis = first_statistic(log, 2, BasisOptions(dim=3, max_test_length=1000))
     assert basis.tests.depth == 1000
     one = sketch_of(basis, log.take(np.array([0])))  # too short to be walked in stretches
     assert np.array_equal(sketch_of(basis, log)["table"], 8 * one["table"])
@@ -138,14 +138,14 @@ def test_a_long_match_is_followed_across_the_joins_of_stretches():
 
 def test_more_features_than_one_panel_holds():
     log = bursty(5, 3_000, 0)
-    basis = choose_basis(log, 5, BasisOptions(projection="gaussian", dim=200))
+    basis = first_statistic(log, 5, BasisOptions(projection="gaussian", dim=200))
     assert basis.features.shape[1] == 200
     assert np.array_equal(sketch_of(basis, log)["table"], reference_sketch(basis, log)["table"])
 
 
 def test_threads_share_a_basis_and_a_pickled_copy_agrees():
     logs = [bursty(5, 60_000, seed) for seed in range(6)]
-    basis = choose_basis(bursty(5, 2_000, 0), 5, BasisOptions())
+    basis = first_statistic(bursty(5, 2_000, 0), 5, BasisOptions())
     with ThreadPoolExecutor(3) as pool:
         together = list(pool.map(lambda log: sketch_of(basis, log)["table"], logs))
     copy = pickle.loads(pickle.dumps(basis))
@@ -155,7 +155,9 @@ def test_threads_share_a_basis_and_a_pickled_copy_agrees():
 def test_the_basis_ignores_the_order_of_the_pilot():
     pilot = bursty(20, 5_000, 0)
     shuffled = pilot.take(np.random.default_rng(0).permutation(len(pilot)))
-    first, second = (choose_basis(p, 20, BasisOptions()).pack().arrays for p in (pilot, shuffled))
+    first, second = (
+        first_statistic(p, 20, BasisOptions()).pack().arrays for p in (pilot, shuffled)
+    )
     assert all(np.array_equal(first[name], second[name]) for name in first)
 
 
@@ -173,4 +175,4 @@ def test_the_basis_ignores_the_order_of_the_pilot():
 )
 def test_settings_that_cannot_work_name_their_flag(options, n_symbols, flag):
     with pytest.raises(InputError, match=flag):
-        choose_basis(bursty(5, 100, 0), n_symbols, options)
+        first_statistic(bursty(5, 100, 0), n_symbols, options)

@@ -36,7 +36,7 @@ def sample_in(store):
 def test_it_is_the_same_whole_episodes_for_grouped_and_shuffled_rows(
     small_basis, tmp_path, monkeypatch, gap
 ):
-    monkeypatch.setattr("spectrail.solver.sequence.fit.limits.SAMPLE_EVENTS", 1_500)
+    monkeypatch.setattr("spectrail.solver.core.effort.SAMPLE_EVENTS", 1_500)
     rows = [(episode, step + step // 5, symbol) for episode, step, symbol in rows_of(range(900))]
     flags = {"gap": gap and str(gap)}
     sample, grouped = sample_of(tmp_path / "a", rows, small_basis, **flags)
@@ -48,7 +48,7 @@ def test_it_is_the_same_whole_episodes_for_grouped_and_shuffled_rows(
 
 
 def test_dropping_high_hashes_on_the_way_leaves_it_the_same(small_basis, tmp_path, monkeypatch):
-    monkeypatch.setattr("spectrail.solver.sequence.fit.limits.SAMPLE_EVENTS", 300)
+    monkeypatch.setattr("spectrail.solver.core.effort.SAMPLE_EVENTS", 300)
     monkeypatch.setattr("spectrail.workers.sample.gather.MARGIN", 20)
     rows = rows_of(range(900))
     mixed = random.Random(0).sample(rows, len(rows))  # so that a dropped id comes up again
@@ -58,7 +58,7 @@ def test_dropping_high_hashes_on_the_way_leaves_it_the_same(small_basis, tmp_pat
 
 
 def test_a_filter_that_drops_most_rows_does_not_starve_it(small_basis, tmp_path, monkeypatch):
-    monkeypatch.setattr("spectrail.solver.sequence.fit.limits.SAMPLE_EVENTS", 500)
+    monkeypatch.setattr("spectrail.solver.core.effort.SAMPLE_EVENTS", 500)
     sample, _ = sample_of(tmp_path, rows_of(range(900)), small_basis, where="step = 0")
     assert len(sample.symbols) == 500
 
@@ -69,7 +69,7 @@ def test_a_giant_episode_comes_in_true_stretches(small_basis, tmp_path, monkeypa
     monkeypatch.setattr("spectrail.workers.spill.write.RUN_WEIGHT", 500)
     monkeypatch.setattr("spectrail.workers.spill.merge.WINDOW", 300)
     monkeypatch.setattr("spectrail.workers.sample.stretches.STRETCH", 40)
-    monkeypatch.setattr("spectrail.solver.sequence.fit.limits.SAMPLE_EVENTS", 1_000)
+    monkeypatch.setattr("spectrail.solver.core.effort.SAMPLE_EVENTS", 1_000)
     giant = walk(random.Random(1), 3_000)
     rows = [(5, step, symbol) for step, symbol in enumerate(giant)] + rows_of(range(10, 50))
     rows = random.Random(0).sample(rows, len(rows)) if shuffled else rows
@@ -91,7 +91,7 @@ def test_a_few_ids_that_are_long_only_over_many_units_come_in_stretches(
 ):
     monkeypatch.setattr("spectrail.workers.spill.runs.LONG_PIECE", 500)
     monkeypatch.setattr("spectrail.workers.sample.stretches.STRETCH", 20)
-    monkeypatch.setattr("spectrail.solver.sequence.fit.limits.SAMPLE_EVENTS", 400)
+    monkeypatch.setattr("spectrail.solver.core.effort.SAMPLE_EVENTS", 400)
     walks = {device: "".join(walk(random.Random(device), 2_000)) for device in (4, 6, 9)}
     rows = [(device, step, walks[device][step]) for step in range(2_000) for device in walks]
     _, texts = sample_of(tmp_path, rows, small_basis, unit_events=600)
@@ -100,7 +100,7 @@ def test_a_few_ids_that_are_long_only_over_many_units_come_in_stretches(
 
 
 def test_it_is_full_again_after_most_of_the_log_is_deleted(small_basis, tmp_path, monkeypatch):
-    monkeypatch.setattr("spectrail.solver.sequence.fit.limits.SAMPLE_EVENTS", 500)
+    monkeypatch.setattr("spectrail.solver.core.effort.SAMPLE_EVENTS", 500)
     sample_of(tmp_path, rows_of(range(900)), small_basis, files=9, unit_events=700)
     for number in range(1, 9):
         (tmp_path / "logs" / f"{number}.parquet").unlink()

@@ -9,7 +9,9 @@ from spectrail.data.symbols.event_coder import EventCoder
 from spectrail.records import from_stored
 from spectrail.solver.core.contracts import Packed, Solution, SolveOptions, Sums
 from spectrail.solver.core.episodes import Episodes
+from spectrail.storage.upgrade.bases import current_basis
 from spectrail.workers.families.sequence import measure
+from spectrail.workers.families.sequence.steps import codes_of
 from spectrail.workers.task.family import Ingest, Measure, Terms
 
 
@@ -27,19 +29,8 @@ class SequenceFamily:
         return ingest
 
     def solve(self, basis: Any, sums: Sums, sample: Episodes, options: SolveOptions) -> Solution:
-        from spectrail.solver.covariates.basis import CovariateBasis
-        from spectrail.solver.sequence.control.rewards import RewardedBasis
-        from spectrail.solver.sequence.solve import solve
+        from spectrail.solver.solve import solve
 
-        if isinstance(basis, RewardedBasis):
-            from spectrail.solver.sequence.control.fit import with_control
-
-            return with_control(self.solve, basis, sums, sample, options)
-        if isinstance(basis, CovariateBasis):
-            from spectrail.solver.covariates.fit import with_covariates
-
-            plain = solve(basis.base, sums, sample, options)
-            return with_covariates(basis, sums, sample, plain, options)
         return solve(basis, sums, sample, options)
 
     def work(self, asked: Any) -> Any:
@@ -47,21 +38,14 @@ class SequenceFamily:
 
         return EpisodeWork.of(asked)
 
-    def unpack_basis(self, packed: Packed) -> Any:
-        from spectrail.solver.sequence.stored import unpack_basis
+    def unpack_basis(self, packed: Packed, coder: EventCoder) -> Any:
+        from spectrail.solver.statistics.basis import Basis
 
-        if "rewards" in packed.meta:
-            from spectrail.solver.sequence.control.rewards import RewardedBasis
-
-            return RewardedBasis.unpack(packed, self.unpack_basis)
-        if packed.meta["kind"] == "covariates":
-            from spectrail.solver.covariates.basis import CovariateBasis
-
-            return CovariateBasis.unpack(packed)
-        return unpack_basis(packed)
+        meta = current_basis(packed.meta, packed.arrays)
+        return Basis.unpack(Packed(meta, packed.arrays), codes_of(coder))
 
     def unpack_predictor(self, packed: Packed) -> Any:
-        from spectrail.solver.sequence.stored import unpack_predictor
+        from spectrail.solver.predict.old.stored import unpack_predictor
 
         if packed.meta["kind"] == "covariates":
             from spectrail.solver.covariates.predictor import CovariatePredictor

@@ -9,14 +9,16 @@ import numpy as np
 from spectrail.data.read.batches import EventBatch
 from spectrail.data.symbols.event_coder import EventCoder
 from spectrail.data.values.layout import Layout
+from spectrail.solver.core import effort
 from spectrail.solver.core.episodes import Episodes
-from spectrail.solver.sequence.fit import limits
+from spectrail.solver.statistics.basis import Basis, Covariates
 from spectrail.workers.episodes.ending import warn_if_cut_off
 from spectrail.workers.episodes.group import Grouper
 from spectrail.workers.episodes.pieces import Pieces
 from spectrail.workers.episodes.read import pieces_of, read_pieces
 from spectrail.workers.episodes.rule import EpisodeRule
 from spectrail.workers.episodes.stream import episodes_of
+from spectrail.workers.families.sequence.steps import codes_of
 from spectrail.workers.families.sequence.strangers import Strangers
 from spectrail.workers.fit import pilot
 from spectrail.workers.fit.census import count_batches
@@ -35,8 +37,6 @@ SMALLEST_BLOCK = 250_000  # events; the batches of small files are joined up to 
 def choose(
     groups: Sequence[pilot.RowGroup], layout: Layout, options: PilotOptions
 ) -> Chosen | None:
-    from spectrail.solver.sequence.choose import choose_basis
-
     wanted = pilot.wanted_events(groups, layout)
     drawn = pilot.draw_events(groups, layout, wanted, options.basis.threads)
     batches, census = [batch for _, batch in drawn], options.census
@@ -56,19 +56,13 @@ def choose(
     episodes = episodes_of(pieces := grouper.finish(), rule)
     if rule.ended and not rule.ending:
         warn_if_cut_off(pieces, episodes.offsets, layout, pilot.is_whole(groups, drawn, wanted))
-    basis = choose_basis(
-        episodes, coder.n_symbols, replace(options.basis, catalogue=coder.catalogue)
+    ordered = tuple(each.is_binned for each in coder.attributes.values())
+    basis = Basis.chosen(
+        episodes,
+        codes_of(coder, not options.basis.open_ends),
+        replace(options.basis, catalogue=coder.catalogue),
+        Covariates(layout.time_kind == "time", ordered, coder.timing if layout.reward else None),
     )
-    if layout.time or layout.attributes:
-        from spectrail.solver.covariates.basis import CovariateBasis
-
-        ordered = tuple(each.is_binned for each in coder.attributes.values())
-        basis = CovariateBasis.chosen(basis, episodes, layout.time_kind == "time", ordered)
-    if layout.reward:
-        from spectrail.solver.sequence.control.rewards import RewardedBasis, RewardSums
-
-        sums = RewardSums(coder.n_symbols, coder.stride, coder.timing == "after")
-        basis = RewardedBasis(basis, sums)
     unknown = int(coder.unknown(episodes.symbols).sum())
     once = int((np.bincount(episodes.symbols % coder.stride) == 1).sum())
     sizes = len(episodes.symbols), wanted, unknown, once
@@ -110,7 +104,7 @@ def read(unit: Unit, job: Job, sink: UnitSink) -> dict[str, Any]:
 
 
 def sample_size(layout: Layout) -> int:
-    return limits.SAMPLE_EVENTS
+    return effort.SAMPLE_EVENTS
 
 
 def sample(plan: SamplePlan, job: Job) -> tuple[Episodes, np.ndarray]:

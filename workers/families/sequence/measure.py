@@ -8,8 +8,8 @@ import numpy as np
 from spectrail.data.symbols import attributes
 from spectrail.data.symbols.event_coder import EventCoder
 from spectrail.solver.core.calibration import Evidence
+from spectrail.solver.core.columns import attribute_column
 from spectrail.solver.core.episodes import Episodes
-from spectrail.solver.covariates.columns import attribute_column
 from spectrail.workers.families.sequence.steps import (
     action_stride,
     beginnings,

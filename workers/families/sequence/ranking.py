@@ -6,7 +6,7 @@ import numpy as np
 
 from spectrail.data.symbols.event_coder import EventCoder
 from spectrail.solver.core.episodes import Episodes
-from spectrail.solver.sequence.models.markov import Markov
+from spectrail.solver.predict.members.markov import Markov
 
 _MOST_CHANCES = 2_000_000  # held at once
 

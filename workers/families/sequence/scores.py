@@ -15,7 +15,7 @@ from spectrail.data.values import arrays
 from spectrail.data.values.layout import Layout
 from spectrail.solver.core.calibration import Evidence
 from spectrail.solver.core.episodes import Episodes
-from spectrail.solver.sequence.models.outcome import values_of
+from spectrail.solver.predict.old.outcome import values_of
 from spectrail.workers.episodes.columns import ROW_BITS, as_arrow
 from spectrail.workers.episodes.rule import EpisodeRule
 from spectrail.workers.episodes.stream import Stretch, stream

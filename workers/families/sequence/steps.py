@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from spectrail.solver.core.calibration import BAND_RATIO, Evidence
+from spectrail.solver.core.codes import Codes
 from spectrail.solver.core.episodes import Episodes
-from spectrail.solver.sequence.models.component import Distinct, Keeper
+from spectrail.solver.predict.members.member import Distinct, Keeper
 
 if TYPE_CHECKING:
     from spectrail.data.symbols.alphabet import Alphabet
     from spectrail.data.symbols.event_coder import EventCoder
-    from spectrail.solver.sequence.models.predictor import SequencePredictor
+    from spectrail.solver.predict.old.predictor import SequencePredictor
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,10 @@ class StepSums:
     def nats(self) -> np.ndarray:
         """The surprisal at each position."""
         return self.scan.surprisal[self.scan.positions()]
+
+
+def codes_of(coder: "EventCoder", has_end: bool = True) -> Codes:
+    return Codes(coder.n_symbols, (coder.n_symbols + 1) // coder.stride, has_end)
 
 
 def action_stride(coder: "EventCoder") -> int | None:

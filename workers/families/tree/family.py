@@ -37,7 +37,7 @@ class TreeFamily:
 
         return RowWork.of(asked)
 
-    def unpack_basis(self, packed: Packed) -> Any:
+    def unpack_basis(self, packed: Packed, coder: Any) -> Any:
         from spectrail.solver.tree.sketch.basis import unpack_basis
 
         return unpack_basis(packed)

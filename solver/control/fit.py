@@ -1,0 +1,137 @@
+"""From the sample and the sums of rewards to `Dynamics`."""
+
+import logging
+from concurrent.futures import Executor, ThreadPoolExecutor
+from dataclasses import replace
+
+import numpy as np
+
+from spectrail.records import to_stored
+from spectrail.solver.control.dynamics import DISCOUNT, ENOUGH, NOTABLE_SHARE, Dynamics
+from spectrail.solver.control.hidden import Hidden
+from spectrail.solver.control.iterate import make_plans
+from spectrail.solver.control.search import Search
+from spectrail.solver.control.steps import Steps, as_steps
+from spectrail.solver.core.contracts import Packed, Solution, SolveOptions, Sums
+from spectrail.solver.core.effort import EFFORTS, Effort
+from spectrail.solver.core.episodes import Episodes, spread
+from spectrail.solver.statistics.rewards import RewardSums
+
+logger = logging.getLogger("spectrail")
+
+FEWEST_STARTS = 30  # with fewer whole episodes, stretches stand in for them
+LONGEST = 10_000  # steps over which the log's own return is summed
+PASSES = 3
+
+
+def with_control(
+    solution: Solution, rewards: RewardSums, sums: Sums, sample: Episodes, options: SolveOptions
+) -> Solution:
+    """The solution, with the dynamics and the plans for the default discount beside it."""
+    events, nulls, totals = rewards.read(sums.sketch)
+    if nulls.any():
+        logger.warning(
+            "The reward is null in %s of the log's %s rows, and counts as 0 there.",
+            *(f"{each.sum():,}" for each in (nulls, events)),
+        )
+    steps = _steps(rewards, sample, totals / np.maximum(events, 1))
+    if (pooled := steps.pooled_share) >= NOTABLE_SHARE:
+        logger.warning(
+            "With so many actions and observations, a policy tells only the %d commonest "
+            "observations apart. It takes the others, %.0f%% of all, for one.",
+            *(steps.n_observations - 2, 100 * pooled),
+        )
+    with ThreadPoolExecutor(max(options.threads, 1)) as pool:
+        dynamics = fit_dynamics(steps, EFFORTS[options.effort], options.seed, pool)
+    plans = make_plans(dynamics, DISCOUNT)
+    facts = {
+        "mean": float(totals.sum() / events.sum()),
+        "nulls": int(nulls.sum()),
+        "states": len(dynamics.going_on),
+        "cut_off_at": steps.limit or None,
+    }
+    control = Packed(facts, to_stored(dynamics) | to_stored(plans, "plan_"))
+    return replace(solution, control=control, figures=solution.figures | {"rewards": facts})
+
+
+def _steps(sums: RewardSums, sample: Episodes, means: np.ndarray) -> Steps:
+    """With the sample's rewards moved so that each row's kind has its mean in the whole log."""
+    rewards, rows = np.nan_to_num(sample.events["reward"]), sums.rows_of(sample)
+    sampled = np.bincount(rows, rewards) / np.maximum(np.bincount(rows), 1)
+    events = {"taken": sample.events["taken"], "logged": rewards}
+    events["reward"] = rewards + (means[: len(sampled)] - sampled)[rows]
+    none = sums.codes.n_actions - 1
+    return as_steps(replace(sample, events=events), sums.codes.stride, none, sums.after)
+
+
+def fit_dynamics(steps: Steps, effort: Effort, seed: int, pool: Executor) -> Dynamics:
+    fitted = Search(steps, effort, seed).best(pool)
+    hidden, model, states = fitted.hidden, fitted.model, fitted.hidden.states
+    for _ in range(PASSES):  # the held-out episodes go back in
+        seen = hidden.expect(model, steps.episodes)
+        model = hidden.maximise(seen.counts, fitted.strength)
+    starts, ends, table = model
+    blocks, places = hidden.block_of[steps.pair_observation, None], np.arange(hidden.widths.max())
+    show = np.take_along_axis(
+        table[:, hidden.sights].T, np.minimum(hidden.blocks[blocks] + places, states - 1), 1
+    )
+    tried = hidden.by_action(seen.counts.move).sum(axis=2, dtype=float)
+    return Dynamics(
+        hidden.blocks,
+        hidden.block_of,
+        steps.seen_as,
+        np.column_stack([steps.pair_action, steps.pair_observation]),
+        starts[1],
+        hidden.by_action(table),
+        show * (places < hidden.widths[blocks]),
+        ends[0],
+        _mean_rewards(seen.earned, tried, hidden, fitted.strength),
+        tried,
+        *_situations(steps),
+        *_returns(steps),
+        seen.cut / max(seen.cut.sum(), 1e-30),
+        steps.episodes.events["reward"].min(keepdims=True),
+    )
+
+
+def _mean_rewards(
+    earned: np.ndarray, tried: np.ndarray, hidden: Hidden, strength: float
+) -> np.ndarray:
+    """For each action and state, drawn toward the block's mean, and that toward the action's."""
+    means = earned.sum(axis=1, keepdims=True) / (tried.sum(axis=1, keepdims=True) + 1e-30)
+    sums, counts = (np.add.reduceat(each, hidden.blocks[:-1], axis=1) for each in (earned, tried))
+    means = np.repeat((sums + means) / (counts + 1), hidden.widths, axis=1)
+    return (earned + strength * means) / (tried + strength)
+
+
+def _situations(steps: Steps) -> tuple[np.ndarray, np.ndarray]:
+    """The situation after each pair, and how often each action was taken in each."""
+    episodes, pairs, width = steps.episodes, steps.pairs, steps.n_actions
+    actions, firsts = steps.pair_action[pairs], episodes.offsets[:-1]
+    before, following = np.delete(np.roll(pairs, 1), firsts), np.delete(actions, firsts)
+    is_common = np.bincount(before, minlength=len(steps.pair_action)) >= 10 * ENOUGH * (width - 2)
+    situation_of = np.where(
+        is_common, steps.n_observations + is_common.cumsum() - 1, steps.pair_observation
+    )
+    tried = np.zeros((steps.n_observations + is_common.sum() + 1, width), np.int64)
+    np.add.at(tried, (steps.pair_observation[before], following), 1)
+    np.add.at(tried, (situation_of[before], following), is_common[before])
+    np.add.at(tried[-1], actions[firsts[_whole(episodes)]], 1)
+    return situation_of, tried
+
+
+def _returns(steps: Steps) -> tuple[np.ndarray, np.ndarray]:
+    """The mean reward at each step, and the share of the episodes that were cut off there."""
+    episodes = steps.episodes.take(_whole(steps.episodes))
+    looks = int(steps.pair_action[-1] == steps.n_actions - 1)  # a first look takes no time
+    lengths = episodes.lengths - looks
+    places = spread(np.full(len(episodes), -looks), episodes.lengths)
+    size, counted = min(int(lengths.max()), LONGEST) + 1, (places >= 0) & (places < LONGEST)
+    earned = np.bincount(places[counted], episodes.events["reward"][counted], size)
+    is_cut = ~episodes.ended | (lengths > LONGEST)
+    cut = np.bincount(np.minimum(lengths[is_cut], LONGEST), minlength=size)
+    return earned / len(episodes), cut / len(episodes)
+
+
+def _whole(episodes: Episodes) -> np.ndarray:
+    return episodes.started | (episodes.started.sum() < FEWEST_STARTS)

@@ -1,0 +1,142 @@
+"""Which part of the sample is held out, and the one test of whether a model is better there."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from spectrail.solver.core.episodes import Episodes, offsets_of, spread
+from spectrail.solver.core.rows import Rows
+
+Batch = TypeVar("Batch", Episodes, Rows)
+
+HELD_OUT_ONE_IN = 10
+CHECKED_SHARE = 1 / 3  # of the held-out items; the networks that weigh members learn from the rest
+MOST_CHECKED = 200_000  # predictions, which measure a loss to a few thousandths of a nat
+SHORTEST_STRETCH = 64  # events: enough for a filter to find its state and then be judged
+SMALLEST_GAIN = 5e-5  # nats a prediction; less is invisible in any figure that we print
+_GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)  # times 2^64; its multiples scatter evenly
+
+
+@dataclass(frozen=True)
+class Holdout(Generic[Batch]):
+    """A sample in two parts. An item's part follows its key, so it stays the same across nights."""
+
+    train: Batch  # never empty, unless the sample is
+    held_out: Batch  # may be empty for a tiny log
+
+    @classmethod
+    def of(cls, sample: Batch) -> "Holdout[Batch]":
+        if isinstance(sample, Episodes):
+            sample = _in_stretches(sample)
+        is_held = sample.keys % np.uint64(HELD_OUT_ONE_IN) == 0
+        has_data = sample.lengths > 0 if isinstance(sample, Episodes) else True
+        if not (has_data & ~is_held).any():
+            is_held[:] = False
+        return cls(sample.take(~is_held), sample.take(is_held))
+
+    @property
+    def parts(self) -> tuple[Batch, Batch]:
+        return self.train, self.held_out
+
+    @cached_property
+    def checked(self) -> Batch:
+        """The held-out items that no network is fitted to, so that each can be judged on them."""
+        return self.held_out.take(self._is_checked)
+
+    @cached_property
+    def unchecked(self) -> Batch:
+        """The other held-out items. A gate learns from these, as its members never saw them."""
+        return self.held_out.take(~self._is_checked)
+
+    @cached_property
+    def _is_checked(self) -> np.ndarray:
+        held = self.held_out
+        before = held.position_offsets[:-1] if isinstance(held, Episodes) else np.arange(len(held))
+        return before < min(int(held.scored * CHECKED_SHARE), MOST_CHECKED)
+
+
+@dataclass(frozen=True)
+class Losses:
+    """For each episode or row, its nats and the number of predictions behind them."""
+
+    nats: np.ndarray
+    scored: np.ndarray
+
+    @classmethod
+    def by_owner(cls, nats: np.ndarray, owners: np.ndarray) -> "Losses":
+        """From single predictions, each with the number of its episode."""
+        return cls(np.bincount(owners, nats), np.bincount(owners).astype(float))
+
+    @property
+    def mean(self) -> float | None:
+        return float(self.nats.sum() / self.scored.sum()) if self.scored.any() else None
+
+    @property
+    def standard_error(self) -> float:
+        """Of the mean. Whole episodes are the independent draws, for their steps are not."""
+        residuals = self.nats - (self.mean or 0) * self.scored
+        return float(np.sqrt((residuals**2).sum()) / max(self.scored.sum(), 1))
+
+    def __sub__(self, other: "Losses") -> "Losses":
+        """The difference on the same items."""
+        return Losses(self.nats - other.nats, self.scored)
+
+
+def is_better(new: Losses, old: Losses, cost: float = 0.0, errors: float = 0.0) -> bool:
+    """Whether `new` beats `old` on the same held-out items, by enough to be preferred.
+
+        mean gain > least_gain + cost + errors * standard error of the gain
+
+    `cost` is the nats a prediction that `new` must earn for being slower or larger. `errors` is
+    how sure the gain must be: 0 where the choice is harmless, and more where it is not.
+    """
+    gain = old - new
+    if gain.mean is None:
+        return False
+    return gain.mean > least_gain(gain.scored.sum()) + cost + errors * gain.standard_error
+
+
+def least_gain(predictions: float) -> float:
+    """The nats a prediction by which any choice must beat a simpler one.
+
+    It is one nat in all, which is Akaike's price of one more parameter.
+    """
+    return max(1.0 / max(predictions, 1), SMALLEST_GAIN)
+
+
+def first_events(episodes: Episodes, most: int) -> Episodes:
+    """The episodes up to the one that brings their positions to `most`."""
+    return episodes.take(episodes.position_offsets[:-1] < most)
+
+
+def mean_loss(chances: np.ndarray) -> float:
+    """The mean of -ln(chance)."""
+    return float(-np.log(np.maximum(chances, 1e-300)).sum() / max(len(chances), 1))
+
+
+def _in_stretches(sample: Episodes) -> Episodes:
+    """Cut up any episode that is over a fiftieth of the sample, so that a tenth can be held out."""
+    events, lengths = len(sample.symbols), sample.lengths
+    is_long = lengths > max(4 * SHORTEST_STRETCH, events // 50)
+    if not is_long.any():
+        return sample
+    # About 400 stretches, of a power of two, so that a growing log is cut in the same places.
+    stretch = max(SHORTEST_STRETCH, 1 << (events // 400).bit_length())
+    pieces = np.where(is_long, -(-lengths // stretch), 1)
+    owner, index = np.repeat(np.arange(len(sample)), pieces), spread(0 * pieces, pieces)
+    is_last = index == pieces[owner] - 1
+    # Adding the index holds out every tenth stretch. The multiple of ten shuffles them.
+    scatter = index.astype(np.uint64) * _GOLDEN_RATIO >> np.uint64(5)
+    keys = sample.keys[owner]
+    shuffled = scatter * np.uint64(10) + keys % np.uint64(10**18) + index.astype(np.uint64)
+    cut = Episodes(
+        sample.symbols,
+        offsets_of(np.where(is_last, lengths[owner] - index * stretch, stretch)),
+        sample.started[owner] & (index == 0),
+        sample.ended[owner] & is_last,
+        np.where(is_long[owner], shuffled, keys),
+        sample.events,
+    )
+    return cut.take(np.argsort(cut.keys, kind="stable"))

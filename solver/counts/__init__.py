@@ -1,1 +1,0 @@
-"""Sparse counts over every event, and what is estimated from them."""

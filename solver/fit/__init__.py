@@ -1,0 +1,1 @@
+"""From the sums and a sample to a predictor."""

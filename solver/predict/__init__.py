@@ -1,0 +1,1 @@
+"""From a state to the next event: the members, the summary of the episode, and the heads."""

@@ -1,0 +1,1 @@
+"""The models of the next symbol that a blend weighs."""

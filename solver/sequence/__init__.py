@@ -1,1 +1,0 @@
-"""The sequence family: compressed predictive state representations."""

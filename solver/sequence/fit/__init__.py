@@ -1,1 +1,0 @@
-"""The sketch and the sample to a blend's components."""

@@ -1,1 +1,0 @@
-"""The 2013 method, as printed."""

@@ -1,0 +1,159 @@
+"""The pair statistic: which items came near each item, and a few facts about each.
+
+A key is an item, and then the other item and the kind of pair. A common item's pairs are counted
+in only some episodes, picked by their ids, and weighted to match. The basis fixes those rates, so
+the counts stay exact under subtraction, and follow the size of the catalogue and not of the log.
+Pairs with an item that came after the basis always count.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from spectrail.jit import kernel
+from spectrail.solver.core.codes import Codes
+from spectrail.solver.core.contracts import Packed
+from spectrail.solver.core.effort import EFFORTS, Effort
+from spectrail.solver.core.episodes import Episodes
+from spectrail.solver.core.holdout import Holdout
+from spectrail.solver.core.statistic import Arrays, Counted
+from spectrail.solver.statistics import sparse
+from spectrail.solver.statistics.item_rows import best_of_rows, widest_row
+
+LAGS = 10
+FEWEST_COUNTED = 16  # occurrences of an item whose pairs count, however many items there are
+NEXT, LATER, PREVIOUS, EARLIER, FACT = range(5)  # kinds; LATER and EARLIER are from lag 2
+KIND_BITS = 3
+SEEN, ENDED, REPEATED = range(3)  # facts, in the other item's place
+UNIT = 16  # the weight of a pair at lag 1
+_LAG_WEIGHTS = np.round(UNIT * np.maximum(np.arange(LAGS + 1), 1) ** -0.7).astype(np.int64)
+_MOST_HALVINGS = 15  # a draw has 16 bits
+
+
+@dataclass(frozen=True, eq=False)
+class PairCounts:
+    halvings: np.ndarray  # uint8 (items,): of the share of episodes in which its pairs count
+    edges: list[int]
+
+    name = "pairs"
+    columns = frozenset({"draw"})
+    radius = LAGS
+
+    @classmethod
+    def chosen(cls, pilot: Episodes, events: int, n_symbols: int, effort: Effort) -> "PairCounts":
+        seen = np.bincount(pilot.pooled(n_symbols).symbols, minlength=n_symbols + 1)[:n_symbols]
+        # Codes go by frequency, so neighbours tell how common an item is that the pilot missed.
+        widths = np.arange(n_symbols) // 16 + 1
+        low, high = (
+            np.arange(n_symbols) - widths + 1,
+            np.minimum(np.arange(n_symbols) + widths, n_symbols),
+        )
+        passed = np.append(0, seen.cumsum())
+        expected = (passed[high] - passed[low]) / (high - low) * events / len(pilot.symbols) + 1
+        cap = max(widest_row(expected, effort.paired_events), FEWEST_COUNTED)
+        halvings = np.clip(
+            np.round(np.log2(np.maximum(expected / cap, 1))), 0, _MOST_HALVINGS
+        ).astype(np.uint8)
+        neighbours = np.minimum(spread_of(pilot), 2 * LAGS)
+        loads = np.cumsum(expected / 2.0**halvings * neighbours + 2)
+        shards = min(math.ceil(loads[-1] / sparse.SHARD_KEYS), sparse.MOST_SHARDS)
+        edges = loads.searchsorted(loads[-1] * np.arange(1, shards) / shards)
+        return cls(halvings, sorted({*edges.tolist(), n_symbols} - {0}))  # new items lie apart
+
+    def pack(self) -> Packed:
+        return Packed({"edges": self.edges}, {"halvings": self.halvings})
+
+    @classmethod
+    def unpack(cls, packed: Packed, codes: Codes) -> "PairCounts":
+        return cls(packed.arrays["halvings"], packed.meta["edges"])
+
+    def count(self, batch: Episodes) -> Iterator[Counted]:
+        yield from self._facts(batch)
+        keys, event = np.empty((3, sparse.MOST_KEYS), np.int64), 0
+        symbols, draws = np.array(batch.symbols), np.array(batch.events["draw"], np.uint16)
+        offsets = np.array(batch.offsets)
+        while event < len(symbols):
+            event, size = _list_pairs(symbols, offsets, draws, self.halvings, event, keys)
+            yield sparse.tallied(*keys[:, :size])
+
+    def held_out(self, sample: Episodes) -> Iterator[Counted]:
+        return self.count(Holdout.of(sample).held_out)
+
+    def condense(self, shard: Counted, share: float, effort: str) -> Arrays:
+        """Each item's facts, and its row: the best of its pairs, as shares of each kind."""
+        is_fact = shard.low & ((1 << KIND_BITS) - 1) == FACT
+        facts, pairs = shard[is_fact], shard[~is_fact]
+        other, kind = pairs.low >> KIND_BITS, pairs.low & ((1 << KIND_BITS) - 1)
+        is_row = np.diff(pairs.high, prepend=-1) != 0
+        is_cell = is_row | (np.diff(other, prepend=-1) != 0)
+        values = np.zeros((int(is_cell.sum()), FACT), np.float32)
+        values[is_cell.cumsum() - 1, kind] = pairs.count / UNIT
+        values[:, [LATER, EARLIER]] += values[:, [NEXT, PREVIOUS]]
+        offsets = np.append(np.flatnonzero(is_row[is_cell]), len(values))
+        if len(values):
+            values /= np.repeat(np.add.reduceat(values, offsets[:-1]) + 2, np.diff(offsets), axis=0)
+        most = int(share * EFFORTS[effort].kept_pairs)
+        rows = best_of_rows(offsets, other[is_cell], values, most)
+        return rows | {
+            "item": pairs.high[is_row],
+            "fact_item": facts.high,
+            "fact": (facts.low >> KIND_BITS).astype(np.uint8),
+            "fact_count": facts.count,
+        }
+
+    def _facts(self, batch: Episodes) -> Iterator[Counted]:
+        symbols, known = batch.symbols, len(self.halvings)
+        again = np.append(symbols[1:] == symbols[:-1], False)
+        lasts = batch.offsets[1:][batch.lengths > 0] - 1
+        again[lasts] = False
+        ended = lasts[batch.ended[batch.lengths > 0]]
+        for fact, items in (
+            (SEEN, symbols),
+            (ENDED, symbols[ended]),
+            (REPEATED, symbols[again[: len(symbols)]]),
+        ):
+            counts = np.bincount(np.minimum(items, known), minlength=known + 1)[:known]
+            new, new_counts = np.unique(items[items >= known], return_counts=True)
+            high = np.append(np.flatnonzero(counts), new)
+            low = np.full(len(high), fact << KIND_BITS | FACT)
+            yield Counted(high, low, np.append(counts[counts > 0], new_counts))
+
+
+def spread_of(episodes: Episodes) -> float:
+    """How many other events share an event's episode, on average."""
+    lengths = episodes.lengths.astype(float)
+    return float((lengths * (lengths - 1)).sum() / max(lengths.sum(), 1))
+
+
+@kernel()
+def _list_pairs(
+    symbols: np.ndarray,
+    offsets: np.ndarray,
+    draws: np.ndarray,
+    halvings: np.ndarray,
+    event: int,
+    keys: np.ndarray,
+) -> tuple[int, int]:
+    """The keys and weights of the events from `event` on, until `keys` is full."""
+    known, size, episode = len(halvings), 0, 0
+    while event < len(symbols) and size + 2 * LAGS <= keys.shape[1]:
+        while offsets[episode + 1] <= event:
+            episode += 1
+        item = np.int64(symbols[event])
+        halved = np.int64(halvings[item]) if item < known else 0
+        is_drawn = (draws[event] ^ (item * 40_503 >> 3)) & ((1 << halved) - 1) == 0
+        first, stop = (
+            max(offsets[episode], event - LAGS),
+            min(offsets[episode + 1], event + LAGS + 1),
+        )
+        for place in range(first, stop if item != known else first):
+            other, lag = np.int64(symbols[place]), abs(place - event)
+            if (other > known or (is_drawn and other < known)) and other != item:
+                kind = (NEXT if place > event else PREVIOUS) + (lag > 1)
+                keys[0, size], keys[1, size] = item, other << KIND_BITS | kind
+                keys[2, size] = _LAG_WEIGHTS[lag] << (halved if other < known else 0)
+                size += 1
+        event += 1
+    return event, size

@@ -15,6 +15,7 @@ from spectrail.records import from_stored, to_stored
 from spectrail.storage import sealed, shards
 from spectrail.storage.objects import Readable, Writable
 from spectrail.storage.shards import Shard
+from spectrail.storage.upgrade.stores import current_meta
 
 RECEIPT = "zarr.json"
 
@@ -82,7 +83,8 @@ class Group:
         attributes = sealed.unseal(receipt, self._place(RECEIPT), "attributes")
         if sha256 not in (None, attributes["sha256"]):
             raise DamagedError(self._place(RECEIPT), "is not the one that was committed")
-        self.meta: dict[str, Any] = attributes["meta"]
+        self.format: int = attributes["format"]
+        self.meta = current_meta(attributes["meta"], self.format)
         self.arrays = {
             name: from_stored(Shard, fields | {"shape": tuple(fields["shape"])})
             for name, fields in attributes["arrays"].items()

@@ -5,6 +5,7 @@ from typing import Any
 
 from spectrail.storage import sealed
 from spectrail.storage.objects import Objects
+from spectrail.storage.upgrade.stores import current_manifest
 
 _NAME = re.compile(r"manifests/([0-9]+)\.json")
 
@@ -22,7 +23,8 @@ def newest_number(objects: Objects) -> int:
 def read(objects: Objects, number: int) -> dict[str, Any]:
     key = key_of(number)
     fields = sealed.unseal(objects.get(key), f"{objects.url}/{key}")
-    return {name: value for name, value in fields.items() if name not in sealed.header()}
+    saved = {name: value for name, value in fields.items() if name not in sealed.header()}
+    return current_manifest(saved, fields["format"])
 
 
 def write(objects: Objects, number: int, fields: dict[str, Any]) -> bool:

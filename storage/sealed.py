@@ -6,7 +6,7 @@ from typing import Any
 
 from spectrail.errors import DamagedError, InputError
 
-FORMAT = 2
+FORMAT = 3
 _BLANK = b"0" * 64
 
 

@@ -113,9 +113,6 @@ class Selection:
                 ends += [key // DAY for key in pc.min_max(selected.keys).as_py().values()]
         return (min(ends), max(ends)) if ends else None
 
-    def compares_durations(self) -> bool:
-        return any(c.numbers and self.table.is_duration(c.column) for c in self._conditions)
-
     def may_hold_rows(self, group: int, days: Days | None = None) -> bool:
         stated = self.stated_days(group) if days else None
         if days and stated and (stated[1] < days[0] or stated[0] > days[1]):
@@ -205,10 +202,6 @@ def stamped_with_columns(files: Sequence[LogFile], layout: Layout) -> list[LogFi
                 used[id(columns)] = hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:16]
             stamped[place] = replace(file, stamp=f"{file.stamp} {used[id(columns)]}")
     return stamped
-
-
-def compares_numbers(layout: Layout) -> bool:
-    return any(condition.numbers for condition in _conditions(layout))
 
 
 def is_ruled_out(file: LogFile, conditions: Sequence[Condition], columns: Sequence[str]) -> bool:

@@ -25,7 +25,8 @@ def needed_groups(manifest: Manifest, catalog: Catalog) -> list[Ref]:
 
 def catalog_if_sound(store: Store, manifest: Manifest) -> Catalog:
     try:
-        return Catalog.read(Place(store.url, manifest.generation), manifest.sketched.catalog)
+        place = Place(store.url, manifest.generation)
+        return Catalog.read(place, manifest.sketched.catalog, manifest.settings.where)
     except DamagedError:
         return Catalog()
 

@@ -2,13 +2,14 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from spectrail.storage.groups import Ref
+from spectrail.storage.upgrade.stores import current_catalog
 from spectrail.workers.task.job import Place
 from spectrail.workers.task.receipts import Counts, Receipt, SpanCounts
 from spectrail.workers.task.spans import Days
@@ -22,19 +23,15 @@ class KnownFile(NamedTuple):
     days: Days | None = None  # of its timestamps, if a window needed them
     newest: int | None = None  # the last of those that was not in the future
     group_days: tuple[Days, ...] = ()  # as `days`, for each row group if there are several
-    is_checked: bool = False  # known not to have lost rows where --where compares durations
 
     def to_json(self) -> list[Any]:
-        saved = [self.fingerprint, self.groups, self.since, self.day, self.days, self.newest]
-        later = [self.group_days, self.is_checked]
-        return saved + later * any(later)
+        return list(self)
 
     @classmethod
     def from_json(cls, saved: list[Any]) -> "KnownFile":
-        fingerprint, groups, since, day, days, newest, *later = saved
-        group_days, is_checked = later or ((), False)
+        fingerprint, groups, since, day, days, newest, group_days = saved
         found = days and tuple(days), newest, tuple(map(tuple, group_days))
-        return cls(fingerprint, groups, since, day, *found, is_checked)
+        return cls(fingerprint, groups, since, day, *found)
 
 
 @dataclass(frozen=True)
@@ -45,11 +42,17 @@ class Catalog:
     excluded: str = ""  # the digest of the --exclude list that its units are right for
 
     @classmethod
-    def read(cls, place: Place, ref: Ref) -> "Catalog":
+    def read(cls, place: Place, ref: Ref, conditions: Iterable[str] = ()) -> "Catalog":
+        """A build gives the store's `conditions` of --where, which an upgrade may need."""
         group = place.open(ref)
-        files = {name: KnownFile.from_json(saved) for name, *saved in _lines(group.read("files"))}
-        units = list(map(Receipt.from_json, _lines(group.read("units"))))
-        return cls(files, units, group.meta["spill"], group.meta.get("excluded", ""))
+        saved = _lines(group.read("files")), _lines(group.read("units"))
+        files, units = current_catalog(*saved, group.format, conditions)
+        return cls(
+            {name: KnownFile.from_json(rest) for name, *rest in files},
+            list(map(Receipt.from_json, units)),
+            group.meta["spill"],
+            group.meta.get("excluded", ""),
+        )
 
     def write(self, place: Place) -> Ref:
         arrays = {

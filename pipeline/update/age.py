@@ -33,18 +33,21 @@ def facts_of_the_log(facts: dict[str, Any], catalog: Catalog) -> dict[str, Any]:
     total = catalog.counts()
     usual = {label: n / total.events for label, n in _strangers(catalog).most_common(MOST_USUAL)}
     share = max(total.unknown_share, facts["unknown_share"])
-    return facts | {"unknown_share": share, "events": total.events, "strangers": usual}
+    return facts | {
+        "unknown_share": share,
+        "events": total.events,
+        "strangers": usual,
+        "unlisted_share": 0.0,
+    }
 
 
 def needs_census(facts: dict[str, Any], catalog: Catalog) -> bool:
     """Whether a basis that was chosen from a pilot alone has turned out to lack symbols."""
-    return not facts.get("complete", True) and catalog.counts().unknown_share > MISSED_SHARE
+    return not facts["complete"] and catalog.counts().unknown_share > MISSED_SHARE
 
 
-def reason_to_rebase(
-    facts: dict[str, Any], catalog: Catalog, fresh: frozenset[str], before: int
-) -> str | None:
-    """`fresh` are the night's files, and `before` the events without them."""
+def reason_to_rebase(facts: dict[str, Any], catalog: Catalog, fresh: frozenset[str]) -> str | None:
+    """`fresh` are the night's files."""
     night, total, usual = catalog.counts(fresh), catalog.counts(), facts["unknown_share"]
     expected = max(usual, facts["new_share"])
     # The second test keeps a vocabulary that changes daily from rebasing every night.
@@ -54,16 +57,15 @@ def reason_to_rebase(
     # One common stranger is lost in the share of a long tail, or of a table's many columns.
     overall = _strangers(catalog)
     for label, events in _strangers(catalog, fresh).most_common(MOST_USUAL):
-        own = facts["strangers"].get(label, 0) if "strangers" in facts else usual
+        own = facts["strangers"].get(label, facts["unlisted_share"])
         is_common = events >= FEWEST_UNKNOWN and events > (2 * own + 0.05) * night.events
         if is_common and overall[label] > (1.5 * own + 0.0005) * total.events:
             return f"{events / night.events:.0%} of the new data has {label}, which the basis lacks"
     if (new := sum(span.new for span in catalog.spans)) > MOST_NEW * total.events:
         return f"{new / total.events:.0%} of the log has items that came after the basis"
-    # Format 1 did not note the log's size. If that had outgrown the pilot, it was large already.
-    then = facts.get("events") or (before if before > OUTGROWN * facts["pilot"] else facts["pilot"])
+    then = facts["events"]
     is_small = facts["pilot"] < facts["full_pilot"] / 2
-    if (is_small or facts.get("sparse")) and total.events > OUTGROWN * then:
+    if (is_small or facts["sparse"]) and total.events > OUTGROWN * then:
         return (
             f"the log has grown to {total.events // then:,} times the {then:,} that the basis was "
             "chosen from"

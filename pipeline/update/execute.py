@@ -55,23 +55,10 @@ def execute(plan: Plan, runner: Runner, tally: Tally) -> Mirrored:
         # If the log has symbols that the basis lacks, a pilot could miss them again.
         census = bool(plan.layout.observation and mirrored.catalog.counts().unknown)
         return _afresh(replace(plan, rebased=reason, changes=changes), runner, tally, census)
-    elif "sparse" not in mirrored.facts and "told" not in mirrored.facts:
-        log.info(_gain_of_a_rebase(plan))
-        return replace(mirrored, facts=mirrored.facts | {"told": True})
+    elif advice := mirrored.facts.get("advice"):  # from an upgrade, to be given once
+        log.warning("%s", advice)
+        return replace(mirrored, facts={n: v for n, v in mirrored.facts.items() if n != "advice"})
     return mirrored
-
-
-def _gain_of_a_rebase(plan: Plan) -> str:
-    gain = "model columns of numbers by their densities, not in bins"
-    if plan.layout.observation:
-        gain = (
-            "take its symbols from the whole log and, if there are over 64, learn n-grams from "
-            "every event"
-        )
-    return (
-        f"This store's basis was chosen by an earlier Spectrail, and goes on working. A new one "
-        f"would {gain}. To get one, build once with --rebase now, which reads the whole log."
-    )
 
 
 def _afresh(plan: Plan, runner: Runner, tally: Tally, census: bool = False) -> Mirrored:
@@ -145,7 +132,7 @@ def _aged(plan: Plan, before: Manifest, mirrored: Mirrored) -> str | None:
     catalog, served, settings = mirrored.catalog, before.served, plan.settings
     # Builds that solve nothing must not dilute tonight's files with their own.
     nights = map(catalog.fresh_files, sorted({before.solved_generation, before.generation}))
-    reasons = (reason_to_rebase(mirrored.facts, catalog, n, before.sketched.events) for n in nights)
+    reasons = (reason_to_rebase(mirrored.facts, catalog, n) for n in nights)
     if (reason := next(filter(None, reasons), None)) is None:
         return None
     # One broken night must not fill the vocabulary with its rubbish.

@@ -11,13 +11,10 @@ from spectrail.update.inventory import Inventory
 from spectrail.workers.task.job import Place
 
 
-def check_shrinking(
-    catalog: Catalog, inventory: Inventory, events: int, excused: Collection[str]
-) -> None:
-    """What the window lets go does not count as having vanished, nor do the files `excused`."""
+def check_shrinking(catalog: Catalog, inventory: Inventory, events: int) -> None:
+    """What the window lets go does not count as having vanished."""
     known = catalog.files | inventory.known
     spans = [span for span in catalog.spans if not inventory.is_expiring(known[span.name])]
-    spans = [span for span in spans if span.name not in excused]
     if 2 * events < (had := sum(span.events for span in spans)):
         example = next((span for span in spans if not inventory.holds(span)), spans[0]).name
         raise InputError(

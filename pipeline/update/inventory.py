@@ -1,26 +1,24 @@
 """Which files count tonight: those listed, less the window's expired, plus those kept missing."""
 
 import time
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 
-from spectrail.data.read.selection import compares_numbers, stamped_with_columns
+from spectrail.data.read.selection import stamped_with_columns
 from spectrail.data.sources.files import LogFile
 from spectrail.data.values.layout import Layout
 from spectrail.errors import BadFileError, InputError
 from spectrail.options.settings import Settings
-from spectrail.runner.runner import Runner, in_batches
+from spectrail.runner.runner import Runner
 from spectrail.runner.units import Work, survey
 from spectrail.state.catalog import Catalog, KnownFile
-from spectrail.workers.task.footers import comparing_durations
 from spectrail.workers.task.receipts import Receipt, SpanCounts
 from spectrail.workers.task.spans import (
     Days,
     Span,
     Unit,
     fingerprint_of,
-    is_of_a_snapshot,
     parted_as,
 )
 
@@ -67,7 +65,6 @@ class Inventory:
         self.window = self._window(settings.window_days, until, runner)
         wanted = [f for f in self._files.values() if f.day is None or self._days_in((f.day, f.day))]
         self._survey([file for file in wanted if file.name not in self.known], runner)
-        self._misread = self._find_misread(catalog, wanted, runner)
         self.live: dict[str, LiveFile] = {}
         self.too_new: list[str] = []  # vanished files that the window ends before
         for name in [*self._files, *(name for name in self.known if name not in self._files)]:
@@ -89,28 +86,13 @@ class Inventory:
     def holds(self, span: SpanCounts) -> bool:
         """Whether these rows are still part of the log, exactly as they were read."""
         live = self.live.get(span.name)
-        if not live or live.known.fingerprint != span.fingerprint or span.name in self._misread:
+        if not live or live.known.fingerprint != span.fingerprint:
             return False
         days = span.days and tuple(span.days)
         if len(live.groups) == live.known.groups and not live.cuts:
             return days is None
         groups = range(span.first, span.stop)
         return all(group in live.groups and live.cuts.get(group) == days for group in groups)
-
-    def read_as_plain_files(self, spans: Iterable[SpanCounts]) -> dict[str, set[str]]:
-        """For each table, the names of those files that were read without its snapshot."""
-        tables = {
-            f.in_table.folder: f for f in self._files.values() if f.in_table and f.name != f.url
-        }
-        if not tables:
-            return {}
-        plain = [s for s in spans if not is_of_a_snapshot(s.fingerprint) and not self.holds(s)]
-        found = {}
-        for folder, file in tables.items():
-            root = file.url.removesuffix(file.name)
-            if names := {s.name for s in plain if f"{root}{s.name}".startswith(f"{folder}/")}:
-                found[folder] = names
-        return found
 
     def is_expiring(self, known: KnownFile) -> bool:
         """Whether the window leaves out some or all of a file."""
@@ -219,17 +201,6 @@ class Inventory:
         start, end = self.window
         leaves = (max(first, start), last > max(first, start)) if start > _EARLIEST_DAY else ()
         return *leaves, last > end
-
-    def _find_misread(self, catalog: Catalog, files: list[LogFile], runner: Runner) -> set[str]:
-        """Version 0.1 passed over row groups whose durations did pass --where."""
-        if not compares_numbers(self._layout):
-            return set()
-        unchecked = [file for file in files if not self.known[file.name].is_checked]
-        old = [file for file in unchecked if file.name in catalog.files]
-        batches = in_batches(old, runner.threads, least=16, most=1_000)
-        for file in unchecked:
-            self.known[file.name] = self.known[file.name]._replace(is_checked=True)
-        return set().union(*runner.map(comparing_durations, batches, self._layout))
 
     def _survey(self, files: Sequence[LogFile], runner: Runner, today: int | None = None) -> None:
         rows_are_ids = self._layout.is_list and self._layout.episode is None

@@ -61,26 +61,11 @@ class Plan:
 
     def check_shrinking(self, events: int) -> None:
         before, request = self.before, self.request
-        if not before or before.sketched.shape != self.shape:
+        if not before or before.sketched.shape != self.shape or request.allow_shrink:
             return
-        heaps = self.inventory.read_as_plain_files(self.catalog.spans)
-        for folder in heaps:
-            log.warning(
-                "%s is a table, but was read as plain files, with any rows that it had rewritten "
-                "or deleted. Now only its current snapshot counts, so the log goes from %s events "
-                "to %s.",
-                *(folder, f"{before.sketched.events:,}", f"{events:,}"),
-            )
-        if not request.allow_shrink:
-            guards.check_shrinking(
-                self.catalog, self.inventory, events, set().union(*heaps.values())
-            )
-            if (
-                not heaps
-                and request.until is None
-                and before.settings.window == self.settings.window
-            ):
-                guards.check_window_jump(self.catalog, self.inventory, events)
+        guards.check_shrinking(self.catalog, self.inventory, events)
+        if request.until is None and before.settings.window == self.settings.window:
+            guards.check_window_jump(self.catalog, self.inventory, events)
 
 
 def plan_build(

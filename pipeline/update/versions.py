@@ -110,7 +110,7 @@ def run_solver(
     saved = replace(settings, logs=(), basis_from=None, exclude=()).to_json()
     plan = SamplePlan.of(catalog.units, fresh)
     scratch, parts = [], []
-    if settings.method == "best" and sketched.basis_facts.get("sparse"):
+    if settings.method == "best" and sketched.basis_facts["sparse"]:
         scratch = [runner.call(count_held_out, plan, job)]
         shared = job, sketched.total, scratch[0], settings.effort
         parts = runner.map(condense_shard, shards_of(job), *shared, label="Solving counts")

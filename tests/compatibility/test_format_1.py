@@ -146,3 +146,18 @@ def test_a_store_that_was_moved_with_its_logs_opens_and_goes_on(tmp_path, no_fsy
     assert (result.served_version, result.files) == (2, 2)
     assert result.events_read < result.events
     assert result.digest == fresh_digest(logs, store, tmp_path, gap=FLAGS[name].get("gap"))
+
+
+@pytest.mark.parametrize("name", ["gap"])
+def test_reading_changes_no_byte_and_a_commit_writes_format_3(released, name):
+    store = HOME / name / "store"
+
+    def contents():
+        return {path: path.read_bytes() for path in store.rglob("*") if path.is_file()}
+
+    before = contents()
+    spectrail.status(store), spectrail.load(store), spectrail.build(store=store, dry_run=True)
+    assert contents() == before
+    frozen.add_night(name)
+    spectrail.build(store=store, no_solve=True)
+    assert json.loads(max((store / "manifests").iterdir()).read_bytes())["format"] == 3

@@ -9,10 +9,9 @@ Listing = dict[str, list[str]]  # each statistic's dense arrays
 
 
 def open_sum(job: Job, ref: Ref, needed: Listing) -> Group:
-    group, first = job.open(ref), job.basis.statistics[0].name
-    listed = group.meta.get("statistics") or {first: needed.get(first)}  # format 1 had only that
+    group = job.open(ref)
     for name, arrays in needed.items():
-        if listed.get(name) != arrays:
+        if group.meta["statistics"].get(name) != arrays:
             raise SpectrailError(
                 f"{job.store}/{group.path} lacks the statistic {name!r}, which its basis counts. "
                 "Build once with --rebase now."

@@ -57,18 +57,6 @@ def _survey(file: LogFile, layout: Layout, today: int | None) -> Footer:
     return Footer(sizes, days, newest, tuple(each or days for each in found) * (len(found) > 1))
 
 
-def comparing_durations(files: Sequence[LogFile], layout: Layout) -> list[str]:
-    """The names of the files in which --where compares durations, or that cannot be read."""
-    found = []
-    for file in files:
-        try:
-            with open_selection(file, layout) as selection:
-                found += [file.name] * bool(selection and selection.compares_durations())
-        except BadFileError:
-            found.append(file.name)
-    return found
-
-
 def _newest_day(file: LogFile, layout: Layout, first: int, today: int) -> int | None:
     """A single wrong clock must not drag the window into the future."""
     if first > today:

@@ -54,11 +54,6 @@ def parted_as(file: LogFile, fingerprint: str) -> LogFile:
     return replace(file, parts=int(parts)) if parts else file
 
 
-def is_of_a_snapshot(fingerprint: str) -> bool:
-    """Whether the file was read as part of a table, rather than as a plain file."""
-    return fingerprint.startswith(_OF_A_SNAPSHOT)
-
-
 def check_unchanged(file: LogFile) -> None:
     if has_changed(file):
         raise ChangedFileError(

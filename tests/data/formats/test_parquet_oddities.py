@@ -11,7 +11,7 @@ from support.stores import fresh_digest
 
 import spectrail
 from spectrail.data.formats.parquet import ParquetSource
-from spectrail.update.inventory import Inventory
+from spectrail.storage import sealed
 
 EVENTS = {"episode": [1, 1, 2, 2], "step": [0, 1, 0, 1], "observation": list("abcd")}
 
@@ -33,9 +33,10 @@ def test_statistics_drop_no_duration_that_passes(tmp_path, unit, column):
 def test_a_store_that_lost_such_rows_gets_them_back(small_basis, tmp_path, monkeypatch):
     log, store = dwelling(tmp_path / "log.parquet", "s"), tmp_path / "store"
     flags = {"basis_from": small_basis, "no_solve": True, "where": ["dwell > 50"]}
+    first_format = sealed.header() | {"format": 1}
     with monkeypatch.context() as release:
         release.setattr(ParquetSource, "is_duration", lambda *_: False)
-        release.setattr(Inventory, "_find_misread", lambda *_: set())
+        release.setattr(sealed, "header", lambda: first_format)
         assert spectrail.build(log, store=store, **flags).events == 2
     mended = spectrail.build(store=store, no_solve=True)
     assert (mended.events, mended.digest) == (

@@ -83,9 +83,7 @@ def test_a_table_is_found_from_above_within_and_by_a_glob(kind, tmp_path):
 
 
 @both
-def test_a_store_that_read_the_table_as_files_is_corrected_and_told_why(
-    kind, build, tmp_path, monkeypatch, caplog
-):
+def test_a_store_that_read_the_table_as_files_is_corrected(kind, build, tmp_path, monkeypatch):
     table = kind(tmp_path / "events", tmp_path, table_of(ROWS))
     table.compact()
     table.delete_below(20)
@@ -94,16 +92,11 @@ def test_a_store_that_read_the_table_as_files_is_corrected_and_told_why(
         heap = build(table.url).events
     live = [row for row in ROWS if row[0] >= 20]
     assert heap > 2 * len(live)
-    build(table.url)
-    assert (
-        f"current snapshot counts, so the log goes from {heap} events to {len(live)}" in caplog.text
-    )
+    build(table.url, allow_shrink=True)
     assert_holds(tmp_path / "store", episodes_in(live))
-    caplog.clear()
     table.delete_below(38)
     with pytest.raises(spectrail.InputError, match="has shrunk"):
         build(table.url)
-    assert "plain files" not in caplog.text
     table.delete_below(99)
     with pytest.raises(spectrail.InputError, match=r"snapshot of the .* table .* has no rows"):
         build(table.url)

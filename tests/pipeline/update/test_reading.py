@@ -2,7 +2,6 @@
 
 import random
 import tempfile
-from dataclasses import replace
 from pathlib import Path
 
 import pyarrow as pa
@@ -14,8 +13,6 @@ from support import input_logs
 from support.stores import QUICK, assert_holds, episodes_in, rows_of, shrink_buffers, walk, write
 
 import spectrail
-from spectrail.data.infer import order, roles
-from spectrail.state.manifest import Store
 
 pytestmark = pytest.mark.usefixtures("no_fsync")
 
@@ -149,37 +146,3 @@ def test_a_guessed_id_that_drops_most_rows_is_a_question(small_basis, tmp_path):
     assert (told.events, told.episodes) == (9, 9)
     assert "--episode device_id" in told.warnings[1]
     assert "only one event" in told.warnings[-1]
-
-
-def as_released(store):
-    def aged(manifest):
-        facts = {k: v for k, v in manifest.sketched.basis_facts.items() if k != "sparse"}
-        return replace(manifest, sketched=replace(manifest.sketched, basis_facts=facts))
-
-    Store(store).amend(aged)
-
-
-@pytest.mark.parametrize(
-    ("columns", "spelt", "advice"),
-    [
-        ("date,created_at", "2026-02-03,2026-02-03 08:00:{:02}", "--order created_at"),
-        ("timestamp", "2026-02-03 08:00:00:{}", "build once with --rebase now"),
-    ],
-)
-def test_a_released_reading_goes_on_and_is_called_wrong(
-    small_basis, tmp_path, monkeypatch, columns, spelt, advice
-):
-    text = "".join(
-        f"s,{spelt.format(n)},{symbol}\n" for n, symbol in [(45, "b"), (50, "c"), (7, "a")]
-    )
-    log = input_logs.write(tmp_path / "log.csv", f"session,{columns},event\n{text}")
-    store, flags = tmp_path / "store", {"no_solve": True, "basis_from": small_basis}
-    with monkeypatch.context() as release:
-        release.setattr(roles, "completed", lambda name, *_: [name])
-        release.setattr(order, "_fraction_digits", lambda _: None)
-        spectrail.build(log, store, **flags)
-    as_released(store)
-    assert advice in spectrail.build(store=store, episode="session", no_solve=True).warnings[0]
-    assert_holds(store, [list("bca")])
-    spectrail.build(store=store, rebase="now", **flags)
-    assert_holds(store, [list("abc")])

@@ -56,6 +56,7 @@ def test_score_accepts_no_flag_that_it_then_ignores(flag):
     own = Layout(ReadSettings())
     model = SimpleNamespace(family="sequence", _layout=own, _info={"settings": {}})
     value = flag.choices[-1] if flag.choices else {int: 3, bool: True}.get(flag.kind, "x")
+    value = "ties" if flag.name == "accept" else value
     flags = LogFlags.of({"where": None, flag.name: value})
     if flag.fixed:
         with pytest.raises(spectrail.InputError, match="was fixed"):

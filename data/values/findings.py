@@ -198,9 +198,14 @@ _LIST = {
             "**Stops**: give `--escape '\\'`.",
         ),
         (
+            "not-data",
+            "A row of types follows the header, or a row of totals ends the file.",
+            "**Settled**: it is passed over.",
+        ),
+        (
             "second-header",
-            "The first row holds types or units, and not data.",
-            "A row of types is **settled**, and passed over. Any other **stops**.",
+            "The first row holds words above numbers or dates, as a row of units does.",
+            "**Stops**: remove it.",
         ),
         (
             "no-header",
@@ -219,6 +224,27 @@ _LIST = {
             "serial-dates",
             "A table's dates are a spreadsheet's serial numbers.",
             "Read as numbers, and **counted**.",
+        ),
+        (
+            "unique-symbols",
+            "Over 80% of the observations are distinct, as in a column of ids or amounts.",
+            "**Stops**, unless `--max-symbols` is given: choose another `--observation`, or give "
+            "`--bins`.",
+        ),
+        (
+            "near-twins",
+            "Two values differ only in case, spacing or punctuation.",
+            "Kept apart, and **counted**.",
+        ),
+        (
+            "stray-cells",
+            "A table's column or an attribute holds numbers, and some cells are words.",
+            "They are missing, and **counted**.",
+        ),
+        (
+            "id-column",
+            "Nearly every value of a table's column differs.",
+            "The column is left out, and **counted**.",
         ),
     ],
 }

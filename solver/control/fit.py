@@ -1,20 +1,22 @@
 """From the sample and the sums of rewards to `Dynamics`."""
 
 import logging
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
 
 from spectrail.records import to_stored
 from spectrail.solver.control.dynamics import DISCOUNT, ENOUGH, NOTABLE_SHARE, Dynamics
-from spectrail.solver.control.hidden import Hidden
+from spectrail.solver.control.hidden import ControlledHmm
 from spectrail.solver.control.iterate import make_plans
 from spectrail.solver.control.search import Search
 from spectrail.solver.control.steps import Steps, as_steps
 from spectrail.solver.core.contracts import Packed, Solution, SolveOptions, Sums
-from spectrail.solver.core.effort import EFFORTS, Effort
+from spectrail.solver.core.effort import EFFORTS
 from spectrail.solver.core.episodes import Episodes, spread
+from spectrail.solver.core.holdout import Holdout
+from spectrail.solver.fit.hmm.train import Fit, expected_counts
 from spectrail.solver.statistics.rewards import RewardSums
 
 logger = logging.getLogger("spectrail")
@@ -42,7 +44,8 @@ def with_control(
             *(steps.n_observations - 2, 100 * pooled),
         )
     with ThreadPoolExecutor(max(options.threads, 1)) as pool:
-        dynamics = fit_dynamics(steps, EFFORTS[options.effort], options.seed, pool)
+        search = Search(steps, Holdout.of(steps.episodes), EFFORTS[options.effort], options.seed)
+        dynamics = dynamics_of(search.best(pool.map), steps.episodes)
     plans = make_plans(dynamics, DISCOUNT)
     facts = {
         "mean": float(totals.sum() / events.sum()),
@@ -60,47 +63,45 @@ def _steps(sums: RewardSums, sample: Episodes, means: np.ndarray) -> Steps:
     sampled = np.bincount(rows, rewards) / np.maximum(np.bincount(rows), 1)
     events = {"taken": sample.events["taken"], "logged": rewards}
     events["reward"] = rewards + (means[: len(sampled)] - sampled)[rows]
-    none = sums.codes.n_actions - 1
-    return as_steps(replace(sample, events=events), sums.codes.stride, none, sums.after)
+    return as_steps(replace(sample, events=events), sums.codes, sums.after)
 
 
-def fit_dynamics(steps: Steps, effort: Effort, seed: int, pool: Executor) -> Dynamics:
-    fitted = Search(steps, effort, seed).best(pool)
-    hidden, model, states = fitted.hidden, fitted.model, fitted.hidden.states
-    for _ in range(PASSES):  # the held-out episodes go back in
-        seen = hidden.expect(model, steps.episodes)
-        model = hidden.maximise(seen.counts, fitted.strength)
-    starts, ends, table = model
-    blocks, places = hidden.block_of[steps.pair_observation, None], np.arange(hidden.widths.max())
-    show = np.take_along_axis(
-        table[:, hidden.sights].T, np.minimum(hidden.blocks[blocks] + places, states - 1), 1
-    )
-    tried = hidden.by_action(seen.counts.move).sum(axis=2, dtype=float)
+def dynamics_of(fit: Fit[ControlledHmm], episodes: Episodes) -> Dynamics:
+    """After a few more steps of EM on these episodes."""
+    hmm, steps = fit.structure, fit.structure.steps
+    stream = steps.stream_of(episodes)
+    for _ in range(PASSES):
+        fit = fit.with_counts(expected_counts(fit, stream))
+    starts, ends, table = fit.model
+    blocks, places = hmm.block_of[steps.pair_observation, None], np.arange(hmm.widths.max())
+    states = np.minimum(hmm.blocks[blocks] + places, hmm.states - 1)
+    show = np.take_along_axis(table[:, hmm.sights].T, states, axis=1)
+    tried, earned, cut = hmm.totals(fit.model, episodes)
     return Dynamics(
-        hidden.blocks,
-        hidden.block_of,
+        hmm.blocks,
+        hmm.block_of,
         steps.seen_as,
         np.column_stack([steps.pair_action, steps.pair_observation]),
         starts[1],
-        hidden.by_action(table),
-        show * (places < hidden.widths[blocks]),
+        hmm.by_action(table),
+        show * (places < hmm.widths[blocks]),
         ends[0],
-        _mean_rewards(seen.earned, tried, hidden, fitted.strength),
+        _mean_rewards(earned, tried, hmm, fit.strength),
         tried,
         *_situations(steps),
         *_returns(steps),
-        seen.cut / max(seen.cut.sum(), 1e-30),
+        cut / max(cut.sum(), 1e-30),
         steps.episodes.events["reward"].min(keepdims=True),
     )
 
 
 def _mean_rewards(
-    earned: np.ndarray, tried: np.ndarray, hidden: Hidden, strength: float
+    earned: np.ndarray, tried: np.ndarray, hmm: ControlledHmm, strength: float
 ) -> np.ndarray:
     """For each action and state, drawn toward the block's mean, and that toward the action's."""
     means = earned.sum(axis=1, keepdims=True) / (tried.sum(axis=1, keepdims=True) + 1e-30)
-    sums, counts = (np.add.reduceat(each, hidden.blocks[:-1], axis=1) for each in (earned, tried))
-    means = np.repeat((sums + means) / (counts + 1), hidden.widths, axis=1)
+    sums, counts = (np.add.reduceat(each, hmm.blocks[:-1], axis=1) for each in (earned, tried))
+    means = np.repeat((sums + means) / (counts + 1), hmm.widths, axis=1)
     return (earned + strength * means) / (tried + strength)
 
 

@@ -4,11 +4,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from spectrail.solver.core.codes import Codes
 from spectrail.solver.core.episodes import Episodes, offsets_of
+from spectrail.solver.fit.hmm.expectation import END_UNSEEN, START_UNSEEN, as_stream
 
-GRADES = 8  # of reward, by which hidden states are told apart
-MOST_OBSERVATIONS = 500
-MOST_KINDS = 20_000  # of step; rare observations are pooled to keep near this
+GRADES = 8  # of reward: enough to tell states apart, while each multiplies the kinds of step
+MOST_OBSERVATIONS = 500  # a backup weighs every plan for each, so its cost follows this
+MOST_KINDS = 20_000  # of step, each a parameter of every state; rare observations are pooled
 SHORTEST_LIMIT = 8  # steps; episodes that are all shorter are taken to have ended by themselves
 
 
@@ -41,10 +43,17 @@ class Steps:
         """That of each step."""
         return self.kind_pair[self.episodes.symbols]
 
+    def stream_of(self, episodes: Episodes) -> np.ndarray:
+        """A reader begins in no particular state, so it is given a last boundary with no end."""
+        end = len(self.kind_pair)
+        stream = as_stream(episodes, end)
+        opening = end + END_UNSEEN + START_UNSEEN * ~episodes.started[:1]
+        return np.append(stream, opening).astype(np.int32)
 
-def as_steps(sample: Episodes, stride: int, none: int, after: bool) -> Steps:
+
+def as_steps(sample: Episodes, codes: Codes, after: bool) -> Steps:
     """Each event has its row's action `taken`, its `reward`, and that as `logged`, to grade."""
-    sample = sample.take(sample.lengths > 0)
+    sample, stride, none = sample.take(sample.lengths > 0), codes.stride, codes.n_actions - 1
     sample, limit = _without_false_ends(sample, stride)
     grades, actions = _graded(sample.events["logged"]), sample.events["taken"].astype(np.int64)
     room = max(MOST_KINDS // ((none + 1) * (int(grades.max()) + 1)), 8)
@@ -84,7 +93,7 @@ def _without_false_ends(sample: Episodes, stride: int) -> tuple[Episodes, int]:
     last = observations[sample.offsets[1:] - 1]
     is_followed = np.bincount(observations, minlength=stride) > np.bincount(last, minlength=stride)
     is_cut = sample.ended & sample.started & (sample.lengths == longest) & is_followed[last]
-    is_limit = is_cut.sum() > max(len(sample) // 50, 2)
+    is_limit = is_cut.sum() > max(len(sample) // 50, 2)  # more than tie for longest by chance
     return replace(sample, ended=sample.ended & ~is_cut), longest if is_limit else 0
 
 

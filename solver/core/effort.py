@@ -44,6 +44,12 @@ class Effort:
     head_positions: int  # of the sample, that they are fitted to
     head_steps: int  # of Adam, for all the networks of one head together
 
+    # The model of actions that a policy plans on.
+    control_steps: int  # of Adam, for each candidate
+    control_batch: int  # events in one of those, for a small model
+    control_parameters: int  # at most
+    control_split_states: int  # into which the best shared states are split; 0 for no splitting
+
 
 EFFORTS = {
     "quick": Effort(
@@ -67,6 +73,10 @@ EFFORTS = {
         ranker_steps=500,
         head_positions=40_000,
         head_steps=1_500,
+        control_steps=140,
+        control_batch=2_400,
+        control_parameters=1_500_000,
+        control_split_states=0,
     ),
     "standard": Effort(
         tuning_events=120_000,
@@ -93,6 +103,10 @@ EFFORTS = {
         ranker_steps=2_500,
         head_positions=150_000,
         head_steps=10_000,
+        control_steps=240,
+        control_batch=4_096,
+        control_parameters=2_500_000,
+        control_split_states=96,
     ),
     "thorough": Effort(
         tuning_events=400_000,
@@ -119,6 +133,10 @@ EFFORTS = {
         ranker_steps=10_000,
         head_positions=400_000,
         head_steps=30_000,
+        control_steps=500,
+        control_batch=8_600,
+        control_parameters=5_300_000,
+        control_split_states=96,
     ),
 }
 

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-ROUNDS = 8
+ROUNDS = 8  # of Lloyd's algorithm; the centres only start a fit or group a table, so few will do
+DRAWS = 4  # for each new centre, of which the one that lowers the cost most is kept
 
 
 def squared_distances(
@@ -18,12 +19,16 @@ def squared_distances(
 def k_means(
     points: np.ndarray, weights: np.ndarray, most: int, rng: np.random.Generator
 ) -> np.ndarray:
-    """Centres from a greedy k-means++ start; fewer than `most` if the points run out."""
+    """(centres, dimensions) that lower the sum of weight * squared distance to the nearest.
+
+    The start is greedy k-means++ (Arthur and Vassilvitskii, 2007). There are fewer than `most`
+    centres if the distinct points run out.
+    """
     lengths, chosen = (points**2).sum(axis=1), [int(weights.argmax())]
     gaps = squared_distances(points, points[chosen], lengths)[:, 0]
     negligible = 4 * np.finfo(points.dtype).eps * weights.dot(lengths)
     while len(chosen) < most and (spread := np.cumsum(weights * gaps))[-1] > negligible:
-        rivals = spread.searchsorted(rng.random(4) * spread[-1])
+        rivals = spread.searchsorted(rng.random(DRAWS) * spread[-1])
         closer = np.minimum(squared_distances(points, points[rivals], lengths), gaps[:, None])
         best = int(weights.dot(closer).argmin())
         chosen.append(rivals[best])

@@ -1,18 +1,24 @@
-"""The spectral start of the refined model: cluster the contexts' predictive states."""
+"""The spectral start of the refined model: cluster the contexts' predictive states.
+
+EM finds only a local optimum, so its start matters. The CPSR gives each context a point, and
+contexts with like futures lie close together. k-means on those points gives the first states:
+
+    P(state k | context) is proportional to exp(-|point - centre k|^2 / mean squared distance)
+"""
 
 import numpy as np
 
 from spectrail.solver.core.episodes import Episodes
 from spectrail.solver.core.k_means import k_means, squared_distances
-from spectrail.solver.fit.hmm.em import Expected
+from spectrail.solver.fit.hmm.expectation import Tables
 from spectrail.solver.fit.spectral import Spectrum
 from spectrail.solver.predict.members.member import outcomes_of, scored_positions
 from spectrail.solver.predict.members.topology import Topology
 from spectrail.solver.strings.matcher import contexts_of
 
-NEAREST = 6  # states that a context can belong to
+NEAREST = 6  # states that a context can belong to; seeding costs the square of this
 EVEN_SHARE = 0.05  # spread over all states, because EM cannot revive a count of zero
-CLUSTERED = 40  # contexts for each state, the commonest in a block, that place its centres
+CLUSTERED = 40  # the commonest contexts, for each state, place the centres; rare ones are noisy
 
 
 class Seeder:
@@ -29,7 +35,7 @@ class Seeder:
         self._visits = np.bincount(nodes, minlength=len(matcher)).astype(float)
         self._points = (spectrum.anchors - spectrum.anchors[0]).astype(np.float32)
 
-    def counts(self, topology: Topology, events: int, rng: np.random.Generator) -> Expected:
+    def counts(self, topology: Topology, events: int, rng: np.random.Generator) -> Tables:
         """What EM would count if each context were a soft cluster of its predictive state."""
         local, shares, first = self._memberships(topology, rng)
         states, columns, end = topology.states, int(topology.columns[-1]), self._matcher.width - 2
@@ -56,7 +62,7 @@ class Seeder:
         starts /= np.maximum(starts.sum(axis=1, keepdims=True), 1e-300)
         starts = (starts + EVEN_SHARE / width) * (1 + emit[-1].sum())
         scale = events / max(emit.sum(), 1)
-        return Expected(*((array * scale).astype(np.float32) for array in (starts, emit, move)))
+        return Tables(*((array * scale).astype(np.float32) for array in (starts, emit, move)))
 
     def _memberships(
         self, topology: Topology, rng: np.random.Generator
@@ -77,9 +83,9 @@ class Seeder:
             centres = k_means(points[common], visits[common], width, rng)
             distances = squared_distances(points, centres)[:, np.arange(width) % len(centres)]
             # A cluster pulls over the mean squared distance to a centre.
-            reach = np.average(distances.min(axis=1), weights=visits) + 1e-9
+            radius = np.average(distances.min(axis=1), weights=visits) + 1e-9
             # The noise tells apart states that share a centre.
-            distances = distances / reach + rng.random(distances.shape)
+            distances = distances / radius + rng.random(distances.shape)
             kept = min(NEAREST, width)
             local[nodes, :kept] = np.argpartition(distances, kept - 1, axis=1)[:, :kept]
             distances = np.take_along_axis(distances, local[nodes, :kept], axis=1)

@@ -8,14 +8,21 @@ pass costs one step for each node however many events were counted.
 import numpy as np
 
 from spectrail.jit import REORDER, Arrays, kernel
-from spectrail.solver.core.simd import LANES
-from spectrail.solver.fit.hmm.em import Expected
-from spectrail.solver.fit.hmm.expectation import move_back, move_forward
+from spectrail.solver.core.vectors import VECTOR
+from spectrail.solver.fit.hmm.expectation import Tables, move_back, move_forward
 from spectrail.solver.fit.substrings import Ngrams
 from spectrail.solver.predict.members.topology import Topology
 
 
 class SubstringReader:
+    """Expected counts for the composite likelihood of the tree's paths,
+
+        sum over nodes h and their children hx of  count(hx) ln P(x | h)
+        + sum over nodes h of  (what followed h but is no child) ln(1 - sum of P(x | h)).
+
+    `occupancy` (states,) is how often each state is visited, and so the belief before a path.
+    """
+
     def __init__(self, ngrams: Ngrams, topology: Topology, occupancy: np.ndarray) -> None:
         matcher, counts, totals = ngrams.matcher, ngrams.counts, ngrams.totals
         explained = np.bincount(matcher.prefix[1:], counts[1:], len(counts))
@@ -26,21 +33,21 @@ class SubstringReader:
         is_inner[matcher.start(True)] = True
         routes[:, 2] *= is_inner
         routes[0, 1:] = 0, topology.states  # a path can begin in any state
-        spans = -(-routes[:, 2] // LANES) * LANES
-        routes = np.column_stack([routes, np.cumsum(spans) - spans])
+        sizes = -(-routes[:, 2] // VECTOR) * VECTOR
+        routes = np.column_stack([routes, np.cumsum(sizes) - sizes])
         self._tree = (matcher.first, matcher.last, routes)
         # An event lies on as many paths as they are long, and should count once.
         stops = np.stack([totals - explained, counts - totals * is_inner])
         stops *= totals[0] / counts.sum()
         self._stops = np.maximum(stops, 0).astype(np.float32)
-        beliefs, later = np.zeros((2, spans.sum()), np.float32)
+        beliefs, later = np.zeros((2, sizes.sum()), np.float32)
         beliefs[: topology.states] = occupancy / occupancy.sum()
-        room = topology.states + LANES
+        room = topology.states + VECTOR
         states = np.arange(room, dtype=np.uint32)
         self._tape = (beliefs, later, states, *np.zeros((4, room), np.float32))
 
-    def expect(self, model: Expected, share: float, counts: Expected) -> None:
-        """Add this share of the expected counts. Those in `move` lack a factor, as in `expect`."""
+    def expect(self, model: Tables, share: float, counts: Tables) -> None:
+        """Add this share of the expected counts. Those in `move` lack a factor `move`."""
         _expect(self._tree, self._stops * np.float32(share), model, counts, self._tape)
 
 
@@ -112,6 +119,7 @@ def _expect(tree: Arrays, stops: np.ndarray, model: Arrays, counts: Arrays, tape
 def _condition(
     belief: np.ndarray, chances: np.ndarray, width: int, weights: np.ndarray, gains: np.ndarray
 ) -> None:
+    """Bayes' rule: `weights` becomes the posterior, and `gains` its ratio to the belief."""
     total = np.float32(0)
     for i in range(width):
         total += belief[i] * chances[i]

@@ -10,7 +10,7 @@ import numpy as np
 from spectrail.jit import kernel
 from spectrail.solver.core.network import UNAVAILABLE
 from spectrail.solver.core.pasts import Pasts
-from spectrail.solver.core.simd import prefetch
+from spectrail.solver.core.vectors import prefetch
 from spectrail.solver.predict.catalogue.items import Items
 from spectrail.solver.predict.members.ngrams import NgramModel, NgramTables
 from spectrail.solver.predict.old.counts_scan import longer_context

@@ -12,7 +12,7 @@ features are summed in int32, and it holds fewer than 2^22 pairs.
 import numpy as np
 
 from spectrail.jit import kernel
-from spectrail.solver.core.simd import prefetch
+from spectrail.solver.core.vectors import prefetch
 from spectrail.solver.statistics.contexts.panels import PANEL, sum_rows
 
 _BIN_BITS = 8

@@ -14,10 +14,9 @@ from spectrail.solver.core.contracts import BasisOptions
 from spectrail.solver.core.episodes import Episodes
 from spectrail.solver.fit.blend import blend_weights
 from spectrail.solver.fit.contexts import read_contexts, summed
-from spectrail.solver.fit.hmm.em import Expected, Reader
-from spectrail.solver.fit.hmm.expectation import as_stream
+from spectrail.solver.fit.hmm.expectation import Reader, Tables, as_stream
 from spectrail.solver.fit.hmm.substring_expectation import SubstringReader
-from spectrail.solver.fit.hmm.train import Fit
+from spectrail.solver.fit.hmm.symbols import SymbolFit, SymbolHmm
 from spectrail.solver.fit.spectral import decompose
 from spectrail.solver.fit.substrings import count_ngrams
 from spectrail.solver.predict.members.member import chances_of, first_states
@@ -25,7 +24,7 @@ from spectrail.solver.predict.members.topology import topology_of
 
 LOG = drawn(random_machine("general", 4, 3, seed=0), 12, seed=0)
 END, START = 4, 5
-WIRINGS = [("hmm", 5), ("automaton", 37), ("cloned", 30)]
+TOPOLOGIES = [("hmm", 5), ("automaton", 37), ("cloned", 30)]
 
 
 def strings_of(trie):
@@ -98,8 +97,8 @@ def random_fit(kind, states):
         (5, topology.states),
         (topology.states, topology.columns[-1]),
     ]
-    counts = Expected(*(rng.exponential(size=shape).astype(np.float32) for shape in shapes))
-    return Fit.of(topology, unigram, counts, 1.0)
+    counts = Tables(*(rng.exponential(size=shape).astype(np.float32) for shape in shapes))
+    return SymbolFit.of(SymbolHmm(topology, unigram), counts, 1.0)
 
 
 def check_gradient(fit, counts, log_likelihood):
@@ -124,7 +123,7 @@ def check_gradient(fit, counts, log_likelihood):
         )
 
 
-@pytest.mark.parametrize(("kind", "states"), [*WIRINGS, ("hmm", 96), ("automaton", 203)])
+@pytest.mark.parametrize(("kind", "states"), [*TOPOLOGIES, ("hmm", 96), ("automaton", 203)])
 def test_a_scan_in_single_precision_differs_only_by_rounding(kind, states):
     model = random_fit(kind, states).refined()
     exact, rough = first_states(model, LOG), first_states(model, LOG)
@@ -134,25 +133,25 @@ def test_a_scan_in_single_precision_differs_only_by_rounding(kind, states):
     np.testing.assert_allclose(rough[:, 1:].sum(axis=1), 1, rtol=1e-12)
 
 
-@pytest.mark.parametrize(("kind", "states"), WIRINGS)
+@pytest.mark.parametrize(("kind", "states"), TOPOLOGIES)
 def test_expected_counts_of_episodes(kind, states):
     index = np.arange(len(LOG))
     log = Episodes(LOG.symbols, LOG.offsets, index % 3 > 0, index % 2 > 0, LOG.keys)
     log.ended[-1] = False  # the reader begins on the last boundary, in no particular state
-    fit, stream = random_fit(kind, states), as_stream(log, 3)
-    counts = fit.model.blank()
-    Reader(stream, fit.topology, beam=0).expect(fit.model, len(stream), counts)
+    fit, stream = random_fit(kind, states), as_stream(log, END)
+    counts = fit.model.zeros()
+    Reader(stream, fit.topology.routes, beam=0).expect(fit.model, len(stream), counts)
     assert counts.emit.sum() == pytest.approx(log.scored, rel=1e-4)
     check_gradient(fit, counts, lambda model: np.log(chances_of(model, log)).sum())
 
 
-@pytest.mark.parametrize(("kind", "states"), WIRINGS)
+@pytest.mark.parametrize(("kind", "states"), TOPOLOGIES)
 def test_expected_counts_of_substrings(kind, states):
     fit = random_fit(kind, states)
     basis = first_statistic(LOG.take(np.arange(2)), 3, BasisOptions())
     ngrams = read_contexts(basis, summed(basis, sketch_of(basis, LOG))).ngrams
     matcher, occupancy = ngrams.matcher, np.full(fit.topology.states, 1 / fit.topology.states)
-    counts = fit.model.blank()
+    counts = fit.model.zeros()
     SubstringReader(ngrams, fit.topology, occupancy).expect(fit.model, 1.0, counts)
 
     def log_likelihood(model):

@@ -52,7 +52,7 @@ def sum_to_partial(terms, job):
     return _stored(job, "scratch", sum(_events[ref.path] for ref, _ in terms))
 
 
-def sum_to_total(terms, job, path, shards):
+def sum_to_total(terms, job, sparse_digests):
     return (
         total.Sum(job, job.writer("sketch"))
         .write_total()

@@ -1,17 +1,31 @@
 """Our groups as zarr reads them. Nothing else imports zarr, which is slow to load."""
 
+from collections.abc import Iterable
+
+import numpy as np
 import zarr
 from zarr.buffer.cpu import Buffer
 from zarr.storage import MemoryStore
 
 from spectrail.errors import DamagedError
+from spectrail.storage import shards
 from spectrail.storage.groups import RECEIPT, Group, Ref
 from spectrail.storage.objects import Readable
 
 
-def as_zarr(group: Group, with_chunks: bool = True) -> zarr.Group:
-    """Read-only, over checked bytes in memory: zarr would read a vanished chunk as zeros."""
-    held: dict = {key: Buffer.from_bytes(content) for key, content in group.contents(with_chunks)}
+def as_zarr(
+    group: Group, with_chunks: bool = True, more: Iterable[tuple[str, np.ndarray]] = ()
+) -> zarr.Group:
+    """Read-only, over checked bytes in memory: zarr would read a vanished chunk as zeros.
+
+    It shows `more` arrays beside the group's own.
+    """
+    contents = dict(group.contents(with_chunks))
+    for name, array in more:
+        shard, content = shards.encode(array, None, "lz4")
+        contents[f"{name}/{RECEIPT}"] = shard.metadata(name)
+        contents |= {f"{name}/{shard.key}": content} if content else {}
+    held: dict = {key: Buffer.from_bytes(content) for key, content in contents.items()}
     return zarr.open_group(MemoryStore(held, read_only=True), mode="r", zarr_format=3)
 
 

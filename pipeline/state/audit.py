@@ -17,7 +17,7 @@ def needed_groups(manifest: Manifest, catalog: Catalog) -> list[Ref]:
     return [
         sketched.basis,
         sketched.catalog,
-        sketched.total,
+        *dict.fromkeys([sketched.total, *sketched.layers]),
         *(ref for kept in manifest.kept for ref in (kept.model, kept.trial)),
         *(unit.ref for unit in catalog.units),
     ]

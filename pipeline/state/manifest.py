@@ -60,7 +60,7 @@ class Kept:
 
 @stored_as(
     "layout shape basis basis_facts catalog total digest files events episodes unknown nulls "
-    "skipped running arrivals"
+    "skipped running arrivals layers"
 )
 @dataclass(frozen=True)
 class Sketched:
@@ -81,6 +81,7 @@ class Sketched:
     skipped: list[str]  # files that could not be read
     running: int = 0  # episodes that have not ended, by --idle or --end-symbol
     arrivals: list[list[int]] = field(default_factory=list)  # when data last came, and how much
+    layers: tuple[Ref, ...] = ()  # whose sum is the total's sparse counts, oldest first
 
 
 @stored_as("number generation created settings sketched solved latest served kept held_back")
@@ -109,6 +110,7 @@ class Manifest:
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "Manifest":
         sketched = saved["sketched"] | {"layout": Layout.from_json(saved["sketched"]["layout"])}
+        sketched["layers"] = tuple(Ref(*layer) for layer in sketched.get("layers", ()))
         parsed = {
             "settings": Settings.from_json(saved["settings"]),
             "sketched": _with_refs(Sketched, sketched),

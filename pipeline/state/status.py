@@ -70,12 +70,16 @@ def open_sketch(store: str | os.PathLike[str]) -> "zarr.Group":
     It is held in memory, compressed, so later builds and `clean` do not change it.
     """
     from spectrail.storage.zarr_view import as_zarr
+    from spectrail.workers.sums.shards import whole_arrays
+    from spectrail.workers.task.job import Place
 
     opened = Store(store)
     while True:
-        total = opened.current().sketched.total
+        sketched = opened.current().sketched
+        total, layers = sketched.total, [ref for ref in sketched.layers if ref != sketched.total]
         try:
-            return as_zarr(Group.at(opened.objects, total))
+            counts = whole_arrays(layers, Place(opened.url, 0))
+            return as_zarr(Group.at(opened.objects, total), more=counts)
         except DamagedError:
             if opened.current().sketched.total == total:  # else it was replaced meanwhile
                 raise

@@ -21,6 +21,7 @@ def commit(plan: Plan, mirrored: Mirrored, scratch: list[Ref]) -> Manifest:
         basis_facts=mirrored.facts,
         catalog=before.sketched.catalog if before and is_same else catalog.write(plan.place),
         total=mirrored.total.ref,
+        layers=mirrored.total.layers,
         digest=mirrored.total.digest,
         files=len(plan.inventory.live),
         events=mirrored.total.events,

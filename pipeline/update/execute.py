@@ -45,7 +45,7 @@ def execute(plan: Plan, runner: Runner, tally: Tally) -> Mirrored:
         return _afresh(plan, runner, tally)
     sketched = plan.before.sketched
     sizes = sketched.events, sketched.episodes
-    total = Total(sketched.total, *sizes, sketched.digest, sketched.running)
+    total = Total(sketched.total, *sizes, sketched.digest, sketched.running, sketched.layers)
     mirrored = _mirror(plan, sketched.basis, sketched.basis_facts, total, runner, tally)
     if mirrored.total == total:
         _look_for_damage(plan, plan.before, runner)
@@ -90,8 +90,8 @@ def _afresh(plan: Plan, runner: Runner, tally: Tally, census: bool = False) -> M
 def _mirror(
     plan: Plan, basis: Ref, facts: dict[str, Any], old: Total | None, runner: Runner, tally: Tally
 ) -> Mirrored:
-    is_trusted = old and plan.catalog.units and old.ref.path not in plan.damaged
-    total = old.ref if old and is_trusted else None
+    is_sound = old and plan.damaged.isdisjoint(ref.path for ref in (old.ref, *old.layers))
+    total = old if is_sound and plan.catalog.units else None
     with tally.timing("sketch"):
         job = job_for(plan.place, plan.settings, basis, plan.layout)
         if plan.settings.end_symbol:

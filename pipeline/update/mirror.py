@@ -88,7 +88,7 @@ class Mirror:
         self._tally.events_removed = sum(unit.events for unit in changes.removed)
         return added
 
-    def add_up(self, added: list[Receipt], total: Ref | None) -> tuple[Catalog, Total]:
+    def add_up(self, added: list[Receipt], total: Total | None) -> tuple[Catalog, Total]:
         """Change the old `total`, or sum everything afresh if there is none to trust."""
         runner, kept, removed = self._runner, self.changes.kept, self.changes.removed
         before, job = (closing.as_of([*kept, *units], self._job) for units in (removed, added))
@@ -113,10 +113,10 @@ class Mirror:
         notices.check_ids(suspicions, self._settings)
         notices.report_repeats(suspicions, added, kept, job.layout)
 
-        terms = [(ref, 1) for ref in filter(None, [total, *differences])]
+        terms = [(ref, 1) for ref in differences]
         terms += [(unit.ref, 1) for unit in added if unit.sketched]
         terms += [(unit.ref, -1) for unit in removed if unit.sketched]
-        summed, scratch = add_up(terms, job, runner)
+        summed, scratch = add_up(total, terms, bool(removed), job, runner)
         self._tally.scratch += scratch
         units = [*kept, *added]
         check_cover(units, self._inventory)

@@ -8,15 +8,14 @@ from itertools import accumulate
 from spectrail.runner.regroup import regrouped
 from spectrail.runner.runner import Runner, in_batches
 from spectrail.storage.groups import Ref
-from spectrail.storage.layout import fresh_path
+from spectrail.update.layers import add_layer, digests_of
 from spectrail.workers.ingest.stitch import Change, stitch
 from spectrail.workers.ingest.suspicions import Suspicions
 from spectrail.workers.spill.probe import UnitRanges, probe
 from spectrail.workers.spill.ranges import key_ranges
 from spectrail.workers.spill.runs import HIGHEST, KeyRange
-from spectrail.workers.sums.listing import shards_of
-from spectrail.workers.sums.shards import sum_shard
-from spectrail.workers.sums.total import Term, Total, sum_to_partial, sum_to_total
+from spectrail.workers.sums.listing import Term, sparse_statistics
+from spectrail.workers.sums.total import Total, sum_to_partial, sum_to_total
 from spectrail.workers.task.job import Job
 from spectrail.workers.task.receipts import Receipt
 
@@ -68,17 +67,38 @@ def stitch_changes(
     return [ref for ref, _ in results if ref], suspicions
 
 
-def add_up(terms: Sequence[Term], job: Job, runner: Runner) -> tuple[Total, list[Ref]]:
-    """The sum of the terms, and the scratch groups written on the way."""
+def add_up(
+    total: Total | None, terms: Sequence[Term], erases: bool, job: Job, runner: Runner
+) -> tuple[Total, list[Ref]]:
+    """The old total with the terms added, and the scratch groups written on the way.
+
+    If the terms take rows away, which `erases` says, the new total keeps no trace of them.
+    """
+    layers: list[Ref] = []
     scratch: list[Ref] = []
-    path = fresh_path(job.generation, "sketch")
-    shards = runner.map(sum_shard, shards_of(job), job, terms, path, label="Summing counts")
+    digests: list[bytes] = []
+    if sparse_statistics(job):
+        old = total.layers if total else ()
+        # A layer in the old total's own group would keep its dense arrays alive.
+        is_whole = erases or total is None or total.ref in old
+        layers, scratch = add_layer(old, terms, is_whole, job, runner)
+        digests = digests_of(layers, job, runner)
+    summed, partials = _add_dense(
+        [(total.ref, 1), *terms] if total else terms, digests, job, runner
+    )
+    return summed._replace(layers=tuple(layers)), scratch + partials
+
+
+def _add_dense(
+    terms: Sequence[Term], sparse_digests: Sequence[bytes], job: Job, runner: Runner
+) -> tuple[Total, list[Ref]]:
+    scratch: list[Ref] = []
     while len(terms) > (8 if runner.threads > 1 and not scratch else FAN_IN):
         batches = in_batches(terms, runner.threads, least=4, most=FAN_IN)
         sums = runner.map(sum_to_partial, batches, job)
         scratch += sums
         terms = [(ref, 1) for ref in sums]
-    return runner.call(sum_to_total, terms, job, path, shards), scratch
+    return runner.call(sum_to_total, terms, job, sparse_digests), scratch
 
 
 def _ranges(loads: Sequence[tuple[Receipt, int]], threads: int) -> list[KeyRange]:

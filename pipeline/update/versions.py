@@ -87,7 +87,7 @@ def run_solver(
     from spectrail.workers.fit.judge import Incumbent
     from spectrail.workers.fit.solve import solve_sketch
     from spectrail.workers.sample.gather import SamplePlan
-    from spectrail.workers.sums.listing import shards_of
+    from spectrail.workers.sums.shards import plan_solve
     from spectrail.workers.task.job import Place
     from spectrail.workers.task.receipts import Counts
 
@@ -112,8 +112,9 @@ def run_solver(
     scratch, parts = [], []
     if settings.method == "best" and sketched.basis_facts["sparse"]:
         scratch = [runner.call(count_held_out, plan, job)]
-        shared = job, sketched.total, scratch[0], settings.effort
-        parts = runner.map(condense_shard, shards_of(job), *shared, label="Solving counts")
+        shards = runner.call(plan_solve, sketched.layers, job)
+        shared = job, scratch[0], settings.effort
+        parts = runner.map(condense_shard, shards, *shared, label="Solving counts")
     before = served and Before(served.version, served.model, served.shape == sketched.shape)
     asked = job, plan, options, saved, incumbent, before
     solved = runner.call(solve_sketch, sketched.total, parts, *asked, label="Solving")

@@ -3,7 +3,7 @@
 What an event adds to a statistic may depend only on events within its `radius` of it.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol, TypeVar, runtime_checkable
 
@@ -20,7 +20,7 @@ KEY_BITS = 42  # in each half of a sparse key, which leaves a sort room for a ro
 
 @dataclass(frozen=True)
 class Counted:
-    """Sparse counts: int64 columns, sorted by `high` and then `low`, with no zero count."""
+    """Sparse counts: integer columns, sorted by `high` and then `low`, with no zero count."""
 
     high: np.ndarray
     low: np.ndarray
@@ -75,18 +75,20 @@ class SparseStatistic(Protocol[Batch]):
     @property
     def columns(self) -> frozenset[str]: ...
 
-    @property
-    def edges(self) -> list[int]:
-        """The lowest `high` of each shard but the first."""
-
     def count(self, batch: Batch) -> Iterator[Counted]:
         """The batch's counts, in parts of bounded size."""
 
     def held_out(self, sample: Batch) -> Iterator[Counted]:
         """What the solver's trial must not see of the sample."""
 
+    def shard_starts(self, keys: np.ndarray) -> np.ndarray:
+        """For each of the (keys, 2), the nearest key at or below it at which a shard may begin."""
+
     def condense(self, shard: Counted, share: float, effort: str) -> Arrays:
         """What the solver needs of a shard, within this share of the room that `effort` gives."""
+
+    def join(self, shards: Sequence[Arrays]) -> list[Arrays]:
+        """The condensed shards, in order, with whatever lies across their edges finished."""
 
 
 Statistic = DenseStatistic[Batch] | SparseStatistic[Batch]

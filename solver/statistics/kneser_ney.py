@@ -1,136 +1,346 @@
-"""Modified Kneser-Ney (Chen and Goodman) on one shard of n-gram counts, pruned to a size.
+"""Modified Kneser-Ney from sorted n-gram counts, pruned to a size.
 
-Discounts and continuation counts come from the unpruned counts. A pruned n-gram gives its mass to
-the shorter context.
+The source is Chen and Goodman, "An Empirical Study of Smoothing Techniques for Language Modeling"
+(1998). For a context h, with h' the same less its oldest symbol,
+
+    P(o | h) = share(h o) + (1 - the sum of h's shares) P(o | h')
+    share(h o) = (w(h o) - D(w(h o))) / the sum of w over h's outcomes
+
+The *weight* w is the count for the longest contexts, and for those that begin with the start mark.
+For any other it is the number of distinct symbols x for which x h o occurred. Weights and discounts
+D come from the unpruned counts. A pruned n-gram has no share, so its mass goes to h'.
+
+The counts may come in shards. A shorter context can then have n-grams in several, but only if it is
+the first or the last of its length in each. So a shard leaves those *open*, and `join_shards`
+finishes them.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from spectrail.jit import kernel
-from spectrail.solver.core.statistic import Arrays
+from spectrail.solver.core.episodes import offsets_of, spread
+from spectrail.solver.core.statistic import Arrays, Counted
+from spectrail.solver.statistics.ngram_keys import NgramKeys
 
-_USUAL_COUNTS = np.array([0, 20, 7, 4, 2.5, 0])  # of counts; they steady a small shard's discounts
+# Made-up numbers of n-grams with weights of 0, 1, 2, 3, 4 and more. They fall off as in text, and
+# steady the discounts of a small shard.
+_PRIOR_FREQUENCIES = np.array([0, 20, 7, 4, 2.5, 0])
+_LEAST_DISCOUNT, _LEAST_LEFT = 0.1, 0.02  # so that an n-gram both gives up some mass and keeps some
 _MOST_MASS = 1 - 1e-6  # so that rounding to float32 cannot take all of a context's mass
-_HIGHEST_CUT = 1 << 20
+_HIGHEST_CUT = 1 << 20  # an n-gram that was seen so often is never pruned
+_OPEN = "open"  # the name of a shard's open n-grams, before their contexts' length
 
 
 class _Level(NamedTuple):
-    """The contexts of one length, and what followed each."""
+    """The contexts of one length, in order, and the n-grams of each."""
 
-    contexts: np.ndarray  # int32 (contexts, length): newest symbol first
+    oldest: np.ndarray  # int32 (contexts,): the symbol that a context adds to the shorter one
+    is_real: np.ndarray  # bool (contexts,): False if it only pads a start mark with another
     offsets: np.ndarray  # int64 (contexts + 1,), into the rest
-    symbol: np.ndarray
-    seen: np.ndarray
-    weight: np.ndarray  # how many longer contexts it followed; its count if there are none
-    longer: np.ndarray  # int64 (contexts + 1,): offsets into the level above
+    outcome: np.ndarray  # int32 (n-grams,)
+    seen: np.ndarray  # int64 (n-grams,): the count
+    weight: np.ndarray  # int64 (n-grams,)
 
 
-def estimate(spelt: np.ndarray, count: np.ndarray, n_symbols: int, most: int) -> Arrays:
-    """`spelt` holds sorted n-grams: the context, newest symbol first, and then the symbol."""
-    start, offsets = n_symbols + 2, _runs(spelt[:, :-1])
-    no_longer = np.zeros(len(offsets), np.int64)
-    levels = [
-        _Level(spelt[offsets[:-1], :-1], offsets, spelt[:, -1].copy(), count, count, no_longer)
-    ]
-    while levels[-1].contexts.shape[1] > 1:
-        levels.append(_shortened(levels[-1], start))
-    # A context is real up to its first start mark.
-    real = [
-        np.repeat((each.contexts[:, :-1] != start).all(1), np.diff(each.offsets)) for each in levels
-    ]
-    counts = (np.minimum(each.seen[r], _HIGHEST_CUT) for each, r in zip(levels, real, strict=True))
-    at_least = sum(np.bincount(each, minlength=_HIGHEST_CUT + 1) for each in counts)
-    cut = min(int((np.cumsum(np.asarray(at_least)[::-1]) > most).sum()), _HIGHEST_CUT)
+class _Tree(NamedTuple):
+    """Where the contexts of one length lie among the keys, and among the longer contexts."""
 
-    seen, after = np.unique(levels[-1].symbol, return_counts=True)
-    arrays = {"seen": seen, "after": after}
-    is_longer_kept = np.zeros(0, bool)
-    for level, is_real in zip(levels, real, strict=True):
-        sizes, weight = np.diff(level.offsets), level.weight
-        total, kept = _sums(weight, level.offsets), is_real & (level.seen >= cut)
-        taken = _discounts(weight[is_real])[np.minimum(weight[kept], 3)]
-        followers = _sums(kept, level.offsets)
-        is_kept = followers > 0
-        part = {
-            "oldest": level.contexts[is_kept, -1],
-            "longer": _sums(is_longer_kept, level.longer)[is_kept].astype(np.int32),
-            "followers": followers[is_kept].astype(np.int32),
-            "seen_log": (4 * np.log2(_sums(level.seen, level.offsets)[is_kept])).astype(np.uint8),
-            "symbol": level.symbol[kept],
-            "share": (_MOST_MASS * (weight[kept] - taken) / total.repeat(sizes)[kept]).astype("f4"),
-        }
-        arrays |= {f"{name}{level.contexts.shape[1]}": array for name, array in part.items()}
-        is_longer_kept = is_kept
-    return arrays
+    first_key: np.ndarray  # int64 (contexts,)
+    children: np.ndarray  # int64 (contexts + 1,): offsets into the contexts that are one longer
 
 
-def _discounts(weights: np.ndarray) -> np.ndarray:
-    n = np.bincount(np.minimum(weights, 5), minlength=6) + _USUAL_COUNTS
+def estimate(counted: Counted, keys: NgramKeys, most: int, is_shard: bool) -> Arrays:
+    """The arrays of an `NgramModel`, with at most `most` n-grams. Each name ends in a length."""
+    levels = _levels(counted, keys)
+    cut = _least_count_kept([level for level, _ in levels], most)
+    arrays, is_child_kept = {"cut": np.array([cut])}, np.zeros(0, bool)
+    for length, (level, tree) in zip(range(keys.order - 1, 0, -1), levels, strict=True):
+        children = _sums(is_child_kept, tree.children)
+        is_closed = np.ones(len(level.oldest), bool)
+        if is_shard and length < keys.order - 1:
+            is_closed[:1] = is_closed[-1:] = False
+            opened = np.flatnonzero(~is_closed)
+            spelt = [keys.symbols_at(counted, p, tree.first_key[opened]) for p in range(length)]
+            arrays[f"{_OPEN}{length}"] = _open_rows(level, opened, spelt, children)
+        cuts = np.where(is_closed & level.is_real, cut, np.iinfo(np.int64).max)
+        part, is_child_kept = _pruned(level, cuts, children)
+        arrays |= {f"{name}{length}": array for name, array in part.items()}
+    return arrays | _continuations(level.outcome[is_closed.repeat(np.diff(level.offsets))])
+
+
+def join_shards(shards: Sequence[Arrays], keys: NgramKeys) -> list[Arrays]:
+    """The parts of an `NgramModel`: the shards, and between them the contexts that they left open.
+
+    An open context keeps the n-grams that any of its shards would have kept.
+    """
+    lengths = range(keys.order - 2, 0, -1)
+    if not lengths:
+        return list(shards)
+    nothing = {name: array[:0] for name, array in shards[0].items()}
+    between = [dict(nothing) for _ in range(len(shards) + 1)]
+    shard_cuts = np.concatenate([shard["cut"] for shard in shards])
+    repeats = np.zeros((0, keys.order - 1), np.int64)
+    kept_children = np.zeros((0, keys.order - 2), np.int64)
+    for length in lengths:
+        joined = _joined_level(shards, length, repeats, kept_children, keys.codes.start)
+        level, contexts, repeats = joined.level, joined.contexts, joined.repeats
+        cuts = np.full(len(contexts), np.iinfo(np.int64).max)
+        np.minimum.at(cuts, joined.piece_context, shard_cuts[joined.piece_shard])
+        cuts[~level.is_real] = np.iinfo(np.int64).max
+        part, is_kept = _pruned(level, cuts, joined.children)
+        kept_children = contexts[is_kept, :-1]
+        # A context goes before the closed ones of the last shard in which it comes first.
+        gaps = np.zeros(len(contexts), np.int64)
+        np.maximum.at(gaps, joined.piece_context, joined.piece_shard + ~joined.piece_is_first)
+        by_context = gaps[is_kept].searchsorted(np.arange(1, len(between)))
+        by_ngram = offsets_of(part["followers"])[by_context]
+        for name, array in part.items():
+            pieces = np.split(array, by_ngram if name in ("symbol", "share") else by_context)
+            for arrays, piece in zip(between, pieces, strict=True):
+                arrays[f"{name}{length}"] = piece
+    between[-1] |= _continuations(level.outcome)
+    return [*(part for pair in zip(between, shards, strict=False) for part in pair), between[-1]]
+
+
+def _levels(counted: Counted, keys: NgramKeys) -> list[tuple[_Level, _Tree]]:
+    """From the longest contexts to those of one symbol."""
+    start, shared = keys.codes.start, keys.shared_places(counted)
+    outcome = keys.symbols_at(counted, keys.order - 1, slice(None))
+    seen = weight = np.ascontiguousarray(counted.count, np.int64)
+    first_key = np.flatnonzero(shared < keys.order - 1)
+    offsets, children = np.append(first_key, len(counted)), np.zeros(len(first_key) + 1, np.int64)
+    levels = []
+    for length in range(keys.order - 1, 0, -1):
+        oldest = keys.symbols_at(counted, length - 1, first_key)
+        if levels:
+            offsets, outcome, seen, weight = _pooled(offsets[children], outcome, seen, start)
+            np.copyto(weight, seen, where=(oldest == start).repeat(np.diff(offsets)))
+        is_real = np.ones(len(oldest), bool)
+        if length > 1:
+            is_real = keys.symbols_at(counted, length - 2, first_key) != start
+        level = _Level(oldest, is_real, offsets, outcome, seen, weight)
+        levels.append((level, _Tree(first_key, children)))
+        eldest = np.flatnonzero(shared[first_key] < length - 1)
+        first_key, children = first_key[eldest], np.append(eldest, len(first_key))
+    return levels
+
+
+def _pooled(
+    bounds: np.ndarray, outcome: np.ndarray, seen: np.ndarray, n_outcomes: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """For each range of n-grams: offsets, its distinct outcomes, their counts and their n-grams."""
+    offsets, distinct = np.zeros(len(bounds), np.int64), np.empty(len(outcome), np.int32)
+    sums = np.empty((2, len(outcome)), np.int64)
+    _pool(bounds, outcome, seen, np.zeros((n_outcomes, 2), np.int64), offsets, distinct, sums)
+    size = offsets[-1]
+    return offsets, distinct[:size], sums[0, :size], sums[1, :size]
+
+
+def _least_count_kept(levels: Sequence[_Level], most: int) -> int:
+    """The lowest count that at most `most` n-grams reach, of all lengths together."""
+    highest = min(max(int(level.seen.max(initial=0)) for level in levels), _HIGHEST_CUT)
+    frequencies = np.zeros(highest + 1, np.int64)
+    for level in levels:
+        _add_frequencies(level.seen, level.offsets, level.is_real, frequencies)
+    return min(int((np.cumsum(frequencies[::-1]) > most).sum()), _HIGHEST_CUT)
+
+
+def _pruned(level: _Level, cuts: np.ndarray, children: np.ndarray) -> tuple[Arrays, np.ndarray]:
+    """The n-grams that were seen as often as their context's cut, and which contexts have any."""
+    sizes = np.diff(level.offsets)
+    kept = np.flatnonzero(level.seen >= cuts.repeat(sizes))
+    followers, totals = np.zeros(len(sizes), np.int32), np.zeros((len(sizes), 2), np.int64)
+    _sum_kept_contexts(level.offsets, level.seen, level.weight, cuts, followers, totals)
+    is_kept = followers > 0
+    followers, (total_seen, total_weight) = followers[is_kept], totals[is_kept].T
+    weight = level.weight[kept]
+    left = weight - _discounts(level)[np.minimum(weight, 3)]
+    return {
+        "oldest": level.oldest[is_kept],
+        "longer": children[is_kept].astype(np.int32),
+        "followers": followers,
+        "seen_log": (4 * np.log2(total_seen)).astype(np.uint8),
+        "symbol": level.outcome[kept],
+        "share": (_MOST_MASS * left / total_weight.repeat(followers)).astype(np.float32),
+    }, is_kept
+
+
+def _discounts(level: _Level) -> np.ndarray:
+    """D for weights of 0, 1, 2 and more. With n_k the number of n-grams of weight k,
+
+    D(k) = k - (k + 1) Y n_(k+1) / n_k,  where Y = n_1 / (n_1 + 2 n_2)
+    """
+    frequencies = np.zeros(len(_PRIOR_FREQUENCIES), np.int64)
+    _add_frequencies(level.weight, level.offsets, level.is_real, frequencies)
+    n, k = frequencies + _PRIOR_FREQUENCIES, np.arange(1, 4)
     y = n[1] / (n[1] + 2 * n[2])
-    return np.array(
-        [0, *(np.clip(k - (k + 1) * y * n[k + 1] / n[k], 0.1, k - 0.02) for k in (1, 2, 3))]
+    return np.append(
+        0, np.clip(k - (k + 1) * y * n[k + 1] / n[k], _LEAST_DISCOUNT, k - _LEAST_LEFT)
     )
+
+
+def _continuations(outcomes: np.ndarray) -> Arrays:
+    """The weights of the empty context: after how many distinct symbols each outcome was seen."""
+    after = np.bincount(outcomes)
+    return {"seen": np.flatnonzero(after), "after": after[after > 0]}
 
 
 def _sums(values: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    return np.diff(np.append(0, np.cumsum(values))[offsets])
+    return np.diff(offsets_of(values)[offsets])
 
 
-def _runs(rows: np.ndarray) -> np.ndarray:
-    """The offsets of the runs of equal rows."""
-    begins = np.zeros(len(rows) + 1, bool)
-    begins[[0, -1]] = True
-    for column in rows.T:
-        begins[1:-1] |= column[1:] != column[:-1]
-    return np.flatnonzero(begins)
+def _open_rows(
+    level: _Level, opened: np.ndarray, spelt: list[np.ndarray], children: np.ndarray
+) -> np.ndarray:
+    """A row for each n-gram of the open contexts.
+
+    Its columns are the context's symbols, the outcome, the count, the weight, and the number of
+    the context's children that the shard has kept.
+    """
+    sizes = np.diff(level.offsets)[opened]
+    rows = spread(level.offsets[opened], sizes)
+    own = level.outcome[rows], level.seen[rows], level.weight[rows]
+    contexts = [symbols.repeat(sizes) for symbols in spelt]
+    return np.column_stack([*contexts, *own, children[opened].repeat(sizes)])
 
 
-def _shortened(level: _Level, start: int) -> _Level:
-    longer = _runs(level.contexts[:, :-1])
-    contexts = level.contexts[longer[:-1], :-1]
-    offsets, into = np.zeros(len(longer), np.int64), np.empty((3, len(level.symbol)), np.int64)
-    totals = np.zeros((start, 2), np.int64)
-    _pool(
-        level.offsets[longer],
-        level.symbol,
-        np.ascontiguousarray(level.seen),
-        totals,
-        offsets,
-        into,
-    )
-    symbol, count, weight = into[:, : offsets[-1]]
-    weight = np.where(np.repeat(contexts[:, -1] == start, np.diff(offsets)), count, weight)
-    return _Level(contexts, offsets, symbol.astype(np.int32), count.copy(), weight, longer)
+class _Joined(NamedTuple):
+    """The open contexts of one length. A *piece* is the part of one that lies in one shard."""
+
+    level: _Level
+    contexts: np.ndarray  # int64 (contexts, length)
+    children: np.ndarray  # int64 (contexts,): how many longer contexts are kept
+    repeats: np.ndarray  # (shorter context, outcome), for each n-gram's every piece but one
+    piece_context: np.ndarray
+    piece_shard: np.ndarray
+    piece_is_first: np.ndarray  # in its shard
+
+
+def _joined_level(
+    shards: Sequence[Arrays], length: int, repeats: np.ndarray, kept: np.ndarray, start: int
+) -> _Joined:
+    """Add up the pieces, given two things about the open contexts that are one longer.
+
+    Each of their pieces has added one to a weight here, so their `repeats` are taken off again.
+    And `kept` has a context of this length for each of them that was kept.
+    """
+    opened = [shard[f"{_OPEN}{length}"] for shard in shards]
+    rows, shard = np.concatenate(opened), np.arange(len(shards)).repeat(list(map(len, opened)))
+    spelt, (outcome, seen, weight, closed_children) = rows[:, :length], rows[:, length:].T
+    begins_context, begins_shard = _differs(spelt), _differs(shard[:, None])
+    contexts, context_of = spelt[begins_context], np.cumsum(begins_context) - 1
+    pieces = np.flatnonzero(begins_context | begins_shard)
+
+    def number_of(wanted: np.ndarray) -> np.ndarray:
+        """Of contexts that are in order, as these are."""
+        numbers = {tuple(context): number for number, context in enumerate(contexts.tolist())}
+        begins = _differs(wanted)
+        distinct = [numbers[tuple(context)] for context in wanted[begins].tolist()]
+        return np.array(distinct, np.int64)[np.cumsum(begins) - 1]
+
+    ngrams, ngram_of = np.unique(context_of * start + outcome, return_inverse=True)
+    context, outcome = np.divmod(ngrams, start)
+    sums = np.zeros((2, len(ngrams)), np.int64)
+    np.add.at(sums[0], ngram_of, seen)
+    np.add.at(sums[1], ngram_of, weight)
+    repeated = ngrams.searchsorted(number_of(repeats[:, :-1]) * start + repeats[:, -1])
+    sums[1] -= np.bincount(repeated, minlength=len(ngrams))
+    np.copyto(sums[1], sums[0], where=contexts[context, -1] == start)
+
+    children = np.bincount(number_of(kept), minlength=len(contexts))
+    np.add.at(children, context_of[pieces], closed_children[pieces])
+    offsets = offsets_of(np.bincount(context, minlength=len(contexts)))
+    is_real = (contexts[:, :-1] != start).all(axis=1)
+    oldest = contexts[:, -1].astype(np.int32)
+    level = _Level(oldest, is_real, offsets, outcome.astype(np.int32), sums[0], sums[1])
+    again = np.arange(len(ngrams)).repeat(np.bincount(ngram_of, minlength=len(ngrams)) - 1)
+    repeats = np.column_stack([contexts[context[again], :-1], outcome[again]])
+    piece_facts = context_of[pieces], shard[pieces], begins_shard[pieces]
+    return _Joined(level, contexts, children, repeats, *piece_facts)
+
+
+def _differs(rows: np.ndarray) -> np.ndarray:
+    """Whether each row differs from the one before."""
+    differs = np.ones(len(rows), bool)
+    differs[1:] = (rows[1:] != rows[:-1]).any(axis=1)
+    return differs
+
+
+@kernel()
+def _add_frequencies(
+    values: np.ndarray, offsets: np.ndarray, is_real: np.ndarray, frequencies: np.ndarray
+) -> None:
+    """Count the real contexts' n-grams by value. The last count takes all higher values too."""
+    highest, ones = len(frequencies) - 1, 0
+    for row in range(len(values)):
+        if values[row] == 1:  # most are, and a register is quicker to add to than memory
+            ones += 1
+        else:
+            frequencies[min(values[row], highest)] += 1
+    frequencies[min(1, highest)] += ones
+    for context in range(len(is_real)):
+        if not is_real[context]:
+            for row in range(offsets[context], offsets[context + 1]):
+                frequencies[min(values[row], highest)] -= 1
+
+
+@kernel()
+def _sum_kept_contexts(
+    offsets: np.ndarray,
+    seen: np.ndarray,
+    weight: np.ndarray,
+    cuts: np.ndarray,
+    followers: np.ndarray,
+    totals: np.ndarray,
+) -> None:
+    """For each context, its kept n-grams and, if there are any, its whole count and weight."""
+    for context in range(len(cuts)):
+        kept = total_seen = total_weight = 0
+        for row in range(offsets[context], offsets[context + 1]):
+            kept += seen[row] >= cuts[context]
+            total_seen += seen[row]
+            total_weight += weight[row]
+        if kept:
+            followers[context] = kept
+            totals[context, 0], totals[context, 1] = total_seen, total_weight
 
 
 @kernel()
 def _pool(
     bounds: np.ndarray,
-    symbol: np.ndarray,
-    count: np.ndarray,
+    outcome: np.ndarray,
+    seen: np.ndarray,
     totals: np.ndarray,
     offsets: np.ndarray,
-    into: np.ndarray,
+    distinct: np.ndarray,
+    sums: np.ndarray,
 ) -> None:
-    """For each range: its distinct symbols, their counts, and how often each occurs."""
+    """`totals` has a row for each outcome, and is all zeros between one range and the next."""
     size = 0
     for group in range(len(bounds) - 1):
         first, is_sorted = size, True
         for row in range(bounds[group], bounds[group + 1]):
-            code = symbol[row]
+            code = outcome[row]
             if not totals[code, 1]:
-                is_sorted &= size == first or into[0, size - 1] < code
-                into[0, size] = code
+                is_sorted &= size == first or distinct[size - 1] < code
+                distinct[size] = code
                 size += 1
-            totals[code, 0] += count[row]
+            totals[code, 0] += seen[row]
             totals[code, 1] += 1
-        if not is_sorted:
-            _sort(into[0], first, size)
+        if 32 * (size - first) > len(totals) and not is_sorted:  # a scan then beats a sort
+            size = first
+            for code in range(len(totals)):
+                if totals[code, 1]:
+                    distinct[size] = code
+                    size += 1
+        elif not is_sorted:
+            _sort(distinct, first, size)
         for row in range(first, size):
-            code = into[0, row]
-            into[1, row], into[2, row] = totals[code, 0], totals[code, 1]
+            code = distinct[row]
+            sums[0, row], sums[1, row] = totals[code, 0], totals[code, 1]
             totals[code, 0] = totals[code, 1] = 0
         offsets[group + 1] = size
 

@@ -1,155 +1,142 @@
-"""The n-gram statistic: how often each symbol followed each context, over every event.
+"""The n-gram statistic: how often each outcome followed each context, over every event.
 
-Only the longest n-grams are counted, with start marks in place of events before the first. A key
-spells the context backwards and then the symbol. So all that Kneser-Ney needs of the contexts
-that end in one symbol lies together, and shards are cut between such symbols.
+Only the n-grams of one order are counted. Those of the lower orders are sums of these.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from spectrail.jit import kernel
 from spectrail.solver.core.codes import Codes
 from spectrail.solver.core.contracts import Packed
 from spectrail.solver.core.effort import EFFORTS, Effort
-from spectrail.solver.core.episodes import Episodes
+from spectrail.solver.core.episodes import Episodes, spread
 from spectrail.solver.core.holdout import Holdout
-from spectrail.solver.core.pasts import Pasts
-from spectrail.solver.core.statistic import KEY_BITS, Arrays, Counted
-from spectrail.solver.statistics import sparse
-from spectrail.solver.statistics.kneser_ney import estimate
+from spectrail.solver.core.statistic import Arrays, Counted
+from spectrail.solver.statistics import kneser_ney, sparse
+from spectrail.solver.statistics.ngram_keys import NgramKeys
 
 MOST_SYMBOLS = 2_000_000  # so that two fit in half a key
-_USEFUL_SHARE = 0.8  # n-grams that are nearly all distinct teach nothing
+USEFUL_SHARE = 0.8  # of the events: n-grams that are more often distinct than this teach nothing
+ALWAYS_USEFUL = 3  # the order up to which they are counted all the same
+
+# The growth of the distinct n-grams is measured on about a sixteenth, a quarter and all of the
+# pilot. Those parts are whole stretches, since an episode tends to repeat its own n-grams.
+_PERCENTAGES = (6, 25, 101)
+_STRETCH = 64  # positions
+_LEAST_STEP = 100  # positions by which each part must exceed the last, for its growth to tell
 
 
 @dataclass(frozen=True, eq=False)
 class NgramCounts:
-    n_symbols: int  # any higher code counts as other
-    open_ends: bool
+    codes: Codes  # any higher code than its symbols counts as other
     order: int
-    edges: list[int]
 
     name = "ngrams"
     columns = frozenset[str]()
 
     @classmethod
+    def up_to(cls, codes: Codes, order: int) -> "NgramCounts":
+        """Of this order, or of the highest that a key has room for."""
+        return cls(codes, min(order, NgramKeys.highest_order(codes)))
+
+    @classmethod
     def unsharded(cls, n_symbols: int, open_ends: bool, longest: int) -> "NgramCounts":
-        order = min(longest, 2 * (KEY_BITS // (n_symbols + 2).bit_length()))
-        return cls(n_symbols, open_ends, order, [])
+        return cls.up_to(Codes(n_symbols, has_end=not open_ends), longest)
+
+    @property
+    def n_symbols(self) -> int:
+        return self.codes.n_symbols
+
+    @property
+    def open_ends(self) -> bool:
+        return not self.codes.has_end
 
     @classmethod
     def chosen(
-        cls,
-        pilot: Episodes,
-        events: int,
-        codes: Codes,
-        effort: Effort,
-        share: float = 1,
+        cls, pilot: Episodes, events: int, codes: Codes, effort: Effort, share: float = 1
     ) -> "NgramCounts":
-        """The longest n-grams that repeat, and that a log of so many events leaves room for."""
-        counts = cls.unsharded(codes.n_symbols, not codes.has_end, effort.ngram_order)
-        pasts = counts._pasts(pilot)
-        pasts = pasts.take(slice(sparse.MOST_KEYS))
-        # By content, so that the order of the pilot's episodes does not matter.
-        draws = np.add.reduceat(pasts.outcomes.astype(np.int64) ** 2, _firsts(pasts)) % 101
-        draws = np.repeat(draws, np.diff(_firsts(pasts), append=len(pasts)))
-        for order in range(counts.order, 1, -1):
-            counts = replace(counts, order=order)
-            samples = [pasts.take(draws < below) for below in (6, 25, 101)]
-            found = [counts._tally(sample) for sample in samples]
-            expected = _extrapolated(list(map(len, samples)), list(map(len, found)), events)
-            if expected <= share * effort.counted_ngrams and (
-                order <= 3 or expected <= _USEFUL_SHARE * events
-            ):
-                break
-        shards = min(math.ceil(expected / sparse.SHARD_KEYS), sparse.MOST_SHARDS)
-        shift = counts._places[0][1]
-        edges = sparse.edges_for(found[-1].high >> shift, shards)
-        return replace(counts, edges=[edge << shift for edge in edges])
+        """The longest n-grams that repeat in a log of so many events, and fit in the store.
+
+        They may have this `share` of the room that `effort` gives.
+        """
+        pilot = replace(pilot, started=np.ones(len(pilot), bool))
+        draws = _draws(pilot, codes)
+        for order in range(cls.up_to(codes, effort.ngram_order).order, 2, -1):
+            distinct = _expected_distinct(NgramKeys(codes, order), pilot, draws, events)
+            repeats = order <= ALWAYS_USEFUL or distinct <= USEFUL_SHARE * events
+            if repeats and distinct <= share * effort.counted_ngrams:
+                return cls(codes, order)
+        return cls(codes, 2)
 
     @property
     def radius(self) -> int:
         return self.order
 
+    @property
+    def keys(self) -> NgramKeys:
+        return NgramKeys(self.codes, self.order)
+
     def pack(self) -> Packed:
-        return Packed({"order": self.order, "edges": self.edges}, {})
+        return Packed({"order": self.order}, {})
 
     @classmethod
     def unpack(cls, packed: Packed, codes: Codes) -> "NgramCounts":
-        return cls(codes.n_symbols, not codes.has_end, packed.meta["order"], packed.meta["edges"])
+        return cls(codes, packed.meta["order"])
 
     def count(self, batch: Episodes) -> Iterator[Counted]:
-        pasts = self._pasts(batch)
-        for first in range(0, len(pasts), sparse.MOST_KEYS):
-            yield self._tally(pasts.take(slice(first, first + sparse.MOST_KEYS)))
+        return self.keys.count(batch)
 
     def held_out(self, sample: Episodes) -> Iterator[Counted]:
         return self.count(Holdout.of(sample).held_out)
 
+    def shard_starts(self, keys: np.ndarray) -> np.ndarray:
+        """Only the outcomes of one whole context must stay together."""
+        return self.keys.without_outcome(keys)
+
     def condense(self, shard: Counted, share: float, effort: str) -> Arrays:
-        return self.estimate(shard, int(share * EFFORTS[effort].kept_ngrams))
+        most = int(share * EFFORTS[effort].kept_ngrams)
+        return kneser_ney.estimate(shard, self.keys, most, is_shard=True)
+
+    def join(self, shards: Sequence[Arrays]) -> list[Arrays]:
+        return kneser_ney.join_shards(shards, self.keys)
 
     def estimate(self, counted: Counted, most: int) -> Arrays:
-        """A part of an `NgramModel`, with about `most` n-grams at most."""
-        spelt = np.empty((len(counted), self.order), np.int32)
-        for column, (is_low, shift) in enumerate(self._places):
-            spelt[:, column] = (counted.low if is_low else counted.high) >> shift & self._mask
-        return estimate(spelt, counted.count, self.n_symbols, most)
-
-    @property
-    def _mask(self) -> int:
-        return (1 << (self.n_symbols + 2).bit_length()) - 1
-
-    @property
-    def _places(self) -> list[tuple[bool, int]]:
-        """For each symbol of a key: whether it is in the low half, and its shift."""
-        bits = self._mask.bit_length()
-        each = KEY_BITS // bits
-        return [(place >= each, bits * (each - 1 - place % each)) for place in range(self.order)]
-
-    def _pasts(self, batch: Episodes) -> Pasts:
-        """The positions that count: not unseen ends, nor those whose context was cut away."""
-        pasts = Pasts.of(batch.pooled(self.n_symbols), self.n_symbols)
-        counts = np.repeat(batch.started, batch.lengths + 1) | (pasts.depth >= self.order - 1)
-        counts[batch.position_offsets[1:] - 1] &= batch.ended & (not self.open_ends)
-        return pasts if counts.all() else pasts.take(counts)
-
-    def _tally(self, pasts: Pasts) -> Counted:
-        halves, places = np.empty((2, len(pasts)), np.int64), np.array(self._places, np.int64)
-        _spell(pasts.text, pasts.at, pasts.depth, places, halves)
-        return sparse.occurrences(*halves)
+        """The one part of an `NgramModel` of these counts, with at most `most` n-grams."""
+        return kneser_ney.estimate(counted, self.keys, most, is_shard=False)
 
 
-@kernel()
-def _spell(
-    text: np.ndarray, at: np.ndarray, depth: np.ndarray, places: np.ndarray, halves: np.ndarray
-) -> None:
-    for position in range(len(at)):
-        high = low = 0
-        for place in range(len(places)):
-            back = min(place + 1, depth[position]) if place + 1 < len(places) else 0
-            code = np.int64(text[np.uint64(at[position] - back)]) << places[place, 1]
-            high, low = high | code & places[place, 0] - 1, low | code & -places[place, 0]
-        halves[0, position], halves[1, position] = high, low
+def _draws(pilot: Episodes, codes: Codes) -> np.ndarray:
+    """A number from 0 to 100 for each position, which the positions of one stretch share.
+
+    It follows the stretch's symbols, so the order of the pilot's episodes does not matter.
+    """
+    has_end = pilot.ended & codes.has_end
+    outcomes = np.minimum(pilot.symbols, codes.other).astype(np.int64)
+    outcomes = np.insert(outcomes, pilot.offsets[1:][has_end], codes.end)
+    lengths = pilot.lengths + has_end
+    firsts = np.flatnonzero(spread(np.zeros_like(lengths), lengths) % _STRETCH == 0)
+    draws = np.add.reduceat(outcomes**2, firsts) % _PERCENTAGES[-1]
+    return np.repeat(draws, np.diff(firsts, append=len(outcomes)))
 
 
-def _firsts(pasts: Pasts) -> np.ndarray:
-    """Where an episode begins, or 64 positions of a long one."""
-    begins = np.flatnonzero(np.diff(pasts.at, prepend=-2) > 1)
-    within = np.arange(len(pasts)) - np.repeat(begins, np.diff(begins, append=len(pasts)))
-    return np.flatnonzero(within % 64 == 0)
+def _expected_distinct(keys: NgramKeys, pilot: Episodes, draws: np.ndarray, events: int) -> float:
+    """How many distinct n-grams a log of so many events will have.
 
-
-def _extrapolated(sizes: list[int], distinct: list[int], events: int) -> float:
-    """Distinct n-grams grow as a power of the events, and the power falls as it has so far."""
-    if events <= sizes[-1] or min(np.diff([0, *sizes])) < 100:
+    By Heaps' law they grow as a power of the events. That power falls as the n-grams run out, and
+    is taken to go on falling, in the logarithm of the events, as it does within the pilot.
+    """
+    words, low = keys.spell(pilot)
+    parts = [np.flatnonzero(draws[: sparse.MOST_KEYS] < below) for below in _PERCENTAGES]
+    sizes = [len(rows) for rows in parts]
+    distinct = [len(keys.tally(words[rows], low[rows] if len(low) else low)) for rows in parts]
+    if events <= sizes[-1] or min(np.diff([0, *sizes])) < _LEAST_STEP:
         return max(distinct[-1] * max(events / max(sizes[-1], 1), 1), 1)
-    spans = np.diff(np.log(sizes))
-    early, late = np.diff(np.log(distinct)) / spans
-    ahead = np.linspace(0, math.log(events / sizes[-1]), 20)
-    powers = late - max(early - late, 0) / spans.mean() * (ahead + spans[1] / 2)
-    return distinct[-1] * math.exp(np.clip(powers, 0, 1).mean() * ahead[-1])
+    steps = np.diff(np.log(sizes))
+    early_power, late_power = np.diff(np.log(distinct)) / steps
+    fall = max(early_power - late_power, 0) / steps.mean()
+    growth = math.log(events / sizes[-1])
+    powers = late_power - fall * (np.linspace(0, growth, 20) + steps[1] / 2)
+    return distinct[-1] * math.exp(np.clip(powers, 0, 1).mean() * growth)

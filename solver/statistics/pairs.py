@@ -6,8 +6,7 @@ the counts stay exact under subtraction, and follow the size of the catalogue an
 Pairs with an item that came after the basis always count.
 """
 
-import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -35,7 +34,6 @@ _MOST_HALVINGS = 15  # a draw has 16 bits
 @dataclass(frozen=True, eq=False)
 class PairCounts:
     halvings: np.ndarray  # uint8 (items,): of the share of episodes in which its pairs count
-    edges: list[int]
 
     name = "pairs"
     columns = frozenset({"draw"})
@@ -56,18 +54,14 @@ class PairCounts:
         halvings = np.clip(
             np.round(np.log2(np.maximum(expected / cap, 1))), 0, _MOST_HALVINGS
         ).astype(np.uint8)
-        neighbours = np.minimum(spread_of(pilot), 2 * LAGS)
-        loads = np.cumsum(expected / 2.0**halvings * neighbours + 2)
-        shards = min(math.ceil(loads[-1] / sparse.SHARD_KEYS), sparse.MOST_SHARDS)
-        edges = loads.searchsorted(loads[-1] * np.arange(1, shards) / shards)
-        return cls(halvings, sorted({*edges.tolist(), n_symbols} - {0}))  # new items lie apart
+        return cls(halvings)
 
     def pack(self) -> Packed:
-        return Packed({"edges": self.edges}, {"halvings": self.halvings})
+        return Packed({}, {"halvings": self.halvings})
 
     @classmethod
     def unpack(cls, packed: Packed, codes: Codes) -> "PairCounts":
-        return cls(packed.arrays["halvings"], packed.meta["edges"])
+        return cls(packed.arrays["halvings"])
 
     def count(self, batch: Episodes) -> Iterator[Counted]:
         yield from self._facts(batch)
@@ -80,6 +74,13 @@ class PairCounts:
 
     def held_out(self, sample: Episodes) -> Iterator[Counted]:
         return self.count(Holdout.of(sample).held_out)
+
+    def shard_starts(self, keys: np.ndarray) -> np.ndarray:
+        """An item's row stays whole. The rates bound it, as they bound the pairs of every item."""
+        return keys * [1, 0]
+
+    def join(self, shards: Sequence[Arrays]) -> list[Arrays]:
+        return list(shards)
 
     def condense(self, shard: Counted, share: float, effort: str) -> Arrays:
         """Each item's facts, and its row: the best of its pairs, as shares of each kind."""
@@ -119,12 +120,6 @@ class PairCounts:
             high = np.append(np.flatnonzero(counts), new)
             low = np.full(len(high), fact << KIND_BITS | FACT)
             yield Counted(high, low, np.append(counts[counts > 0], new_counts))
-
-
-def spread_of(episodes: Episodes) -> float:
-    """How many other events share an event's episode, on average."""
-    lengths = episodes.lengths.astype(float)
-    return float((lengths * (lengths - 1)).sum() / max(lengths.sum(), 1))
 
 
 @kernel()

@@ -1,54 +1,59 @@
-"""Making and adding sparse counts."""
+"""Adding sparse counts, which are kept sorted by key, and summarising them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
 
 import numpy as np
 
 from spectrail.jit import kernel
 from spectrail.solver.core.statistic import KEY_BITS, Counted
 
-SHARD_KEYS = 1_500_000  # when the basis is chosen; a log may grow eightfold under it
-MOST_SHARDS = 1_024  # each is a task and an array, so more cost more than they spread
-_ROW_BITS = 64 - KEY_BITS
-MOST_KEYS = 1 << _ROW_BITS  # that `tallied` takes at once
+ROW_BITS = 64 - KEY_BITS  # beside half a key, a word has room for a row number of this width
+MOST_KEYS = 1 << ROW_BITS  # that can be sorted at once
+NOTHING = Counted(*np.zeros((3, 0), np.int64))
+
+GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)  # times 2^64: the increment of SplitMix64
+
 _U = np.uint64
 _ROW_MASK = _U(MOST_KEYS - 1)
-NOTHING = Counted(*np.zeros((3, 0), np.int64))
+_CACHED_ROWS = 32_768  # with the sort's copies, these take about 2 MB
+_ROWS_FROM_EACH = 1_024  # from each part at a time, so that Python's cost for a part is small
 
 
 def tallied(high: np.ndarray, low: np.ndarray, count: np.ndarray) -> Counted:
-    """The sum of `count` for each distinct key."""
-    # Two plain sorts of (half a key, row) are several times as fast as one indirect sort.
-    for is_high in (False, True) if low.any() else (True,):
-        rows = _with_rows(high if is_high else low, np.empty(len(high), np.uint64))
-        rows.sort()
-        rows = np.bitwise_and(rows, _ROW_MASK, out=rows).view(np.int64)
-        high, low, count = high[rows], low[rows], count[rows]
-    return added(Counted(high, low, count), NOTHING)
-
-
-def occurrences(high: np.ndarray, low: np.ndarray) -> Counted:
-    """How often each key occurs. Both halves are overwritten.
-
-    With no weights to carry along, the keys themselves are sorted, each packed into one word.
-    """
-    used = int(np.bitwise_or.reduce(low))
-    shift = max((used & -used).bit_length() - 1, 0)
-    width, words, highs = used.bit_length() - shift, high.view(np.uint64), None
-    if int(high.max(initial=0)).bit_length() + width > 64:  # a high half's rank stands in for it
-        _with_rows(high, words).sort()
-        highs = _pack_ranks(words, low, shift, width)
-    else:
-        np.left_shift(high, width, out=high)
-        high |= np.right_shift(low, shift, out=low)
-    words.sort()
-    counted = Counted(*_runs(words, shift, width))
-    return counted if highs is None else Counted(highs[counted.high], counted.low, counted.count)
+    """The sum of `count` for each distinct key, of at most MOST_KEYS rows in any order."""
+    into = np.empty((3, len(count)), np.int64)
+    return Counted(*into[:, : _tally_into(into, 0, high, low, count)])
 
 
 def added(one: Counted, other: Counted, sign: int = 1) -> Counted:
     into = np.empty((3, len(one) + len(other)), np.int64)  # what stays untouched takes no memory
-    size = _merge(one.high, one.low, one.count, other.high, other.low, other.count, sign, into)
+    return Counted(*into[:, : _merge(*_as_int64(one), *_as_int64(other), sign, into)])
+
+
+def summed(parts: Sequence[Counted]) -> Counted:
+    """The sum of any number of parts.
+
+    Merging in pairs passes over every key log2(parts) times. So many parts are instead cut into
+    ranges of keys that fit in the cache, and each range is sorted once.
+    """
+    parts = sorted(filter(len, parts), key=len)
+    total_rows = sum(map(len, parts))
+    if len(parts) < 2:
+        return Counted(*_as_int64(parts[0])) if parts else NOTHING
+    if len(parts) == 2 or 2 * len(parts[-1]) > total_rows:  # one pass is enough for the largest
+        return added(parts[-1], summed(parts[:-1]))
+    rows = min(max(_CACHED_ROWS, _ROWS_FROM_EACH * len(parts)), MOST_KEYS // 2)
+    stride = max(rows // (4 * len(parts)), 1)  # so that a range is at most a quarter too large
+    edges = quantiles_of([keys_of(part[::stride]) for part in parts], total_rows // rows + 1)
+    bounds = [[0, *rows_below(part.high, part.low, edges).tolist(), len(part)] for part in parts]
+    into, size = np.empty((3, total_rows), np.int64), 0
+    for starts, stops in pairwise(zip(*bounds, strict=True)):
+        ranges = list(zip(parts, map(slice, starts, stops), strict=True))
+        high = np.concatenate([part.high[own] for part, own in ranges])
+        low = np.concatenate([part.low[own] for part, own in ranges])
+        count = np.concatenate([part.count[own] for part, own in ranges], dtype=np.int64)
+        size = _tally_into(into, size, high, low, count)
     return Counted(*into[:, :size])
 
 
@@ -64,57 +69,109 @@ class Accumulator:
         return sum(map(len, self._parts))
 
     def add(self, part: Counted, sign: int = 1) -> None:
-        part = part if sign > 0 else Counted(part.high, part.low, -part.count)
+        part = part if sign > 0 else negated(part)
         while self._parts and len(self._parts[-1]) <= 2 * len(part):
             part = added(self._parts.pop(), part)
         self._parts.append(part)
 
     def take(self) -> Counted:
-        total = self._parts.pop() if self._parts else NOTHING
-        while self._parts:
-            total = added(self._parts.pop(), total)
-        return total
+        """The sum so far, which then starts again from nothing."""
+        parts, self._parts = self._parts, []
+        return summed(parts)
 
 
-def edges_for(owners: np.ndarray, shards: int) -> list[int]:
-    """Values that cut sorted `owners` into about equal parts, and part no equal ones."""
-    cuts = np.unique(owners[np.arange(1, shards) * len(owners) // shards] if len(owners) else [])
-    return cuts[cuts > 0].tolist()
+def negated(counted: Counted) -> Counted:
+    return Counted(counted.high, counted.low, np.negative(counted.count, dtype=np.int64))
 
 
-@kernel()
-def _with_rows(halves: np.ndarray, words: np.ndarray) -> np.ndarray:
-    for row in range(len(halves)):
-        words[row] = _U(halves[row]) << _U(_ROW_BITS) | _U(row)
+def keys_of(counted: Counted) -> np.ndarray:
+    """int64 (keys, 2): the two halves of each key."""
+    return np.column_stack([counted.high, counted.low])
+
+
+def quantiles_of(keys: Sequence[np.ndarray], ranges: int) -> np.ndarray:
+    """Distinct edges that cut all these (keys, 2) into at most so many ranges of equal size."""
+    every = np.concatenate(keys)
+    order = np.lexsort((every[:, 1], every[:, 0]))
+    ranges = min(ranges, len(every))
+    return np.unique(every[order[np.arange(1, ranges) * len(every) // max(ranges, 1)]], axis=0)
+
+
+def rows_below(high: np.ndarray, low: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    """For each of the (edges, 2), how many of the sorted keys are lower."""
+    return _rows_below(*map(np.ascontiguousarray, (high, low, edges)))
+
+
+def summary_of(counted: Counted, one_in: int) -> tuple[int, Counted]:
+    """A 64-bit fingerprint, and the *landmarks*: one key in so many, picked by its hash.
+
+        fingerprint = the sum over the keys of count * hash(key), modulo 2^64
+
+    Both are linear in the counts. So those of a sum follow from those of its parts, and are the
+    same however the sum was cut up.
+    """
+    is_landmark = np.empty(len(counted), bool)
+    fingerprint = _fingerprint(*_as_int64(counted), _U(2**64 - 1) // _U(one_in), is_landmark)
+    return int(fingerprint), counted[np.flatnonzero(is_landmark)]
+
+
+def sorted_with_rows(halves: np.ndarray, words: np.ndarray) -> np.ndarray:
+    """Fill `words` with (half a key, its row), sorted. They may be the same array.
+
+    NumPy sorts plain words with vector instructions, several times as fast as it finds an order.
+    """
+    _attach_rows(halves, words)
+    words.sort()
     return words
 
 
-@kernel()
-def _pack_ranks(words: np.ndarray, low: np.ndarray, shift: int, width: int) -> np.ndarray:
-    """Turn sorted (high, row) into (rank of high, low), and give the high of each rank."""
-    highs, ranks, last = np.empty(len(words), np.int64), 0, np.int64(-1)
-    for place in range(len(words)):
-        high, row = np.int64(words[place] >> _U(_ROW_BITS)), words[place] & _ROW_MASK
-        ranks += high != last
-        highs[_U(ranks - 1)] = last = high
-        words[place] = _U(ranks - 1) << _U(width) | _U(low[row] >> shift)
-    return highs
+def _as_int64(counted: Counted) -> list[np.ndarray]:
+    """One type for the kernels, so that each is compiled once."""
+    columns = counted.high, counted.low, counted.count
+    return [np.ascontiguousarray(column, np.int64) for column in columns]
+
+
+def _tally_into(
+    into: np.ndarray, size: int, high: np.ndarray, low: np.ndarray, count: np.ndarray
+) -> int:
+    """Append the sorted sums to the first `size` columns of `into`, and give its new size."""
+    words = np.empty(len(count), np.uint64)
+    if low.any():  # a radix sort of two digits: the rows keep the second sort stable
+        rows = np.bitwise_and(sorted_with_rows(low, words), _ROW_MASK, out=words).view(np.int64)
+        high, low, count = high[rows], low[rows], count[rows]
+    return _append_sums(sorted_with_rows(high, words), low, count, into, size)
 
 
 @kernel()
-def _runs(words: np.ndarray, shift: int, width: int) -> np.ndarray:
-    """The two halves and the length of each run of equal words."""
-    size = min(len(words), 1)
-    for place in range(1, len(words)):
-        size += words[_U(place)] != words[_U(place - 1)]
-    runs, run, length = np.empty((3, size), np.int64), 0, 0
-    for place in range(len(words)):
-        word = words[place]
-        is_new = word != words[_U(max(place - 1, 0))]
-        run, length = run + is_new, length * (1 - is_new) + 1
-        runs[0, _U(run)], runs[2, _U(run)] = word >> _U(width), length
-        runs[1, _U(run)] = (word & (_U(1) << _U(width)) - _U(1)) << _U(shift)
-    return runs
+def mix(bits: np.uint64) -> np.uint64:
+    """SplitMix64's output function, which scatters the integers evenly."""
+    bits = (bits ^ bits >> _U(30)) * _U(0xBF58476D1CE4E5B9)
+    bits = (bits ^ bits >> _U(27)) * _U(0x94D049BB133111EB)
+    return bits ^ bits >> _U(31)
+
+
+@kernel()
+def _attach_rows(halves: np.ndarray, words: np.ndarray) -> None:
+    for row in range(len(halves)):
+        words[row] = _U(halves[row]) << _U(ROW_BITS) | _U(row)
+
+
+@kernel()
+def _append_sums(
+    words: np.ndarray, low: np.ndarray, count: np.ndarray, into: np.ndarray, size: int
+) -> int:
+    """Each row overwrites the last sum or starts a new one, with no branch to guess wrongly."""
+    last_high = last_low = np.int64(-1)
+    total, place = np.int64(0), _U(size)
+    for word in words:
+        row = word & _ROW_MASK
+        high = np.int64(word >> _U(ROW_BITS))
+        is_new = (high != last_high) | (low[row] != last_low)
+        place += _U(is_new & (total != 0))  # a sum of zero is overwritten
+        total = total * (1 - is_new) + count[row]
+        last_high, last_low = high, low[row]
+        into[0, place], into[1, place], into[2, place] = last_high, last_low, total
+    return int(np.int64(place)) + int(total != 0)
 
 
 @kernel()
@@ -128,29 +185,49 @@ def _merge(
     sign: int,
     into: np.ndarray,
 ) -> int:
-    """A key may repeat in the first part only if the other is empty."""
     one = other = size = _U(0)
     while one < len(count) and other < len(other_count):
-        # Masks, since a branch on which key is lower would be guessed wrongly half of the time.
+        # Negative if this part's key is the lower, and zero if the keys are equal.
         ahead = 2 * (high[one] - other_high[other]) + np.sign(low[one] - other_low[other])
-        own, others = ahead - 1 >> 63, -ahead - 1 >> 63
-        into[0, size] = high[one] & own | other_high[other] & others
-        into[1, size] = low[one] & own | other_low[other] & others
-        into[2, size] = value = (count[one] & own) + (sign * other_count[other] & others)
-        one, other, size = one + _U(-own), other + _U(-others), size + _U(value != 0)
-    filled = _append(high[one:], low[one:], count[one:], 1, into, int(np.int64(size)))
-    return _append(other_high[other:], other_low[other:], other_count[other:], sign, into, filled)
+        # All ones for a part whose key is taken. A branch would be guessed wrongly half the time.
+        takes_one, takes_other = (ahead - 1) >> 63, (-ahead - 1) >> 63
+        into[0, size] = high[one] & takes_one | other_high[other] & takes_other
+        into[1, size] = low[one] & takes_one | other_low[other] & takes_other
+        total = (count[one] & takes_one) + (sign * other_count[other] & takes_other)
+        into[2, size] = total
+        one, other, size = one + _U(-takes_one), other + _U(-takes_other), size + _U(total != 0)
+    for row in range(one, len(count)):
+        into[0, size], into[1, size], into[2, size] = high[row], low[row], count[row]
+        size += _U(1)
+    for row in range(other, len(other_count)):
+        into[0, size], into[1, size] = other_high[row], other_low[row]
+        into[2, size] = sign * other_count[row]
+        size += _U(1)
+    return int(np.int64(size))
 
 
 @kernel()
-def _append(
-    high: np.ndarray, low: np.ndarray, count: np.ndarray, sign: int, into: np.ndarray, size: int
-) -> int:
+def _rows_below(high: np.ndarray, low: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    found = np.empty(len(edges), np.int64)
+    for edge in range(len(edges)):
+        first, stop = 0, len(high)
+        while first < stop:
+            middle = (first + stop) // 2
+            if (high[middle], low[middle]) < (edges[edge, 0], edges[edge, 1]):
+                first = middle + 1
+            else:
+                stop = middle
+        found[edge] = first
+    return found
+
+
+@kernel()
+def _fingerprint(
+    high: np.ndarray, low: np.ndarray, count: np.ndarray, below: np.uint64, is_landmark: np.ndarray
+) -> np.uint64:
+    total = _U(0)
     for row in range(len(count)):
-        value = sign * count[row]
-        if size and into[0, size - 1] == high[row] and into[1, size - 1] == low[row]:
-            size -= 1
-            value += into[2, size]
-        into[0, size], into[1, size], into[2, size] = high[row], low[row], value
-        size += value != 0
-    return size
+        hashed = mix(mix(_U(high[row]) + GOLDEN_RATIO) + _U(low[row]))
+        total += (hashed | _U(1)) * _U(count[row])  # odd, so that no count is multiplied away
+        is_landmark[row] = hashed <= below
+    return total

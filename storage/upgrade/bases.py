@@ -21,6 +21,16 @@ def current_basis(meta: dict[str, Any], arrays: Collection[str]) -> dict[str, An
     return {"has_end": not inner["open_ends"], "running": running, "statistics": listed}
 
 
+def released_edges(meta: dict[str, Any]) -> dict[str, list[int]]:
+    """For a basis of format 2, the high halves at which it cut each sparse statistic into shards.
+
+    The digest under such a basis hashes those shards, whatever the cuts that are stored.
+    """
+    if "statistics" in meta or "kind" not in meta:
+        return {}
+    return {s["name"]: s["edges"] for s in _of_symbols(meta.get("base", meta)) if "edges" in s}
+
+
 def _of_symbols(meta: dict[str, Any]) -> list[dict[str, Any]]:
     if meta["kind"] == "paper":
         return [{"name": "paper", "test_length": meta["test_length"], "dim": meta["dim"]}]

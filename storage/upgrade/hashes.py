@@ -66,6 +66,14 @@ def choice_of(settings: Any, layout: Any, copied_basis: Any, census: bool) -> st
     return _hashed(facts)[:12]
 
 
+def released_shard_digest(*columns: Any) -> bytes:
+    """What a shard adds to the digest under a basis of format 2, from its three int64 columns."""
+    digest = hashlib.sha256()
+    for column in columns:
+        digest.update(column.astype("<i8", order="C", copy=False).data)
+    return digest.digest()
+
+
 def _later_flags(settings: Any) -> list[tuple[Option, Any]]:
     """The flags that came after format 1 and are set, by name, with their values."""
     options = {option.name: option for option in declared_in(settings)}

@@ -46,6 +46,8 @@ def current_manifest(saved: Json, format: int) -> Json:
         facts["events"] = sketched["events"] if was_large else facts["pilot"]
     if "strangers" not in facts:  # so any one of them may have made up the whole unknown share
         facts |= {"strangers": {}, "unlisted_share": facts["unknown_share"]}
+    if facts["sparse"]:  # the total's group held the sparse counts too
+        sketched = sketched | {"layers": [sketched["total"]]}
     return saved | {"sketched": sketched | {"basis_facts": {"unlisted_share": 0.0} | facts}}
 
 

@@ -20,8 +20,12 @@ def phrase_episodes(count, seed, symbols=90, phrases=60):
 
 def shrink_counts(patch, is_catalogue):
     """Several shards, and a catalogue that counts its common items' pairs in only some episodes."""
-    patch.setattr("spectrail.solver.statistics.sparse.SHARD_KEYS", 9_000 if is_catalogue else 300)
-    patch.setattr("spectrail.workers.sums.shards.HELD_KEYS", 150)
+    for name in ("SOLVED_KEYS", "SUMMED_KEYS", "FEWEST_SUMMED_KEYS"):
+        patch.setattr(f"spectrail.workers.sums.shards.{name}", 2_000 if is_catalogue else 400)
+    patch.setattr("spectrail.workers.sums.shards.LANDMARK_ONE_IN", 8)
+    patch.setattr("spectrail.workers.sums.counts.HELD_KEYS", 150)
+    patch.setattr("spectrail.workers.sums.counts.CHUNK_KEYS", 64)
+    patch.setattr("spectrail.update.layers.SMALL_LAYER_BYTES", 0)
     patch.setattr("spectrail.solver.statistics.basis.DENSE_ITEMS", 20)
     small = {"paired_events": 2_000, "kept_pairs": 10**5, "ranker_positions": 10**3}
     patch.setitem(EFFORTS, "quick", replace(EFFORTS["quick"], ranker_steps=10, **small))

@@ -3,17 +3,18 @@
 from spectrail.errors import SpectrailError
 from spectrail.solver.core.statistic import SparseStatistic
 from spectrail.storage.groups import Group, Ref
-from spectrail.workers.task.job import Job
+from spectrail.workers.task.job import Job, Place
 
 Listing = dict[str, list[str]]  # each statistic's dense arrays
+Term = tuple[Ref, int]  # a stored sum, and the sign that it is added with
 
 
-def open_sum(job: Job, ref: Ref, needed: Listing) -> Group:
-    group = job.open(ref)
+def open_sum(place: Place, ref: Ref, needed: Listing) -> Group:
+    group = place.open(ref)
     for name, arrays in needed.items():
         if group.meta["statistics"].get(name) != arrays:
             raise SpectrailError(
-                f"{job.store}/{group.path} lacks the statistic {name!r}, which its basis counts. "
+                f"{place.store}/{group.path} lacks the statistic {name!r}, which its basis counts. "
                 "Build once with --rebase now."
             )
     return group
@@ -21,8 +22,3 @@ def open_sum(job: Job, ref: Ref, needed: Listing) -> Group:
 
 def sparse_statistics(job: Job) -> dict[str, SparseStatistic]:
     return {each.name: each for each in job.basis.statistics if isinstance(each, SparseStatistic)}
-
-
-def shards_of(job: Job) -> list[tuple[str, int]]:
-    named = sparse_statistics(job).items()
-    return [(name, number) for name, each in named for number in range(len(each.edges) + 1)]

@@ -1,96 +1,212 @@
-"""Sparse statistics in the store, and the task that sums one shard of one.
+"""Cutting stored sparse counts into *shards*, ranges of keys that one task can hold; and summing.
 
-A partial sum holds sorted *batches* of counts, each with the row at which every shard begins. The
-total holds each shard whole.
+The cuts follow the counts themselves, so a shard is bounded whatever the log. A sum cuts by the
+marks of the tables that it reads, to balance its tasks. The solver cuts by the total's landmarks,
+which do not depend on how the total came about, so that the model does not either.
 """
 
-import hashlib
+import math
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
-from spectrail.solver.core.statistic import Counted, SparseStatistic
-from spectrail.solver.statistics.sparse import Accumulator
+from spectrail.solver.core.statistic import KEY_BITS, Counted
+from spectrail.solver.statistics import sparse
 from spectrail.storage.groups import Group, GroupWriter, Ref
 from spectrail.storage.shards import Shard
-from spectrail.workers.sums.listing import open_sum
-from spectrail.workers.task.job import Job
+from spectrail.storage.upgrade.hashes import released_shard_digest
+from spectrail.workers.sums import counts
+from spectrail.workers.sums.listing import Term, open_sum, sparse_statistics
+from spectrail.workers.task.job import Job, Place
 
-HELD_KEYS = 5_000_000  # by one statistic of one task, before they are written
-_CHUNK = 16_384
+SOLVED_KEYS = 1_500_000  # in a shard that the solver condenses, which takes about 300 MB
+SUMMED_KEYS = 3_000_000  # read by one task of a sum, which takes about 150 MB
+FEWEST_SUMMED_KEYS = 250_000  # for fewer, a task's fixed costs outweigh sharing the work
+LANDMARK_ONE_IN = 2_048  # so 700 measure a solver's shard, to 4%. It is part of the format.
 
-ShardName = tuple[str, int]  # a statistic's name, and the shard's number
+_LOWEST, _PAST_HIGHEST = [0, 0], [1 << KEY_BITS, 0]
+
+
+class Rows(NamedTuple):
+    """Whole chunks of one table."""
+
+    table: str
+    start: int
+    stop: int
+
+
+@dataclass(frozen=True)
+class ShardPlan:
+    statistic: str
+    number: int
+    edges: np.ndarray  # int64 (2, 2): its lowest key, and the lowest of the next shard
+    sources: list[tuple[Term, list[Rows]]]  # all that may have keys between those
+    share: float = 1.0  # of the statistic's keys, for the solver
+
+    def read(self, place: Place) -> Counted:
+        parts = []
+        for (ref, sign), ranges in self.sources:
+            group = place.open(ref)
+            for rows in ranges:
+                part = counts.read_table(group, *rows)
+                part = part[slice(*sparse.rows_below(part.high, part.low, self.edges))]
+                parts.append(part if sign > 0 else sparse.negated(part))
+        return sparse.summed(parts)
 
 
 class SummedShard(NamedTuple):
+    """What a task wrote of a layer."""
+
+    statistic: str
     arrays: dict[str, Shard]
-    digest: bytes
+    marks: dict[str, np.ndarray]  # by table; it has one, or none if its counts all cancelled
+    fingerprint: int
+    landmarks: Counted
 
 
-class PartialCounts:
-    def __init__(self, statistic: SparseStatistic, writer: GroupWriter) -> None:
-        self._statistic, self._writer, self._held = statistic, writer, Accumulator()
-        self._bounds: list[list[int]] = []
+class Tables:
+    """The tables of one statistic in some sums, with their marks."""
 
-    def add(self, parts: Iterator[Counted], sign: int) -> None:
-        for part in parts:
-            self._held.add(part, sign)
-            if len(self._held) >= HELD_KEYS:
-                self.flush()
+    def __init__(self, statistic: str, terms: Sequence[Term], place: Place) -> None:
+        self._statistic = statistic
+        self._groups = [(term, open_sum(place, term[0], {statistic: []})) for term in terms]
+        self._marks = [counts.read_marks(group, statistic) for _, group in self._groups]
 
-    def flush(self) -> list[list[int]]:
-        """Write what is held, and give the bounds of all batches so far."""
-        if len(counted := self._held.take()):
-            _write(self._writer, f"{self._statistic.name}_batch{len(self._bounds)}", counted)
-            begins = counted.high.searchsorted(self._statistic.edges).tolist()
-            self._bounds.append([0, *begins, len(counted)])
-        return self._bounds
+    def even_edges(self, workers: int) -> np.ndarray:
+        """For tasks that read about equally many rows, and that the workers can share evenly."""
+        rows = sum(
+            group.arrays[f"{table}_count"].shape[0]
+            for (_, group), marks in zip(self._groups, self._marks, strict=True)
+            for table in marks
+        )
+        tasks = math.ceil(rows / (SUMMED_KEYS * workers)) * workers
+        if (tasks := min(tasks, math.ceil(rows / FEWEST_SUMMED_KEYS))) <= 1:
+            return np.zeros((0, 2), np.int64)
+        marks = [each[1:] for tables in self._marks for each in tables.values()]
+        return sparse.quantiles_of(marks, tasks)
 
+    def landmarks(self) -> Counted:
+        """Those of the sum, whose terms must be layers."""
+        return sparse.summed([_landmarks_in(group, self._statistic) for _, group in self._groups])
 
-def read_shard(group: Group, shard: ShardName) -> Iterator[Counted]:
-    name, number = shard
-    if "digest" in group.meta:
-        yield _read(group, _in_total(shard))
-        return
-    for batch, bounds in enumerate(group.meta["counted"][name]):
-        if bounds[number] < bounds[number + 1]:
-            yield _read(group, f"{name}_batch{batch}", *bounds[number : number + 2])
-
-
-def share_of(total: Group, shard: ShardName) -> float:
-    """Of the statistic's keys, those in this shard."""
-    own = (name for name in total.arrays if name.startswith(f"{shard[0]}_shard"))
-    keys = sum(total.arrays[name].shape[0] for name in own if name.endswith("_count"))
-    return total.arrays[f"{_in_total(shard)}_count"].shape[0] / max(keys, 1)
-
-
-def sum_shard(
-    shard: ShardName, job: Job, terms: Sequence[tuple[Ref, int]], path: str
-) -> SummedShard:
-    """Write the shard's arrays into the total at `path`, which a later task finishes."""
-    summed = Accumulator()
-    for ref, sign in terms:
-        for part in read_shard(open_sum(job, ref, {shard[0]: []}), shard):
-            summed.add(part, sign)
-    counted, digest = summed.take(), hashlib.sha256()
-    if (counted.count < 0).any():
-        raise RuntimeError(f"The total of {shard[0]} has a negative count")
-    for column in (counted.high, counted.low, counted.count):
-        digest.update(np.ascontiguousarray(column, "<i8").data)
-    writer = GroupWriter(job.objects, path, shared=True)
-    _write(writer, _in_total(shard), counted)
-    return SummedShard(writer.arrays, digest.digest())
+    def shards(self, edges: np.ndarray) -> list[ShardPlan]:
+        """One below the first of the (edges, 2), one between each two, and one above the last."""
+        edges = np.vstack([_LOWEST, edges, _PAST_HIGHEST])
+        plans = [
+            ShardPlan(self._statistic, number, edges[number : number + 2], [])
+            for number in range(len(edges) - 1)
+        ]
+        for (term, group), tables in zip(self._groups, self._marks, strict=True):
+            wanted: dict[int, list[Rows]] = {}
+            for table, marks in tables.items():
+                chunk = group.arrays[f"{table}_count"].chunk_rows
+                below = sparse.rows_below(*marks.T, edges).tolist()
+                for number, (first, stop) in enumerate(pairwise(below)):
+                    if stop > 0 and first < len(marks):
+                        rows = Rows(table, max(first - 1, 0) * chunk, stop * chunk)
+                        wanted.setdefault(number, []).append(rows)
+            for number, ranges in wanted.items():
+                plans[number].sources.append((term, ranges))
+        return plans
 
 
-def _in_total(shard: ShardName) -> str:
-    return f"{shard[0]}_shard{shard[1]:04}"
+def plan_sum(terms: Sequence[Term], job: Job, workers: int) -> list[ShardPlan]:
+    """The tasks that add the terms' sparse counts."""
+    every = (Tables(statistic, terms, job) for statistic in sparse_statistics(job))
+    plans = (plan for tables in every for plan in tables.shards(tables.even_edges(workers)))
+    return [plan for plan in plans if plan.sources]
 
 
-def _write(writer: GroupWriter, name: str, counted: Counted) -> None:
-    for column, values in (("high", counted.high), ("low", counted.low), ("count", counted.count)):
-        writer.add(f"{name}_{column}", values, _CHUNK)
+def sum_shard(task: tuple[ShardPlan, str], job: Job, is_total: bool) -> SummedShard:
+    """Write a shard into the layer at a path, which `finish_layer` completes."""
+    plan, path = task
+    counted, writer = plan.read(job), GroupWriter(job.objects, path, shared=True)
+    if is_total:
+        check_total(counted, plan.statistic)
+    table = counts.shard_table(plan.statistic, plan.number)
+    marks = {table: counts.write_table(writer, table, counted)} if len(counted) else {}
+    summary = sparse.summary_of(counted, LANDMARK_ONE_IN)
+    return SummedShard(plan.statistic, writer.arrays, marks, *summary)
 
 
-def _read(group: Group, name: str, *rows: Any) -> Counted:
-    return Counted(*(group.read(f"{name}_{column}", *rows) for column in ("high", "low", "count")))
+def check_total(counted: Counted, statistic: str) -> None:
+    if counted.count.min(initial=0) < 0:
+        raise RuntimeError(f"The total of {statistic} has a negative count")
+
+
+def finish_layer(layer: tuple[Sequence[SummedShard], str], job: Job) -> Ref:
+    """Given its shards, in order for each statistic, and its path."""
+    shards, path = layer
+    writer, fingerprints = GroupWriter(job.objects, path, shared=True), {}
+    for statistic in sparse_statistics(job):
+        own = [shard for shard in shards if shard.statistic == statistic]
+        marks: dict[str, np.ndarray] = {}
+        for shard in own:
+            writer.arrays |= shard.arrays
+            marks |= shard.marks
+        counts.write_marks(writer, statistic, marks)
+        parts = [sparse.NOTHING, *(shard.landmarks for shard in own)]
+        rows = [np.column_stack([part.high, part.low, part.count]) for part in parts]
+        writer.add(f"{statistic}_landmarks", np.concatenate(rows), quick=True)
+        fingerprints[statistic] = f"{sum(shard.fingerprint for shard in own) % 2**64:016x}"
+    listed: dict[str, list[str]] = {statistic: [] for statistic in fingerprints}
+    return writer.finish({"statistics": listed, "fingerprints": fingerprints})
+
+
+def fingerprints_of(layers: Sequence[Ref], job: Job) -> list[bytes]:
+    """For each sparse statistic, that of the layers' sum."""
+    stored = [job.open(layer).meta["fingerprints"] for layer in layers]
+    sums = (sum(int(each[name], 16) for each in stored) for name in sparse_statistics(job))
+    return [(each % 2**64).to_bytes(8, "little") for each in sums]
+
+
+def plan_between(layers: Sequence[Ref], job: Job, edges: dict[str, list[int]]) -> list[ShardPlan]:
+    """The total's shards, cut at the given high halves."""
+    return [
+        plan
+        for statistic, highs in edges.items()
+        for plan in Tables(statistic, [(layer, 1) for layer in layers], job).shards(
+            np.array([[high, 0] for high in highs], np.int64).reshape(-1, 2)
+        )
+    ]
+
+
+def hash_shard(plan: ShardPlan, job: Job) -> bytes:
+    counted = plan.read(job)
+    return released_shard_digest(counted.high, counted.low, counted.count)
+
+
+def plan_solve(layers: Sequence[Ref], job: Job) -> list[ShardPlan]:
+    """The total's shards, with about equally many distinct keys in each."""
+    plans = []
+    for name, statistic in sparse_statistics(job).items():
+        tables = Tables(name, [(layer, 1) for layer in layers], job)
+        landmarks = tables.landmarks()
+        shards = math.ceil(len(landmarks) * LANDMARK_ONE_IN / SOLVED_KEYS)
+        edges = sparse.quantiles_of([sparse.keys_of(landmarks)], shards)
+        edges = np.unique(statistic.shard_starts(edges), axis=0)
+        below = sparse.rows_below(landmarks.high, landmarks.low, edges)
+        sizes = np.diff([0, *below, len(landmarks)]).clip(1)
+        for plan, size in zip(tables.shards(edges), sizes, strict=True):
+            plans.append(replace(plan, share=float(size / sizes.sum())))
+    return plans
+
+
+def whole_arrays(layers: Sequence[Ref], place: Place) -> Iterator[tuple[str, np.ndarray]]:
+    """The layers' sum, as three int64 columns for each shard, by their names."""
+    for statistic in place.open(layers[0]).meta["statistics"] if layers else ():
+        tables = Tables(statistic, [(layer, 1) for layer in layers], place)
+        for plan in tables.shards(tables.even_edges(workers=1)):
+            for column, array in vars(plan.read(place)).items():
+                yield f"{counts.shard_table(statistic, plan.number)}_{column}", array
+
+
+def _landmarks_in(layer: Group, statistic: str) -> Counted:
+    """Where a layer has none, they are found by reading its tables."""
+    if f"{statistic}_landmarks" in layer.arrays:
+        return Counted(*layer.read(f"{statistic}_landmarks").T)
+    tables = (counts.read_table(layer, table) for table in counts.tables_in(layer, statistic))
+    return sparse.summed([sparse.summary_of(table, LANDMARK_ONE_IN)[1] for table in tables])

@@ -19,29 +19,28 @@ from spectrail.workers.episodes.pieces import Pieces
 from spectrail.workers.episodes.rule import EpisodeRule
 from spectrail.workers.episodes.stream import episodes_of
 from spectrail.workers.sums import zigzag
-from spectrail.workers.sums.listing import open_sum, sparse_statistics
-from spectrail.workers.sums.shards import PartialCounts, SummedShard
+from spectrail.workers.sums.counts import PartialCounts
+from spectrail.workers.sums.listing import Term, open_sum, sparse_statistics
 from spectrail.workers.task.job import Job
 
 KERNEL_BATCH = 2_000_000  # events, for a statistic that does not hold any back itself
 _READERS = 2  # of the last sum, which is a build's only task while it runs
 
-Term = tuple[Ref, int]  # a stored sum, and the sign that it is added with
-
 
 class Total(NamedTuple):
-    ref: Ref
+    ref: Ref  # of the dense statistics
     events: int
     episodes: int
     digest: str
     running: int = 0  # of the episodes
+    layers: tuple[Ref, ...] = ()  # of the sparse statistics
 
 
 class Sum:
     def __init__(self, job: Job, writer: GroupWriter) -> None:
         self._job, self._writer = job, writer
         self._sparse = sparse_statistics(job)
-        self._counts = {name: PartialCounts(each, writer) for name, each in self._sparse.items()}
+        self._counts = {name: PartialCounts(name, writer) for name in self._sparse}
         dense = [each for each in job.basis.statistics if each.name not in self._sparse]
         self._buffered = [each for each in dense if isinstance(each, BufferedStatistic)]
         self._statistics = [each for each in dense if not isinstance(each, BufferedStatistic)]
@@ -104,16 +103,14 @@ class Sum:
             if len(rows):
                 writer.add(f"{name}_rows", rows)
                 writer.add(f"{name}_zigzag", coded, quick=True)
-        if self._counts:
-            meta = meta | {"counted": {name: each.flush() for name, each in self._counts.items()}}
+        for counts in self._counts.values():
+            counts.finish()
         return writer.finish(self.meta | meta)
 
-    def write_total(self, shards: Sequence[SummedShard] = ()) -> Total:
+    def write_total(self, sparse_digests: Sequence[bytes] = ()) -> Total:
         sketch = self._finished()
-        for shard in shards:
-            self._writer.arrays |= shard.arrays
         with ThreadPoolExecutor(1) as beside:
-            digest = beside.submit(_digest, sketch, shards)
+            digest = beside.submit(_digest, sketch, sparse_digests)
             for name, array in sketch.items():
                 self._writer.add(name, array, quick=True)
         ref = self._writer.finish(self.meta | {"digest": digest.result()})
@@ -183,21 +180,16 @@ def sum_to_partial(terms: Sequence[Term], job: Job) -> Ref:
     return result.write_partial({})
 
 
-def sum_to_total(
-    terms: Sequence[Term], job: Job, path: str, shards: Sequence[SummedShard]
-) -> Total:
-    """`shards` are at `path` already."""
-    writer = GroupWriter(job.objects, path, shared=True) if shards else job.writer("sketch")
-    result = Sum(job, writer)
+def sum_to_total(terms: Sequence[Term], job: Job, sparse_digests: Sequence[bytes]) -> Total:
+    result = Sum(job, job.writer("sketch"))
     with ThreadPoolExecutor(_READERS) as pool:
         list(pool.map(result.add_stored, terms))
-    return result.write_total(shards)
+    return result.write_total(sparse_digests)
 
 
-def _digest(sketch: dict[str, np.ndarray], shards: Sequence[SummedShard]) -> str:
+def _digest(sketch: dict[str, np.ndarray], sparse_digests: Sequence[bytes]) -> str:
     digest = hashlib.sha256()
     for name in sorted(sketch):
         digest.update(np.ascontiguousarray(sketch[name], "<i8").data)
-    for shard in shards:
-        digest.update(shard.digest)
+    digest.update(b"".join(sparse_digests))
     return digest.hexdigest()

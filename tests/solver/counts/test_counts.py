@@ -2,6 +2,7 @@
 
 import random
 from collections import Counter, defaultdict
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -33,16 +34,49 @@ def test_sums_of_counts_are_sorted_and_hold_no_zero(batches):
         for high, low, count in rows:
             expected[high, low] += sign * count
     found = total.take()
-    listed = list(zip(zip(found.high, found.low, strict=True), found.count, strict=True))
-    assert listed == sorted((key, count) for key, count in expected.items() if count)
+    assert listed(found) == sorted((key, count) for key, count in expected.items() if count)
 
 
-@given(st.lists(st.tuples(HALF, HALF), max_size=30), st.integers(0, 42), st.integers(0, 42))
-def test_occurrences_are_counted_however_wide_the_keys(keys, high_drop, low_drop):
-    keys = [(high >> high_drop, low >> low_drop << low_drop) for high, low in keys + keys[::3]]
-    found = sparse.occurrences(*np.array(keys, np.int64).reshape(-1, 2).T.copy())
-    listed = list(zip(zip(found.high, found.low, strict=True), found.count, strict=True))
-    assert listed == sorted(Counter(keys).items())
+def listed(counted):
+    keys = zip(counted.high.tolist(), counted.low.tolist(), strict=True)
+    return list(zip(keys, counted.count.tolist(), strict=True))
+
+
+@given(st.lists(ROWS, max_size=12))
+def test_many_parts_sum_alike_in_small_ranges_and_so_do_their_summaries(batches):
+    parts = [sparse.tallied(*np.array(rows, np.int64).reshape(-1, 3).T.copy()) for rows in batches]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sparse, "_CACHED_ROWS", 8)
+        patch.setattr(sparse, "_ROWS_FROM_EACH", 1)
+        total = sparse.summed(parts)
+    assert listed(total) == listed(sparse.Accumulator(parts).take())
+    summaries = [sparse.summary_of(part, 2) for part in parts]
+    fingerprint, landmarks = sparse.summary_of(total, 2)
+    assert fingerprint == sum(each for each, _ in summaries) % 2**64
+    assert (fingerprint == 0) == (len(total) == 0)
+    assert listed(landmarks) == listed(sparse.summed([each for _, each in summaries]))
+
+
+@pytest.mark.parametrize("has_end", [True, False])
+@pytest.mark.parametrize(
+    ("n_symbols", "order"),
+    [(5, 2), (5, 20), (5, 28), (277, 6), (10_000, 3), (8_001, 6), (10**6, 4)],
+)
+def test_ngrams_are_counted_however_wide_their_keys(n_symbols, order, has_end):
+    rng, codes = random.Random(order), Codes(n_symbols, has_end=has_end)
+    known = [0, 1, n_symbols - 1, n_symbols, n_symbols + 9]
+    episodes = [rng.choices(known, [9, 1, 9, 1, 1], k=rng.randrange(40)) for _ in range(200)]
+    started, ended = np.array([[rng.random() < 0.7 for _ in episodes] for _ in "ab"])
+    expected = Counter()
+    for episode, has_start, is_over in zip(episodes, started, ended, strict=True):
+        text = [codes.start] * (order - 1) * int(has_start) + [min(c, codes.other) for c in episode]
+        text += [codes.end] * int(is_over and has_end)
+        for at in range(order - 1, len(text)):
+            expected[*reversed(text[at - order + 1 : at]), text[at]] += 1
+    counts = NgramCounts(codes, order)
+    (found,) = counts.count(replace(Episodes.from_lists(episodes), started=started, ended=ended))
+    spelt = zip(*(counts.keys.symbols_at(found, p, slice(None)) for p in range(order)), strict=True)
+    assert list(zip(spelt, found.count, strict=True)) == sorted(expected.items())
 
 
 def lists(seed, count=300):
@@ -77,18 +111,28 @@ def slow_kneser_ney(episodes, order, discount):
     return chance
 
 
-def model_of(episodes, order, most=10**6, edges=()):
-    counts = NgramCounts(V, False, order, [])
+def model_of(episodes, order, most=10**6, shards=1):
+    """Cut wherever that is allowed, so some shards are empty and some lie within one context."""
+    counts = NgramCounts(Codes(V), order)
     counted = sparse.Accumulator(counts.count(Episodes.from_lists(episodes))).take()
-    bounds = [0, *counted.high.searchsorted([e << counts._places[0][1] for e in edges]), None]
-    shards = [counts.estimate(counted[a:b], most) for a, b in pairwise(bounds)]
-    return NgramModel.of(shards, V, False)
+    if shards == 1:
+        return NgramModel.of([counts.estimate(counted, most)], V, False)
+    cuts = np.sort(np.random.default_rng(0).integers(0, len(counted), shards - 1))
+    edges = counts.shard_starts(sparse.keys_of(counted[cuts]))
+    bounds = [0, *sparse.rows_below(counted.high, counted.low, edges), None]
+    parts = [counted[first:stop] for first, stop in pairwise(bounds)]
+    parts = [estimate.estimate(p, counts.keys, most * len(p) // len(counted), True) for p in parts]
+    return NgramModel.of(counts.join(parts), V, False)
 
 
-@pytest.mark.parametrize(("order", "edges"), [(2, ()), (4, ()), (4, (1, 4, 6, 7)), (16, (2,))])
-def test_shards_join_into_kneser_ney(order, edges, monkeypatch):
-    monkeypatch.setattr(estimate, "_discounts", lambda weights: np.array([0, 0.7, 0.7, 0.7]))
-    model, chance = model_of(lists(0), order, edges=edges), slow_kneser_ney(lists(0), order, 0.7)
+@pytest.mark.parametrize(
+    ("order", "shards"), [(2, 1), (2, 4), (3, 9), (4, 1), (4, 5), (4, 150), (16, 2), (16, 60)]
+)
+def test_shards_join_into_kneser_ney(order, shards, monkeypatch):
+    monkeypatch.setattr(estimate, "_discounts", lambda level: np.array([0, 0.7, 0.7, 0.7]))
+    model, chance = model_of(lists(0), order, shards=shards), slow_kneser_ney(lists(0), order, 0.7)
+    for name, array in vars(model_of(lists(0), order)).items():
+        np.testing.assert_allclose(getattr(model, name), array, rtol=1e-6, err_msg=name)
     texts = [[START, *episode, END] for episode in lists(1, 40)]
     expected = [
         chance(tuple(text[max(at - order + 1, 0) : at]), text[at])
@@ -101,10 +145,12 @@ def test_shards_join_into_kneser_ney(order, edges, monkeypatch):
     np.testing.assert_allclose(found, expected, rtol=1e-3)
 
 
-@pytest.mark.parametrize("most", [0, 40, 300])
-def test_a_pruned_model_keeps_to_its_size_and_sums_to_one(most):
-    model, pasts = model_of(lists(0), 5, most), Pasts.of(Episodes.from_lists(lists(1, 20)), V)
-    assert most / 3 <= len(model.symbol) <= most
+@pytest.mark.parametrize(("most", "shards"), [(0, 1), (40, 1), (300, 1), (300, 7)])
+def test_a_pruned_model_keeps_to_its_size_and_sums_to_one(most, shards):
+    model = model_of(lists(0), 5, most, shards)
+    pasts = Pasts.of(Episodes.from_lists(lists(1, 20)), V)
+    assert most / 3 <= len(model.symbol) <= most * (1 if shards == 1 else 1.1)
+    assert model.longer.sum() == len(model.oldest) - 1
     for window in pasts.windows():
         chances = np.zeros(V + 2)
         model.add_mixture(list(model.contexts(window)), np.eye(5)[4], chances)

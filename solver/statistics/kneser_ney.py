@@ -112,7 +112,7 @@ def _levels(counted: Counted, keys: NgramKeys) -> list[tuple[_Level, _Tree]]:
     seen = weight = np.ascontiguousarray(counted.count, np.int64)
     first_key = np.flatnonzero(shared < keys.order - 1)
     offsets, children = np.append(first_key, len(counted)), np.zeros(len(first_key) + 1, np.int64)
-    levels = []
+    levels: list[tuple[_Level, _Tree]] = []
     for length in range(keys.order - 1, 0, -1):
         oldest = keys.symbols_at(counted, length - 1, first_key)
         if levels:

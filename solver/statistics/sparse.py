@@ -125,10 +125,11 @@ def sorted_with_rows(halves: np.ndarray, words: np.ndarray) -> np.ndarray:
     return words
 
 
-def _as_int64(counted: Counted) -> list[np.ndarray]:
+def _as_int64(counted: Counted) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """One type for the kernels, so that each is compiled once."""
     columns = counted.high, counted.low, counted.count
-    return [np.ascontiguousarray(column, np.int64) for column in columns]
+    high, low, count = (np.ascontiguousarray(column, np.int64) for column in columns)
+    return high, low, count
 
 
 def _tally_into(

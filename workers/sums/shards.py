@@ -103,7 +103,7 @@ class Tables:
             wanted: dict[int, list[Rows]] = {}
             for table, marks in tables.items():
                 chunk = group.arrays[f"{table}_count"].chunk_rows
-                below = sparse.rows_below(*marks.T, edges).tolist()
+                below = sparse.rows_below(marks[:, 0], marks[:, 1], edges).tolist()
                 for number, (first, stop) in enumerate(pairwise(below)):
                     if stop > 0 and first < len(marks):
                         rows = Rows(table, max(first - 1, 0) * chunk, stop * chunk)

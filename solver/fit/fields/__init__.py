@@ -1,0 +1,1 @@
+"""From the sums of the fields and the sample to their model."""

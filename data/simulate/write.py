@@ -98,7 +98,9 @@ def _columns(symbols: np.ndarray, labels: Sequence[str] | None) -> dict[str, pa.
     fields = {name: symbols[name] for name in symbols.dtype.names or ()} or {"observation": symbols}
     spelt = {"observation": labels, "action": ACTIONS}
     return {
-        name: pa.array(spelt[name]).take(pa.array(values)) if spelt.get(name) else pa.array(values)
+        name: pa.array(spelt[name]).take(pa.array(values))
+        if spelt.get(name)
+        else pa.array(values, from_pandas=True)  # a NaN is a null
         for name, values in fields.items()
     }
 

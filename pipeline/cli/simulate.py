@@ -25,7 +25,9 @@ def _option(text: str, panel: str, default: str | None = None) -> Any:
 
 
 def simulate(
-    kind: Annotated[str, typer.Argument(help="gridworld, pocman, hmm, catalogue, loans or tree.")],
+    kind: Annotated[
+        str, typer.Argument(help="gridworld, pocman, hmm, catalogue, loans, wear or tree.")
+    ],
     events: Annotated[int, typer.Option(help="How many events; for a tree, rows.")],
     out: Annotated[str, typer.Option(help="A new or empty folder.", metavar="DIR")],
     seed: Annotated[int, typer.Option(help="Draws the sample.")] = 0,
@@ -61,14 +63,21 @@ def simulate(
         return say_json(result)
     what = "rows" if kind == "tree" else f"events in {result['episodes']:,} episodes"
     files = counted(result["files"], "file")
-    family = " --family tree" if kind == "tree" else ""
     say(f"Wrote {events:,} {what} to {out} ({files}, {result['bytes'] / 1e6:,.1f} MB).")
     if result.get("measured_value") is not None:
         say(
             f"The policy's return was {result['measured_value']:,.4g}, give or take "
             f"{result['standard_error']:.2g}. Its model expected {result['value']:,.4g}."
         )
-    say(f"Next: spectrail build {shlex.quote(out)} --store STORE{family}")
+    say(f"Next: spectrail build {shlex.quote(out)} --store STORE{_flags_for(kind)}")
+
+
+def _flags_for(kind: str) -> str:
+    if kind == "wear":
+        from spectrail.data.simulate.wear import SENSORS
+
+        return f" --field {','.join(SENSORS)} --end-symbol failure"
+    return " --family tree" if kind == "tree" else ""
 
 
 def demo(

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from spectrail.data.simulate import loans
+from spectrail.data.simulate import loans, wear
 from spectrail.data.simulate.gridworld import GridWorld
 from spectrail.data.simulate.machines import busy_hmm
 from spectrail.data.simulate.pocman import PocMan
@@ -28,6 +28,7 @@ _OPTIONS = {
     "hmm": (*_EPISODE_OPTIONS, "states", "symbols", "mean_length", "model_seed"),
     "catalogue": (*_EPISODE_OPTIONS, "symbols", "mean_length", "model_seed"),
     "loans": ("days", "start_date", "first_episode"),
+    "wear": ("days", "start_date", "first_episode"),
     "tree": ("columns", "states", "hidden", "model_seed"),
 }
 _WORLDS: dict[str, Any] = {"gridworld": GridWorld, "pocman": PocMan}
@@ -70,7 +71,7 @@ def simulate(
 ) -> dict[str, Any]:
     """Write exactly `events` events (rows, for a tree) as Parquet in the new or empty folder `out`.
 
-    `kind` is gridworld, pocman, hmm, catalogue, loans or tree. `seed` draws the sample and
+    `kind` is gridworld, pocman, hmm, catalogue, loans, wear or tree. `seed` draws the sample and
     `model_seed` the system, so runs that differ only in `seed` are samples of one system. `layout`
     is long or list. `days` shares the events among `date=` folders, from `start_date` on.
 
@@ -90,7 +91,7 @@ def simulate(
         partitions = _partitions(days, start_date)
         dated = {"catalogue": _catalogue, "loans": _loans}.get(kind)
         sampler, rename = dated(options) if dated else (_sampler(kind, options), None)
-        labels = loans.STEPS if kind == "loans" else None
+        labels = {"loans": loans.STEPS, "wear": wear.SYMBOLS}.get(kind)
         source = EpisodeSource(sampler, events, seed)
         if policy is not None:
             source = PolicySource(_WORLDS[kind](), policy, events, seed)
@@ -166,6 +167,8 @@ def _loans(options: dict[str, Any]) -> tuple[Sampler, Rename]:
 def _sampler(kind: str, options: dict[str, Any]) -> Sampler:
     if kind in _WORLDS:
         return _WORLDS[kind]().sample
+    if kind == "wear":
+        return wear.sample
     states, symbols = options.get("states", 16), options.get("symbols", 20)
     if states * symbols > _MOST_EMISSIONS:
         raise InputError(f"--states times --symbols must be at most {_MOST_EMISSIONS:,}.")

@@ -5,7 +5,7 @@ What an event adds to a statistic may depend only on events within its `radius` 
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Protocol, TypeVar, runtime_checkable
+from typing import Any, Protocol, TypeVar, runtime_checkable
 
 import numpy as np
 
@@ -59,10 +59,33 @@ class Adder(Protocol[Batch]):
 
 
 @runtime_checkable
-class BufferedStatistic(Protocol[Batch]):
+class BufferedStatistic(DenseStatistic[Batch], Protocol[Batch]):
     """A dense statistic that is quicker if it may hold back part of each batch."""
 
     def adder(self, sketch: Sketch, sign: int) -> Adder[Batch]: ...
+
+
+@dataclass(frozen=True)
+class AtOnce:
+    """The `Adder` of a statistic whose columns are too wide to be gathered into larger batches."""
+
+    statistic: Any
+    sketch: Sketch
+    sign: int
+
+    def add(self, batch: Any) -> None:
+        self.statistic.add(self.sketch, batch, self.sign)
+
+    def flush(self) -> None:
+        """It holds nothing back."""
+
+
+@runtime_checkable
+class CarriedStatistic(Protocol):
+    """A dense statistic whose sums pass 64 bits, and so lie in several arrays of digits."""
+
+    def carry(self, sketch: Sketch) -> None:
+        """After sketches were added, make equal sums equal arrays."""
 
 
 @runtime_checkable

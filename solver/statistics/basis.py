@@ -13,6 +13,9 @@ from spectrail.solver.core.episodes import Episodes
 from spectrail.solver.core.statistic import Sketch, SparseStatistic
 from spectrail.solver.statistics.contexts.choose import choose_context_sums
 from spectrail.solver.statistics.contexts.sums import ContextSums
+from spectrail.solver.statistics.fields.choose import choose_field_statistics
+from spectrail.solver.statistics.fields.counts import FieldCounts
+from spectrail.solver.statistics.fields.moments import FieldMoments
 from spectrail.solver.statistics.gaps import AttributeCounts, GapCounts, Ranks
 from spectrail.solver.statistics.ngrams import NgramCounts
 from spectrail.solver.statistics.pairs import PairCounts
@@ -50,6 +53,8 @@ KINDS: tuple[type[StoredStatistic], ...] = (
     GapCounts,
     AttributeCounts,
     RewardSums,
+    FieldCounts,
+    FieldMoments,
 )
 
 
@@ -60,6 +65,7 @@ class Covariates:
     dated: bool = False  # its times are seconds since 1970
     ordered: tuple[bool, ...] = ()  # for each attribute, whether its codes are rising ranges
     reward_timing: str | None = None  # with rewards, when a row's action came: before or after
+    fields: tuple[int | None, ...] = ()  # for each, a category's known values, or None for a number
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,6 +93,9 @@ class Basis:
                 statistics.append(AttributeCounts(ranks, covariates.ordered))
         if covariates.reward_timing:
             statistics.append(RewardSums(codes, covariates.reward_timing == "after"))
+        if covariates.fields:
+            events = max(options.events, len(pilot.symbols))
+            statistics += choose_field_statistics(pilot, codes, covariates.fields, events)
         return cls(codes, tuple(statistics))
 
     @property

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from spectrail.solver.core.episodes import Episodes
-from spectrail.solver.core.statistic import Adder, BufferedStatistic
+from spectrail.solver.core.statistic import Adder, BufferedStatistic, CarriedStatistic
 from spectrail.storage.groups import GroupWriter, Ref
 from spectrail.workers.episodes.columns import Columns, concatenated
 from spectrail.workers.episodes.ending import to_learn_from
@@ -69,6 +69,12 @@ class Sum:
             adder.add(episodes)
         if not (self._statistics or self._sparse):
             return
+        added = {name for each in self._buffered for name in each.columns}
+        added -= {
+            name for each in (*self._statistics, *self._sparse.values()) for name in each.columns
+        }
+        events = {name: column for name, column in episodes.events.items() if name not in added}
+        episodes = replace(episodes, events=events)
         if not waiting.has_room(episodes):
             self._accumulate(waiting.take(), sign)
         if waiting.has_room(episodes):
@@ -135,6 +141,9 @@ class Sum:
             self._accumulate(waiting.take(), sign)
             for adder in self._adders.pop(sign, ()):
                 adder.flush()
+        for statistic in self._job.basis.statistics:
+            if isinstance(statistic, CarriedStatistic):
+                statistic.carry(self._sketch)
         return self._sketch
 
     def _accumulate(self, batch: Any, sign: int) -> None:

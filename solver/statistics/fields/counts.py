@@ -12,7 +12,7 @@ from spectrail.records import from_stored, to_stored
 from spectrail.solver.core.codes import Codes
 from spectrail.solver.core.contracts import Packed
 from spectrail.solver.core.episodes import Episodes
-from spectrail.solver.core.statistic import Sketch
+from spectrail.solver.core.statistic import AtOnce, Sketch
 from spectrail.solver.statistics.fields.parents import DEEPEST_LAG, NONE, Forest
 from spectrail.solver.statistics.fields.schema import SYMBOL, Schema, depths_of
 
@@ -54,6 +54,9 @@ class FieldCounts:
 
     def empty_sketch(self) -> Sketch:
         return {self.name: np.zeros((self._cells[-1], 1), np.int64)}
+
+    def adder(self, sketch: Sketch, sign: int) -> AtOnce:
+        return AtOnce(self, sketch, sign)
 
     def add(self, sketch: Sketch, batch: Episodes, sign: int = 1) -> None:
         if not len(batch.symbols):

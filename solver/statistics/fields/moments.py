@@ -19,7 +19,7 @@ from spectrail.jit import kernel
 from spectrail.solver.core.codes import Codes
 from spectrail.solver.core.contracts import Packed
 from spectrail.solver.core.episodes import Episodes
-from spectrail.solver.core.statistic import Sketch
+from spectrail.solver.core.statistic import AtOnce, Sketch
 from spectrail.solver.statistics.fields.schema import RANGE, Schema, field_column
 
 HOLD = 16  # events through which a number stands in for the nulls after it
@@ -66,6 +66,9 @@ class FieldMoments:
     def empty_sketch(self) -> Sketch:
         size = 1 + len(self.lags) * self.width
         return {f"{self.name}_{limb}": np.zeros((size, size), np.int64) for limb in ("high", "low")}
+
+    def adder(self, sketch: Sketch, sign: int) -> AtOnce:
+        return AtOnce(self, sketch, sign)
 
     def add(self, sketch: Sketch, batch: Episodes, sign: int = 1) -> None:
         for first in range(0, len(batch.symbols), _CARRY_AFTER):

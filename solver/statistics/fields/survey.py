@@ -47,7 +47,7 @@ def survey_number(values: np.ndarray, previous: np.ndarray) -> Number:
         holds=_holds(plain, before),
         per_unit=_per_unit(np.unique(values[within])),
         is_positive=bool(values[within].min() >= 0),
-        highest=float(standard[within].max()),
+        highest=float(np.ceil(4 * standard[within].max()) / 4),  # coarse, as it is one row's
         typical=float(np.abs(values[within]).mean()) or 1.0,
         levels=tuple(np.unique(np.quantile(standard[within], LEVEL_SHARES)).tolist()),
     )

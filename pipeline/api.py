@@ -74,7 +74,7 @@ def fit(data: Any, **options: Any) -> SequenceModel | TreeModel:
             raise InputError(f"`fit` keeps no store, so it takes no `{name}`. Use `build`.")
     options.pop("store", None)
     with tempfile.TemporaryDirectory(prefix="spectrail-") as store:
-        result = build(as_log(data), store, **options)
+        result = build(as_log(data, options.get("family")), store, **options)
         model = load(store)
     model._info["result"] = result
     return model

@@ -1,5 +1,6 @@
 """Parquet files, streamed a few pages at a time."""
 
+import base64
 import json
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
@@ -124,6 +125,14 @@ class ParquetSource(Source):
     def is_duration(self, name: str) -> bool:
         kind = _field_of(self._schema, self._paths[name])[0].type
         return pa.types.is_duration(arrays.value_type(kind))
+
+    @cached_property
+    def categorical(self) -> set[str]:
+        """The columns that were dictionaries when Arrow wrote them. It restores only text so."""
+        if not (stored := (self._footer.metadata or {}).get(b"ARROW:schema")):
+            return set()
+        schema = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(stored)))
+        return {field.name for field in schema if pa.types.is_dictionary(field.type)}
 
     def group_sizes(self, list_column: str | None) -> list[int]:
         groups = map(self._footer.row_group, range(self.n_groups))

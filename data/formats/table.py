@@ -85,10 +85,10 @@ class Table:
             return None
         return self.source.bounds(group, self._bound[name])
 
-    def is_duration(self, name: str) -> bool:
-        if not isinstance(self.source, ParquetSource) or not self._is_in_file[name]:
+    def is_categorical(self, name: str) -> bool:
+        if not isinstance(self.source, ParquetSource) or not self._is_in_file.get(name):
             return False
-        return self.source.is_duration(self._bound[name])
+        return self._bound[name] in self.source.categorical
 
     @cached_property
     def _live_shares(self) -> list[float]:

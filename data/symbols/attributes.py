@@ -1,4 +1,7 @@
-"""An episode's attributes as one-byte codes: its commonest values, or ranges of its numbers."""
+"""An episode's attributes as one-byte codes: its commonest values, or ranges of numbers or dates.
+
+Arrow is imported only to choose and to encode, so that a loaded model does without it.
+"""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -6,28 +9,43 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from spectrail.data.symbols.alphabet import Alphabet
-from spectrail.data.symbols.vocabulary import Bins
+from spectrail.data.symbols.vocabulary import Bins, TimeBins
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from spectrail.data.read.batches import EventBatch
+
 NULL = 255  # an alphabet's own codes, with its other, stay below 254
 MOST_VALUES = 250
-RANGES = 32
+RANGES = 32  # of about 3% of the episodes each
 FEW_NUMBERS = 100  # these may be codes, such as those of branches, so each gets its own range
 
 
-def choose_alphabet(chunks: Sequence["pa.Array"]) -> Alphabet:
-    from spectrail.data.values import arrays
+def choose_alphabet(
+    name: str, batches: Sequence["EventBatch"], date_format: str | None = None
+) -> Alphabet:
+    """From a pilot, in which each episode counts once however many events it has."""
+    from spectrail.data.symbols import columns, times
 
-    filled = [chunk.drop_null() for chunk in chunks if chunk.null_count < len(chunk)]
-    if not filled or not all(arrays.is_number(chunk.type) for chunk in filled):
-        return Alphabet.from_pilot([(chunk,) for chunk in filled], MOST_VALUES, None)
-    numbers = np.concatenate([arrays.to_numpy(arrays.as_float64(chunk)) for chunk in filled])
-    distinct, counts = np.unique(numbers, return_counts=True)
-    if len(distinct) > FEW_NUMBERS:
-        return Alphabet([Bins.of_equal_counts(distinct, counts, RANGES)])
-    return Alphabet([Bins(distinct[np.isfinite(distinct)][1:].tolist())])
+    chunks = _one_for_each_episode(name, batches)
+    if spelling := times.spelling_of(name, chunks, date_format):
+        seconds = columns.as_floats([times.in_seconds(chunk, spelling) for chunk in chunks])
+        ranges = Bins.of_equal_counts(*np.unique(seconds, return_counts=True), RANGES)
+        return Alphabet([TimeBins(ranges.edges, spelling)])
+    parsed = None if columns.has_leading_zeros(chunks) else columns.numbers_in(chunks)
+    if parsed is None:
+        return columns.categories_of(chunks, MOST_VALUES)[0]
+    distinct, counts = np.unique(columns.as_floats(parsed), return_counts=True)
+    if len(distinct) <= columns.FEW_LABELS and _has_words(chunks, parsed):
+        return columns.categories_of(chunks, MOST_VALUES)[0]  # such as 1, 2, 3 and "4+"
+    columns.report_strays(name, chunks, parsed)
+    named = columns.may_be_named(distinct, counts, sum(map(len, chunks))) & np.isfinite(distinct)
+    edges = distinct[named][1:].tolist()
+    if len(distinct) > FEW_NUMBERS or 2 * named.sum() < len(distinct):
+        edges = Bins.of_equal_counts(distinct, counts, RANGES).edges
+    # The code of an unknown value follows the highest range, and would be taken for a higher one.
+    return Alphabet([Bins(edges, null_strays=True)])
 
 
 def encode(alphabet: Alphabet, values: "pa.Array") -> np.ndarray:
@@ -39,3 +57,43 @@ def translation(target: Alphabet, source: Alphabet) -> np.ndarray:
     codes = np.arange(256, dtype=np.uint8)
     codes[: source.size + 1] = target.translation(source)
     return codes
+
+
+def _has_words(chunks: Sequence["pa.Array"], parsed: Sequence["pa.Array"]) -> bool:
+    from spectrail.data.symbols.columns import count_known, count_markers
+
+    return count_known(chunks) - sum(map(count_markers, chunks)) > count_known(parsed)
+
+
+def _one_for_each_episode(name: str, batches: Sequence["EventBatch"]) -> list["pa.Array"]:
+    """Each episode's first value that is not null, in the order of the pilot's rows.
+
+    Counted by events, the values of long episodes would be the ones that are kept, and having a
+    code of its own would tell the model that an episode will be long.
+    """
+    from spectrail.data.values import arrays
+
+    rows, owners = [], []
+    for number, batch in enumerate(batches):
+        rows.append(np.flatnonzero(arrays.is_valid(batch.attributes[name])))
+        owners.append(_episode_keys(batch, number)[rows[-1]])
+    is_first = np.zeros(sum(map(len, rows)), bool)
+    is_first[np.unique(np.concatenate(owners), return_index=True)[1]] = True
+    firsts = np.split(is_first, np.cumsum(list(map(len, rows)))[:-1])
+    return [
+        batch.attributes[name].take(arrays.from_numpy(filled[first]))
+        for batch, filled, first in zip(batches, rows, firsts, strict=True)
+    ]
+
+
+def _episode_keys(batch: "EventBatch", number: int) -> np.ndarray:
+    """For each event of the pilot's `number`th batch, an integer that stands for its episode."""
+    from spectrail.data.values.ids import id_keys
+
+    if batch.ids is not None:
+        keys = id_keys(batch.ids)[0].view(np.int64)
+    else:  # each list is an episode; with no lists either, each row is all that can be told apart
+        keys = (number << 32) + np.arange(
+            len(batch if batch.offsets is None else batch.offsets[1:])
+        )
+    return keys if batch.offsets is None else np.repeat(keys, np.diff(batch.offsets))

@@ -2,7 +2,7 @@
 
 import logging
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from spectrail.data.symbols.alphabet import Alphabet
 from spectrail.data.symbols.attributes import choose_alphabet
+from spectrail.data.values.findings import Finding, Remedy, report
 from spectrail.errors import InputError
 
 if TYPE_CHECKING:
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
     from spectrail.data.read.batches import EventBatch
     from spectrail.data.symbols.tally import ValueTally
+    from spectrail.data.values.flags import ReadSettings
 
 log = logging.getLogger("spectrail")
 
@@ -56,6 +58,7 @@ class EventCoder:
         timing: str,
         census: Census | None = None,
         may_rank: bool = False,
+        settings: "ReadSettings | None" = None,
     ) -> "EventCoder":
         """The symbols are the census's, if there is one. `may_rank` allows a catalogue."""
         if timing not in ("before", "after"):
@@ -87,9 +90,10 @@ class EventCoder:
         observations = Alphabet.from_pilot(seen, most, bins, weights)
         if census and census.observations.forgotten:
             observations.pooled = max(observations.pooled, 1)
-        _advise(observations, events, bins)
+        accepted = [*(settings.accept if settings else ()), *["unique-symbols"] * bool(max_symbols)]
+        _advise(observations, events, bins, accepted)
         attributes = {
-            name: choose_alphabet([batch.attributes[name] for batch in batches])
+            name: choose_alphabet(name, batches, settings.date_format if settings else None)
             for name in batches[0].attributes
         }
         return cls(observations, actions, timing, is_catalogue, attributes)
@@ -222,7 +226,9 @@ def _choose_actions(columns: list[Any], weights: np.ndarray | None) -> Alphabet 
     return actions
 
 
-def _advise(observations: Alphabet, events: int, bins: int | None) -> None:
+def _advise(
+    observations: Alphabet, events: int, bins: int | None, accepted: Collection[str]
+) -> None:
     if bins and not observations.is_binned:
         log.warning(
             "--bins has no effect: no observation column holds only numbers, with more than %d "
@@ -230,17 +236,13 @@ def _advise(observations: Alphabet, events: int, bins: int | None) -> None:
             bins,
         )
     if observations.distinct_share > _NEARLY_UNIQUE and events >= _EVENTS_TO_JUDGE_UNIQUENESS:
-        log.warning(
-            "The observations are nearly unique (%.0f%% are distinct), so this is probably the "
-            "wrong column. Choose another with --observation, or group numbers with --bins.",
-            100 * observations.distinct_share,
+        said = (
+            f"The observations are nearly unique ({observations.distinct_share:.0%} are distinct), "
+            "so this is probably the wrong column."
         )
-    if twins := near_twins(observations):
-        log.warning(
-            "The symbols %r and %r differ only in case, spacing or punctuation, and are kept "
-            "apart. If they mean the same, spell them alike in the log.",
-            *twins,
-        )
+        remedy = Remedy("Choose another with --observation, or group numbers with --bins")
+        report([Finding("unique-symbols", said, (remedy,))], accepted)
+    report([near_twins(observations, "The symbols")], accepted)
     if observations.pooled:
         log.info(
             "Keeping the %s commonest symbols, and pooling at least %s rarer ones as other "
@@ -250,12 +252,17 @@ def _advise(observations: Alphabet, events: int, bins: int | None) -> None:
         )
 
 
-def near_twins(observations: Alphabet) -> tuple[str, str] | None:
+def near_twins(observations: Alphabet, subject: str) -> Finding | None:
     """Two words that look like slips of typing. Among many symbols such pairs are normal."""
     seen: dict[str, str] = {}
     for code in range(observations.size if observations.size <= _SYMBOLS_TO_PROOFREAD else 0):
         if isinstance(value := observations.value_of(code), str):
             folded = unicodedata.normalize("NFKC", value).casefold().strip(" \t\0.,;")
             if len(folded) > 1 and seen.setdefault(folded, value) != value:
-                return seen[folded], value
+                said = (
+                    f"{subject} {seen[folded]!r} and {value!r} differ only in case, spacing or "
+                    "punctuation, and are kept apart."
+                )
+                remedy = Remedy("If they mean the same, spell them alike")
+                return Finding("near-twins", said, (remedy,), is_small=True)
     return None

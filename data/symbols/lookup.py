@@ -111,12 +111,12 @@ def _look_up(table: np.ndarray, values: np.ndarray, base: int) -> np.ndarray:
     """table[values - base], where a value outside the table gets the entry at one of its ends."""
     if len(values) < _VALUES_TO_REPAY_NUMBA:
         return table.take(np.subtract(values, base, dtype=np.int64), mode="clip")
-    from spectrail.data.symbols.gather import gather
+    from spectrail.data.symbols.kernels import look_up
 
     values = values.view()
     values.flags.writeable = False  # or the kernel would compile for both kinds of buffer
     codes = np.empty(len(values), np.int32)
-    gather(table, values, base, codes)
+    look_up(table, values, base, codes)
     return codes
 
 

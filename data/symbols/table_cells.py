@@ -8,13 +8,13 @@ import numpy as np
 import pyarrow as pa
 
 from spectrail.data.symbols.alphabet import Alphabet
-from spectrail.data.symbols.table_times import time_parts, without_infinities
+from spectrail.data.symbols.times import time_parts, without_infinities
 from spectrail.data.values import arrays
-from spectrail.data.values.numerals import as_numbers, without_markers
+from spectrail.data.values.numerals import as_numbers
 
-_WORTH_COMPILING = 1 << 14  # cells
-_WORTH_COMPARING = 24  # known values times the bytes in one
-_LOWEST, _HIGHEST = -128, 255  # the integers that are looked up directly
+_WORTH_COMPILING = 1 << 14  # cells; fewer are done before the compiler would load
+_WORTH_COMPARING = 24  # known values times the bytes in one; beyond, looking up is faster
+_LOWEST, _HIGHEST = -128, 255  # the integers that are looked up directly: those of one byte
 
 
 class CellEncoder:
@@ -35,7 +35,7 @@ class CellEncoder:
 
     def _look_up(self, array: pa.Array, cells: np.ndarray) -> bool:
         """The fast road, for small integers, booleans and dictionaries of known values."""
-        from spectrail.data.symbols.table_lookup import look_up, match
+        from spectrail.data.symbols.kernels import look_up, match
 
         if array.type == pa.bool_():
             values, lowest = arrays.to_numpy(array).view(np.uint8), 0
@@ -53,7 +53,7 @@ class CellEncoder:
             known = (places + lowest).astype(values.dtype)
             match(values, known, np.append(table[places], self._missing), cells)
         else:
-            look_up(values, lowest, np.append(table, self._missing), cells)
+            look_up(np.append(table, self._missing), values, lowest, cells)
         if not array.null_count:
             return bool(cells.max() != self._missing)
         cells |= ~arrays.is_valid(array) * self._missing
@@ -71,13 +71,6 @@ def plain_cells(columns: Mapping[str, pa.Array], times: dict[str, Any]) -> dict[
         for part, array in time_parts(cells[name], times[name]).items():
             cells.setdefault(f"{name}.{part}", array)
     return cells
-
-
-def count_markers(array: pa.Array) -> int:
-    """The cells that hold NA or its kin."""
-    if arrays.value_type(array.type) != pa.string():
-        return 0
-    return without_markers(arrays.decoded(array)).null_count - array.null_count
 
 
 def numbers_of(array: pa.Array) -> np.ndarray:

@@ -4,6 +4,7 @@ import math
 import re
 from bisect import bisect_right
 from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from spectrail.data.symbols.lookup import ValueLookup
 
 _LABEL = re.compile(r"\[(\S+), (\S+)\)")
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 class Vocabulary:
@@ -32,7 +34,11 @@ class Vocabulary:
 
     @staticmethod
     def from_json(saved: dict[str, Any]) -> "Vocabulary":
-        return Bins(saved["edges"]) if "edges" in saved else Vocabulary(saved["values"])
+        if "times" in saved:
+            return TimeBins(saved["edges"], saved["times"])
+        if "edges" in saved:
+            return Bins(saved["edges"], saved.get("null_strays", False))
+        return Vocabulary(saved["values"])
 
     def index_of(self, value: Any) -> int:
         text = canonical(value)
@@ -55,10 +61,13 @@ class Vocabulary:
 
 
 class Bins(Vocabulary):
-    """Ranges of numbers, each including its lower edge. Their labels stand as the values."""
+    """Ranges of numbers, each including its lower edge. Their labels stand as the values.
 
-    def __init__(self, edges: Sequence[float]) -> None:
-        self.edges = list(edges)
+    A cell that is no number is an unknown value or, with `null_strays`, a null.
+    """
+
+    def __init__(self, edges: Sequence[float], null_strays: bool = False) -> None:
+        self.edges, self._null_strays = list(edges), null_strays
         bounds = map(canonical, [-math.inf, *self.edges, math.inf])
         super().__init__([f"[{low}, {high})" for low, high in pairwise(bounds)])
 
@@ -79,7 +88,7 @@ class Bins(Vocabulary):
         return cls(edges)
 
     def to_json(self) -> dict[str, Any]:
-        return {"edges": self.edges}
+        return {"edges": self.edges} | ({"null_strays": True} if self._null_strays else {})
 
     def index_of(self, value: Any) -> int:
         text = canonical(value)
@@ -93,4 +102,39 @@ class Bins(Vocabulary):
     def encode(self, array: "pa.Array") -> np.ndarray:
         from spectrail.data.symbols.lookup import bin_indices
 
-        return bin_indices(array, np.array(self.edges, float))
+        indices = bin_indices(array, np.array(self.edges, float))
+        return np.where(indices == self.size, -1, indices) if self._null_strays else indices
+
+
+class TimeBins(Bins):
+    """Ranges of dates or timestamps. The edges are seconds from 1970, and the labels are in UTC.
+
+    A cell that is no time is a null.
+    """
+
+    def __init__(self, edges: Sequence[float], spelling: dict[str, Any]) -> None:
+        super().__init__(edges)
+        self._spelling = spelling
+        moments = (_EPOCH + timedelta(seconds=edge) for edge in self.edges)
+        shown = (each.isoformat()[:19].removesuffix("T00:00:00") for each in moments)
+        self.values = [f"[{low}, {high})" for low, high in pairwise(["-inf", *shown, "inf"])]
+
+    def to_json(self) -> dict[str, Any]:
+        return {"edges": self.edges, "times": self._spelling}
+
+    def index_of(self, value: Any) -> int:
+        from spectrail.data.values.arrays import from_texts
+
+        text = canonical(value)
+        if text in self._indices:
+            return self._indices[text]
+        if label := _LABEL.fullmatch(text):  # of other bins: take the one in which it begins
+            return 0 if label[1] == "-inf" else self.index_of(label[1])
+        index = int(self.encode(from_texts([text]))[0])
+        return self.size if index < 0 else index
+
+    def encode(self, array: "pa.Array") -> np.ndarray:
+        from spectrail.data.symbols.times import in_seconds
+        from spectrail.data.values import arrays
+
+        return super().encode(in_seconds(arrays.plain(array), self._spelling))

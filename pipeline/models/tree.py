@@ -87,7 +87,9 @@ class TreeModel:
             if grid := predictor.grids.get(column):
                 chances = chances @ grid.membership
                 if code == MISSING:
-                    quantiles[name] = {q: float(grid.quantile(found[column], q)[0]) for q in levels}
+                    quantiles[name] = {
+                        q: float(predictor.quantile(column, found[column], q)[0]) for q in levels
+                    }
             if code != MISSING:
                 chances = np.eye(len(chances))[code]
             order = np.argsort(-chances, kind="stable").tolist()
@@ -120,11 +122,17 @@ class TreeModel:
         return fill_nulls(table, arrow, guesses.drop_columns(implied), self._coder.numeric)
 
     def quantiles(
-        self, table: Any, target: str, q: float | Sequence[float] = (0.05, 0.5, 0.95)
+        self,
+        table: Any,
+        target: str,
+        q: float | Sequence[float] = (0.05, 0.5, 0.95),
+        calibrated: bool = True,
     ) -> np.ndarray:
         """(rows, levels): the quantiles of a column of numbers, given each row's other cells.
 
         A dict of single values is one row. With a single level, there is one number for each row.
+        The levels are moved where held-out rows showed the intervals to be too wide or too narrow.
+        Without `calibrated`, the quantiles are the exact inverse of `probability`.
         """
         levels: list[Any] = list(q) if isinstance(q, Sequence | np.ndarray) and np.ndim(q) else [q]
         if not levels or not all(
@@ -132,14 +140,13 @@ class TreeModel:
         ):
             raise InputError(f"`q` must hold numbers between 0 and 1, such as 0.5, not {q!r}.")
         column = self._place(target)
-        if grid := self._predictor.grids.get(column):
-            quantile = grid.quantile
-        else:
-            values = self._listed_numbers(column)
-            order = np.argsort(values)
+        listed = None if column in self._predictor.grids else self._listed_numbers(column)
 
-            def quantile(chances: np.ndarray, level: float) -> np.ndarray:
-                return values[order][quantile_state(chances[order], level)[0]]
+        def quantile(chances: np.ndarray, level: float) -> np.ndarray:
+            if listed is None:
+                return self._predictor.quantile(column, chances, level, calibrated)
+            order = np.argsort(listed)
+            return listed[order][quantile_state(chances[order], level)[0]]
 
         found = self._each_row(
             table, column, lambda p: np.column_stack([quantile(p, x) for x in levels])
@@ -296,6 +303,11 @@ class TreeModel:
         columns = plain_columns(arrow, [*self._coder.names, *self._coder.times])
         cells = self._coder.cells(RowBatch(columns, range(len(arrow))))
         absent = [name for name in self._coder.names if name not in cells.columns]
+        if not columns and isinstance(table, np.ndarray) and not table.dtype.names:
+            raise InputError(
+                f"The array needs column names, since the model's are {some(self._coder.sources)}. "
+                "Pass pandas.DataFrame(array, columns=...), or a dict of columns."
+            )
         if not columns and arrow.num_columns:
             raise InputError(f"The table has none of the model's columns: {some(absent)}.")
         if absent and len(columns) < arrow.num_columns:  # perhaps under other names

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from spectrail.data.sources import memory
-from spectrail.data.symbols.table_times import time_parts
+from spectrail.data.symbols.times import time_parts
 from spectrail.data.values import arrays
 from spectrail.data.values.canonical import canonical
 from spectrail.data.values.numerals import as_numbers
@@ -25,8 +25,6 @@ _CONVERSION_ERRORS = (pa.ArrowException, TypeError, ValueError, OverflowError)
 def as_arrow(table: Any) -> pa.Table:
     if isinstance(table, Mapping) and all(map(is_single, table.values())):
         table = [table]
-    if isinstance(table, np.ndarray) and table.dtype.names:
-        table = {name: table[name] for name in table.dtype.names}
     try:
         if isinstance(table, list | tuple) and all(isinstance(row, Mapping) for row in table):
             names = dict.fromkeys(name for row in table for name in row)
@@ -43,7 +41,8 @@ def as_arrow(table: Any) -> pa.Table:
         ) from error
     raise InputError(
         f"A {type(table).__name__} is not a table. Pass an Arrow table, a pandas or Polars "
-        "DataFrame, a dict of columns or a list of dicts; for files, use `spectrail.score`."
+        "DataFrame, a NumPy matrix, a dict of columns or a list of dicts; for files, use "
+        "`spectrail.score`."
     )
 
 
@@ -110,6 +109,8 @@ def fill_nulls(original: Any, table: pa.Table, guesses: pa.Table, numeric: Colle
         if is_known.false_count and guess.null_count < len(guess):
             changed[name] = _merged(is_known, column, guess.combine_chunks())
             table = table.set_column(table.column_names.index(name), name, changed[name])
+    if isinstance(original, np.ndarray) and not original.dtype.names:
+        return np.column_stack([column.to_numpy() for column in table.columns])
     library = type(original).__module__.partition(".")[0]
     if library == "polars":
         return _polars_with(original, changed)
@@ -178,6 +179,10 @@ def _pandas_with(frame: Any, changed: dict[str, Any]) -> Any:
     frame = frame.copy()
     for name, column in changed.items():
         series = column.to_pandas().set_axis(frame.index)
+        if name in labels and hasattr(frame[labels[name]], "cat"):  # it may have gone by its text
+            own = {str(each): each for each in frame[labels[name]].cat.categories}
+            if hasattr(series, "cat"):
+                series = series.cat.rename_categories(lambda each, own=own: own.get(each, each))
         if name in labels and _holds(frame[labels[name]].dtype, series):
             series = series.astype(frame[labels[name]].dtype)
         frame[labels.get(name, name)] = series

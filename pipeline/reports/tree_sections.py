@@ -91,21 +91,13 @@ def _strangest(model: "TreeModel", names: list[str], rows: Rows, trial: "TreePre
     anomaly = Calibration.from_json(model._info["calibration"]).anomaly(evidence)
     chosen = np.argsort(-anomaly, kind="stable")[:STRANGEST]
 
-    def shown(column: int, row: int) -> str:
-        if grid := trial.grids.get(column):
-            return f"{rows.numbers_in(grid.slot)[row]:.10g}"
-        return label(model._coder.values(column)[rows.codes[column, row]])
-
     listed = []
     for row in chosen.tolist():
-        codes = rows.codes[:, row].tolist()
-        columns = [c for c in np.argsort(-cells[:, row]).tolist() if codes[c] != MISSING]
-        chips = (
-            chip(
-                f"{names[c]} = {shown(c, row)}",
-                "worst" if c == columns[0] else "",
-            )
-            for c in columns[:CELLS_SHOWN]
-        )
+        known = [c for c in np.argsort(-cells[:, row]).tolist() if rows.codes[c, row] != MISSING]
+        chips = (chip(names[c], "worst" if c == known[0] else "") for c in known[:CELLS_SHOWN])
         listed.append((f"{anomaly[row]:.1f}", join(chips)))
-    return sections.strangest("rows", ("Anomaly", "Least expected cells"), listed)
+    caption = (
+        "Among the held-out rows. An anomaly of 3 is one in a thousand. A row may be a person, so "
+        "its values are not shown; the score command ranks a whole table."
+    )
+    return section("Strangest rows", caption, table(("Anomaly", "Least expected columns"), listed))

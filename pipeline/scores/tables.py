@@ -18,7 +18,7 @@ _LISTS = "observations"  # the column that holds a list of lists
 
 
 def score_table(model: Any, data: Any, options: dict[str, Any]) -> Any:
-    log = as_log(data)
+    log = as_log(data, model.family)
     if log is not data and _LISTS in log.column_names and model.family == "sequence":
         options = {"observation": _LISTS} | options
     with tempfile.TemporaryDirectory(prefix="spectrail-") as folder:
@@ -36,8 +36,13 @@ def score_table(model: Any, data: Any, options: dict[str, Any]) -> Any:
     return scores.to_pandas() if library == "pandas" else scores
 
 
-def as_log(data: Any) -> Any:
-    """Episodes, records or columns as a table; tables and paths as they are."""
+def as_log(data: Any, family: str | None = None) -> Any:
+    """Episodes, records or columns as a table; tables and paths as they are.
+
+    The rows of a matrix are episodes, except to a tree.
+    """
+    if is_table(data) and (family == "tree" or not isinstance(data, np.ndarray)):
+        return data
     if isinstance(data, np.ndarray) or (hasattr(data, "iloc") and not hasattr(data, "columns")):
         data = data.tolist()
     try:

@@ -16,7 +16,7 @@ from spectrail.solver.tree.estimate.chow_liu import fit_chow_liu
 from spectrail.solver.tree.estimate.compare import CLEAR, Judged, first_unbeaten, is_gain
 from spectrail.solver.tree.estimate.paper import fit_paper
 from spectrail.solver.tree.estimate.spectral import ROUGH, SpectralEstimator, SpectralRecipe
-from spectrail.solver.tree.estimate.structure import candidate_trees
+from spectrail.solver.tree.estimate.structure import candidate_trees, partial_tree
 from spectrail.solver.tree.models.grid import Grid, states_of, within
 from spectrail.solver.tree.models.limits import MAX_SPECTRAL_RANK
 from spectrail.solver.tree.models.predictor import Member, log_likelihood
@@ -117,6 +117,11 @@ class Search:
         basis, effort = self.data.basis, EFFORTS[self.options.effort]
         found = {GIVEN: basis.tree} if basis.origin == GIVEN else candidate_trees(self.data.pairs)
         trees = sorted(found.items(), key=lambda each: each[0] != basis.origin)
+        count = len(trees) + (effort.restarts if with_restarts else 0)
+        if self.data.grids and basis.origin != GIVEN:  # amounts are often functions of several
+            tree = partial_tree(self.data.pairs)
+            if all(tree.splits() != other.splits() for other in found.values()):
+                trees.append(("partial", tree))
         climbed: dict[int, Judged] = {}
         for rank in [self.options.rank] if self.options.rank else effort.ranks:
             climbed[rank] = self._fit_em(*trees[0], rank, 0)
@@ -132,13 +137,22 @@ class Search:
                 break
             climbed[rank] = self._fit_em(*trees[0], rank, 0)
             best = min(climbed, key=lambda each: climbed[each].loss)
-        count = len(trees) + (effort.restarts if with_restarts else 0)
 
-        def fit(place: int) -> Judged:
-            return self._fit_em(*trees[place % len(trees)], best, place // len(trees))
+        def fit(job: tuple[int, int]) -> Judged:
+            place, start = job
+            return self._fit_em(*trees[place], best, start)
 
         with ThreadPoolExecutor(max(self.options.threads, 1)) as pool:
-            return [*climbed.values(), *(self.options.spread or pool.map)(fit, range(1, count))]
+            spread = self.options.spread or pool.map
+            firsts = [climbed[best], *spread(fit, [(place, 0) for place in range(1, len(trees))])]
+            # Further starts take turns among the trees that no other clearly beats.
+            leader = min(firsts, key=lambda each: each.loss)
+            rivals = [place for place, each in enumerate(firsts) if not leader.beats(each, CLEAR)]
+            rivals.sort(key=lambda place: firsts[place].loss)
+            turns = [
+                (rivals[n % len(rivals)], 1 + n // len(rivals)) for n in range(count - len(trees))
+            ]
+            return [*climbed.values(), *firsts[1:], *spread(fit, turns)]
 
     def _affords(self, tree: Tree, rank: int) -> bool:
         from spectrail.solver.tree.estimate.em import row_cost

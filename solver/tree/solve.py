@@ -1,5 +1,7 @@
 """From a tree sketch and its sample to a predictor."""
 
+from dataclasses import replace
+
 import numpy as np
 from threadpoolctl import threadpool_limits
 
@@ -7,6 +9,7 @@ from spectrail.errors import InputError
 from spectrail.solver.core.contracts import Candidate, Solution, SolveOptions, is_held_out
 from spectrail.solver.core.rows import Rows
 from spectrail.solver.core.statistic import Sketch
+from spectrail.solver.tree.estimate.calibrate import calibrate
 from spectrail.solver.tree.estimate.compare import Judged, blend, first_unbeaten, is_gain
 from spectrail.solver.tree.estimate.cut import cut_grid
 from spectrail.solver.tree.estimate.describe import edge_strengths, spectrum
@@ -49,6 +52,7 @@ def solve(
             predictor = _predictor(
                 options.method, [each.refit(data) for each in kept], weights, data
             )
+        predictor = replace(predictor, level_maps=calibrate(trial, held_out))
     candidates = [
         Candidate(each.name, each.loss + float(checks.to_density.mean()), chosen.get(place, 0.0))
         for place, each in enumerate(tried)

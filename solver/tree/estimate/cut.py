@@ -9,6 +9,7 @@ _MOST_CELLS = 250  # so that a cell's code is one byte
 _MOST_CUTS = 200
 _MOST_SPIKES = 60
 _MOST_DECIMALS = 6
+_FARTHEST_FEW = 3  # numbers at each end, beyond the last cut, which only a gap would make an edge
 _EMPTY = 0.3  # rows, for a cell that holds none
 # Beyond the farthest number come cells of doubling width, and then the endless one.
 _GUARD_EDGES = np.array([1.0, 3, 7, 15])
@@ -22,8 +23,9 @@ def cut_grid(numbers: np.ndarray, ranges: np.ndarray, slot: int) -> Grid:
     ranges = ranges.clip(-FARTHEST, FARTHEST)
     finite = numbers[np.abs(numbers) < FARTHEST]
     finite = finite if len(finite) else ranges
-    if per_unit := _steps_per_unit(np.append(finite, ranges)):
-        finite = np.round(finite * per_unit) / per_unit
+    per_unit, has_negatives = _steps_per_unit(np.append(finite, ranges)), finite.min() < 0
+    finite = _without_lone_extremes(finite, ranges)
+    finite = np.round(finite * per_unit) / per_unit if per_unit else finite
     values, counts = np.unique(finite, return_counts=True)
 
     def below(each: np.ndarray) -> np.ndarray:
@@ -36,7 +38,7 @@ def cut_grid(numbers: np.ndarray, ranges: np.ndarray, slot: int) -> Grid:
     spikes = _spikes(counts, starts[1:] <= stops[:-1])
     reach = _reach(values, ranges)
     lower, upper = starts[0] - reach[0] * _GUARD_EDGES, stops[-1] + reach[1] * _GUARD_EDGES
-    zero = below(np.zeros(int(lower[-1] < 0 <= values[0])))
+    zero = below(np.zeros(int(lower[-1] < 0 and not has_negatives)))
     outer = [fixed, starts[:1], stops[-1:], below(lower), above(upper), zero]
     cuts = min(int(2 * np.sqrt(counts.sum())), _MOST_CUTS)
     while True:
@@ -50,7 +52,7 @@ def cut_grid(numbers: np.ndarray, ranges: np.ndarray, slot: int) -> Grid:
 
     cell_starts = np.append(-np.inf, edges)
     rows = _unseen_rows(cell_starts < starts[0], cell_starts >= stops[-1], counts)
-    if values[0] >= 0:
+    if not has_negatives:
         rows[cell_starts < below(np.zeros(1))] *= _BELOW_ZERO
     rows += np.bincount(edges.searchsorted(numbers, "right"), minlength=len(rows))
     is_spike = np.isin(cell_starts, starts[spikes])
@@ -59,7 +61,7 @@ def cut_grid(numbers: np.ndarray, ranges: np.ndarray, slot: int) -> Grid:
     if usual[0] == usual[1]:
         usual += reach * [-1, 1]
     states = fixed.searchsorted(cell_starts, "right")
-    return Grid(edges, rows / rows.sum(), is_spike, states, usual, per_unit, slot)
+    return Grid(edges, rows / rows.sum(), is_spike, states, usual, per_unit, slot, values[[0, -1]])
 
 
 def normal_scores(grid: Grid) -> np.ndarray:
@@ -68,6 +70,21 @@ def normal_scores(grid: Grid) -> np.ndarray:
     least = np.median(grid.chances) / 30  # farther out, a cell's chance is a guess
     places = ndtri(middles.clip(least, 1 - least))
     return np.array([places, grid.chances * np.exp(places**2 / 2)])
+
+
+def _without_lone_extremes(numbers: np.ndarray, ranges: np.ndarray) -> np.ndarray:
+    """With the farthest few rounded inward, so that no edge spells out the top earner's salary.
+
+    They go to the power of ten that is about the distance between them, so little is lost.
+    """
+    values, places, counts = np.unique(numbers, return_inverse=True, return_counts=True)
+    if len(values) <= 2 * _FARTHEST_FEW:
+        return numbers
+    low_step, high_step = 10 ** np.floor(np.log10(_reach(values, ranges)))
+    rounded, few, middle = values.copy(), _FARTHEST_FEW, np.median(values)
+    rounded[:few] = np.minimum(np.ceil(values[:few] / low_step) * low_step, middle)
+    rounded[-few:] = np.maximum(np.floor(values[-few:] / high_step) * high_step, middle)
+    return np.where(counts == 1, rounded, values)[places]
 
 
 def _unseen_rows(is_under: np.ndarray, is_over: np.ndarray, counts: np.ndarray) -> np.ndarray:

@@ -8,7 +8,8 @@ import numpy as np
 from scipy import sparse
 
 PSEUDO_COUNT = 0.01  # keeps a state that no row holds from dividing by zero
-_MOST_CORRELATIONS = 7
+_MOST_CORRELATIONS = 7  # as many as the 8 ranges of a numeric column have
+_PRECISION_RIDGE = 0.01  # keeps a column that is a copy of another from dividing by zero
 
 
 class Pairs:
@@ -89,12 +90,33 @@ class Pairs:
     @cached_property
     def canonical_correlations(self) -> np.ndarray:
         """(columns, columns, a few), largest first, and zero past a pair's last."""
+        sizes = self.states[self.varies] - 1
+        most = int(sizes.min(initial=_MOST_CORRELATIONS)) if len(sizes) else 1
+        return self._singular_values(self.correlation, most)
+
+    @cached_property
+    def partial_correlations(self) -> np.ndarray:
+        """(columns, columns): the first canonical correlation of two columns, given all others.
+
+        With P the inverse of `correlation`, and P_aa = L_a L_a' the block of column a, it is the
+        largest singular value of inv(L_a) P_ab inv(L_b)'.
+        """
+        values, vectors = np.linalg.eigh(self.correlation)
+        # Pairs that were counted over different rows can give negative eigenvalues.
+        precision = vectors / (np.maximum(values, 0) + _PRECISION_RIDGE) @ vectors.T
+        stops = np.cumsum(self.states - 1)
+        blocks = [slice(stop - n + 1, stop) for stop, n in zip(stops, self.states, strict=True)]
+        roots = [np.linalg.inv(np.linalg.cholesky(precision[own, own])) for own in blocks]
+        whiten = sparse.csr_array(sparse.block_diag(roots))
+        return self._singular_values(whiten @ (whiten @ precision).T, 1)[:, :, 0]
+
+    def _singular_values(self, matrix: np.ndarray, most: int) -> np.ndarray:
+        """(columns, columns, most), of each two columns' block of a matrix over contrasts."""
         sizes, first = self.states - 1, self.starts - np.arange(len(self.states))
-        most = int(sizes[self.varies].min(initial=_MOST_CORRELATIONS)) if self.varies.any() else 1
         found = np.zeros((len(sizes), len(sizes), most))
         groups = [(np.flatnonzero(sizes == size), size) for size in np.unique(sizes) if size]
         for place, (left, height) in enumerate(groups):
-            strips = self.correlation[first[left, None] + np.arange(height)]
+            strips = matrix[first[left, None] + np.arange(height)]
             for right, width in groups[place:]:
                 blocks = strips[:, :, first[right, None] + np.arange(width)].swapaxes(1, 2)
                 if height == 1:

@@ -19,11 +19,29 @@ def candidate_trees(pairs: Pairs) -> dict[str, Tree]:
     return {"backbone": local, "joined": joined}
 
 
+def partial_tree(pairs: Pairs) -> Tree:
+    """Neighbour joining on the columns' ties given all the others.
+
+    A price may follow both a size and a grade, where the grade alone says little of it. Plain
+    distances then put the grade far from the price, and the nodes between have no room for both.
+    """
+    size, columns = len(pairs.states), np.flatnonzero(pairs.varies).tolist()
+    if len(columns) < 4:
+        return Tree.from_edges(size, [])
+    distances = -np.log(np.maximum(pairs.partial_correlations, _noise(pairs)))
+    np.fill_diagonal(distances, 0)
+    return Tree.from_edges(size, _join(distances, columns, count(size)))
+
+
+def _noise(pairs: Pairs) -> float:
+    """Half the standard error of a correlation. Below it, one says nothing of distance."""
+    return min(0.5 / np.sqrt(pairs.rows), 0.1)
+
+
 def information_distances(pairs: Pairs, rank: int) -> np.ndarray:
     """They add up along the paths of a latent tree whose hidden nodes have `rank` states."""
-    noise = min(0.5 / np.sqrt(pairs.rows), 0.1)  # below it, a correlation says nothing of distance
     correlations = pairs.canonical_correlations[:, :, : rank - 1]
-    distances = -np.log(np.maximum(correlations, noise)).sum(axis=2)
+    distances = -np.log(np.maximum(correlations, _noise(pairs))).sum(axis=2)
     np.fill_diagonal(distances, 0)
     return distances
 

@@ -14,7 +14,7 @@ _TAIL_POWER = 2.0  # of the Pareto tails in the two endless cells
 _ROUNDING = 1e-6  # of a step
 
 
-@stored_as("edges chances spikes ranges usual per_unit slot")
+@stored_as("edges chances spikes ranges usual per_unit slot", "bounds")
 @dataclass(frozen=True, eq=False)
 class Grid:
     """The density is flat within a cell, but for the first and the last, which have no end.
@@ -30,6 +30,7 @@ class Grid:
     usual: np.ndarray  # two numbers, between which nearly all lie
     per_unit: int  # steps to which the numbers are rounded: 100 for cents, and 0 if they are not
     slot: int  # the column's line in `Rows.numbers`
+    bounds: np.ndarray | None = None  # two numbers, at or just inside the least and greatest seen
 
     def to_json(self) -> dict[str, Any]:
         return {name: np.asarray(value).tolist() for name, value in to_stored(self).items()}
@@ -72,9 +73,29 @@ class Grid:
         numbers = lower + offsets * widths
         return np.floor(numbers * self.per_unit + 0.5) / self.per_unit if self.per_unit else numbers
 
-    def quantile(self, chances: np.ndarray, level: float) -> np.ndarray:
+    def quantile(self, chances: np.ndarray, level: float | np.ndarray) -> np.ndarray:
         """From (cells, rows), the least number with this much chance at or below it."""
         return self.number_at(*quantile_state(chances, level))
+
+    def bounded(self, numbers: np.ndarray, level: float = 0.5) -> np.ndarray:
+        """The numbers, moved inside the bounds, since the column may be a share or a day.
+
+        The cells outside exist so that a new record has a likelihood. Quantiles stay in them only
+        at a `level` so far out that the whole column's quantile does.
+        """
+        if self.bounds is None:
+            return numbers
+        (overall,) = self.quantile(self.chances[:, None], level)
+        return numbers.clip(min(self.bounds[0], overall), max(self.bounds[1], overall))
+
+    def chances_around(
+        self, chances: np.ndarray, numbers: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """From (cells, rows), the chance below each row's number, and the chance up to it."""
+        half_step = 0.5 / self.per_unit if self.per_unit else 0
+        ends = numbers - half_step, numbers + half_step if half_step else just_above(numbers)
+        under, upto = ((self._shares_below(end) * chances.T).sum(axis=1) for end in ends)
+        return under, upto
 
     def shares_between(self, low: float, high: float) -> np.ndarray:
         """How much of each cell lies from `low` to `high`, both included."""
@@ -95,15 +116,13 @@ class Grid:
         """P(cell | its range)."""
         return self.chances / (self.chances @ self.membership)[self.ranges]
 
-    def _shares_below(self, number: float) -> np.ndarray:
-        first, last = self.edges[[0, -1]]
-        tails = (
-            1 + np.maximum([first - number, number - last], 0) / self._widths[[0, -1]]
-        ) ** -_TAIL_POWER
-        inner = (np.clip(number, self.edges[:-1], self.edges[1:]) - self.edges[:-1]) / self._widths[
-            1:-1
-        ]
-        return np.concatenate([tails[:1], inner, 1 - tails[1:]])
+    def _shares_below(self, numbers: np.ndarray | float) -> np.ndarray:
+        """(..., cells): how much of each cell lies below each number."""
+        number, edges, widths = np.asarray(numbers)[..., None], self.edges, self._widths
+        lowest = (1 + np.maximum(edges[0] - number, 0) / widths[0]) ** -_TAIL_POWER
+        inner = (np.clip(number, edges[:-1], edges[1:]) - edges[:-1]) / widths[1:-1]
+        highest = 1 - (1 + np.maximum(number - edges[-1], 0) / widths[-1]) ** -_TAIL_POWER
+        return np.concatenate([lowest, inner, highest], axis=-1)
 
     @cached_property
     def _widths(self) -> np.ndarray:
@@ -122,7 +141,7 @@ def just_above(number: np.ndarray | float) -> np.ndarray:
     return number + np.spacing(np.maximum(np.abs(number), 1e-200))
 
 
-def quantile_state(chances: np.ndarray, level: float) -> tuple[np.ndarray, np.ndarray]:
+def quantile_state(chances: np.ndarray, level: float | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """From (states, rows), the state in which the sum reaches `level`, and how far through it."""
     chances = np.maximum(chances, 1e-300)  # a raw spectral estimate may be negative
     upto, rows = chances.cumsum(axis=0), np.arange(chances.shape[1])

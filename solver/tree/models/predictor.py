@@ -10,6 +10,7 @@ from spectrail.solver.core.contracts import Packed
 from spectrail.solver.core.rows import MISSING, Rows, chances_of, draw
 from spectrail.solver.tree.models.bayes_tree import BayesTree
 from spectrail.solver.tree.models.grid import Grid, states_of, within
+from spectrail.solver.tree.models.intervals import LevelMap, information_gain
 from spectrail.solver.tree.models.shape import Tree
 from spectrail.solver.tree.models.tensor_tree import TensorTree
 
@@ -31,6 +32,7 @@ class TreePredictor:
     singular_values: np.ndarray
     grids: dict[int, Grid] = field(default_factory=dict)  # by column
     narrow: BayesTree | None = None  # for segments, where the heaviest member cannot give them
+    level_maps: dict[int, LevelMap] = field(default_factory=dict)  # of the columns that need one
 
     @property
     def structure(self) -> Tree:
@@ -125,6 +127,18 @@ class TreePredictor:
                 ],
             )
 
+    def quantile(
+        self, column: int, chances: np.ndarray, level: float, is_calibrated: bool = True
+    ) -> np.ndarray:
+        """Each row's quantile of a numeric column, from its `conditionals`."""
+        grid, level_map = self.grids[column], self.level_maps.get(column)
+        if not is_calibrated:
+            return grid.quantile(chances, level)
+        if level_map is None:
+            return grid.bounded(grid.quantile(chances, level), level)
+        levels = level_map.moved(level, information_gain(chances, self.marginals[column]))
+        return grid.bounded(grid.quantile(chances, levels), level)
+
     def impute(self, batch: Rows, named: list[int]) -> Rows:
         """Each missing number at its median, and any other cell at its likeliest `named` state."""
         filled = batch.take(np.arange(len(batch)))
@@ -135,7 +149,7 @@ class TreePredictor:
                 is_missing = batch.codes[column, gappy[block]] == MISSING
                 rows, chances = gappy[block][is_missing], found[column][:, is_missing]
                 if grid := self.grids.get(column):
-                    filled.numbers_in(grid.slot)[rows] = grid.quantile(chances, 0.5)
+                    filled.numbers_in(grid.slot)[rows] = grid.bounded(grid.quantile(chances, 0.5))
                 else:
                     filled.codes[column, rows] = chances[: named[column]].argmax(axis=0)
         return filled
@@ -151,7 +165,7 @@ class TreePredictor:
         filled = replace(batch.take(np.arange(len(batch))), codes=drawn)
         for column, grid in self.grids.items():
             numbers = filled.numbers_in(grid.slot)
-            fresh = grid.number_at(drawn[column], random.random(len(batch)))
+            fresh = grid.bounded(grid.number_at(drawn[column], random.random(len(batch))))
             numbers[:], drawn[column] = (
                 np.where(np.isnan(numbers), fresh, numbers),
                 grid.ranges[drawn[column]],
@@ -179,6 +193,8 @@ class TreePredictor:
             arrays |= _flattened("narrow_tensors", self.narrow.tensors)
         if self.grids:
             meta["grids"] = [[column, grid.to_json()] for column, grid in self.grids.items()]
+        if self.level_maps:
+            meta["levels"] = [[column, each.to_json()] for column, each in self.level_maps.items()]
         return Packed(meta | {"singular_values": self.singular_values.tolist()}, arrays)
 
     def _compiled_state_surprisal(self, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -218,13 +234,14 @@ def unpack_predictor(packed: Packed) -> TreePredictor:
             members.append(BayesTree(structure, tensors))
     spectrum = np.array(meta["singular_values"], float)
     grids = {column: Grid.from_json(saved) for column, saved in meta.get("grids", [])}
+    level_maps = {column: LevelMap.from_json(saved) for column, saved in meta.get("levels", [])}
     narrow = None
     if "narrow_structure" in arrays:
         structure = Tree(len(marginals), arrays["narrow_structure"])
         narrow = BayesTree(structure, _restored("narrow_tensors", arrays))
     weights, strengths = arrays["weights"], arrays["strengths"]
     return TreePredictor(
-        meta["method"], members, weights, marginals, strengths, spectrum, grids, narrow
+        meta["method"], members, weights, marginals, strengths, spectrum, grids, narrow, level_maps
     )
 
 

@@ -115,7 +115,6 @@ def test_codes_translate_between_pilots():
 @pytest.mark.parametrize(
     ("values", "bins", "warning"),
     [
-        (list(range(100)), None, "nearly unique"),
         (["a", "b"], 4, "--bins has no effect"),
         *((["pay", twin], None, "differ only") for twin in ("PAY", " pay ", "pay.", "\uff50ay")),
     ],
@@ -125,6 +124,12 @@ def test_doubtful_observations_get_a_warning(caplog, values, bins, warning):
     assert not caplog.text
     EventCoder.from_pilot([events(values)], None, bins, "before")
     assert warning in caplog.text
+
+
+def test_nearly_unique_observations_stop_unless_their_number_is_given():
+    with pytest.raises(InputError, match=r"nearly unique.*--accept unique-symbols"):
+        EventCoder.from_pilot([events(list(range(100)))], None, None, "before")
+    assert EventCoder.from_pilot([events(list(range(100)))], 100, None, "before").n_symbols == 100
 
 
 @pytest.mark.parametrize(

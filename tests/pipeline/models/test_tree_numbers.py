@@ -140,6 +140,8 @@ def test_stray_cells_count_as_missing(caplog):
     filled = model.impute(table).x1
     assert filled.notna().all() and filled[1] == float(table.x1[1])
     table.loc[::3, "x1"] = "unknown"
+    assert "x1" in coder_of(table).numeric
+    table.loc[::3, "x1"] = [f"part {row % 20}" for row in range(200)]
     assert "x1" not in coder_of(table).numeric
 
 
@@ -221,7 +223,7 @@ def test_a_numpy_array_needs_names():
     assert np.array_equal(
         fitted().log_prob(frame.to_records(index=False)), fitted().log_prob(frame)
     )
-    with pytest.raises(InputError, match="not a table"):
+    with pytest.raises(InputError, match="needs column names"):
         fitted().log_prob(frame.to_numpy())
 
 

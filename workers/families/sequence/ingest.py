@@ -48,7 +48,8 @@ def choose(
         if not is_whole and (rarest <= 2 or census.observations.forgotten):
             return None
     shaping = options.max_symbols, options.bins, options.action_timing
-    coder = EventCoder.from_pilot(batches, *shaping, census, options.basis.method == "best")
+    may_rank = options.basis.method == "best"
+    coder = EventCoder.from_pilot(batches, *shaping, census, may_rank, layout.settings)
     rule = EpisodeRule(layout, coder, options.ids_per_file, not options.basis.open_ends)
     grouper = Grouper()
     for span, batch in drawn:

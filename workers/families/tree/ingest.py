@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from spectrail.data.read import batches
-from spectrail.data.symbols.table_cells import count_markers
+from spectrail.data.read.selection import open_selection
+from spectrail.data.sources.files import LogFile
+from spectrail.data.symbols.columns import count_markers
 from spectrail.data.symbols.table_census import survey_table
 from spectrail.data.values.layout import Layout
 from spectrail.solver.core.rows import Rows
@@ -32,15 +34,20 @@ def choose(groups: Sequence[pilot.RowGroup], layout: Layout, options: PilotOptio
 
     wanted = pilot_rows(len(layout.columns))
     drawn = [batch for _, batch in pilot.draw(groups, layout, batches.read_rows, wanted)]
-    coder = TableCoder(
-        *survey_table(drawn, options.max_symbols, options.bins, layout.settings.date_format)
-    )
+    stated = layout.settings.date_format, _categorical(groups[-1][0].file, layout)
+    coder = TableCoder(*survey_table(drawn, options.max_symbols, options.bins, *stated))
     coded = [coder.codes(coder.cells(batch)) for batch in drawn]
     rows = Rows.of(np.concatenate([codes for codes, _ in coded], axis=1))
     basis = choose_basis(rows, coder.names, coder.states, options.basis)
     basis = replace(basis, numeric=coder.edges)
     unknown = sum(int(unseen.sum()) for _, unseen in coded) / len(coder.names)
     return Chosen(coder, basis, len(rows), wanted, unknown, 0)
+
+
+def _categorical(file: LogFile, layout: Layout) -> list[str]:
+    """The columns that were categories in the frame that the file was written from."""
+    with open_selection(file, layout) as selection:
+        return list(filter(selection.table.is_categorical, layout.columns)) if selection else []
 
 
 def misfit(coder: dict[str, Any], layout: Layout) -> str | None:

@@ -1,23 +1,28 @@
-"""The compiled loops of cell encoding, apart so that small tables need no numba."""
+"""The compiled loops of encoding, apart so that a small query needs no compiler."""
 
 import numpy as np
 
 from spectrail.jit import kernel
 
+_BLOCK = 4096  # values, which stay in the first-level cache while each known value is compared
+
 
 @kernel()
-def look_up(values: np.ndarray, lowest: int, table: np.ndarray, cells: np.ndarray) -> None:
-    """The table's last entry catches every value that lies outside it."""
+def look_up(table: np.ndarray, values: np.ndarray, lowest: int, codes: np.ndarray) -> None:
+    """codes = table[values - lowest], with the last entry for a value outside the table.
+
+    It spares the widening of the indices that NumPy's `take` begins with.
+    """
     last = np.uint64(len(table) - 1)
     for place in range(len(values)):
-        cells[place] = table[min(np.uint64(np.int64(values[place]) - lowest), last)]
+        codes[place] = table[min(np.uint64(np.int64(values[place]) - lowest), last)]
 
 
 @kernel()
 def match(values: np.ndarray, known: np.ndarray, codes: np.ndarray, cells: np.ndarray) -> None:
     """Compare with each known value in turn, which vectorises. The last code is for any other."""
-    for start in range(0, len(values), 4096):
-        part, found = values[start : start + 4096], cells[start : start + 4096]
+    for start in range(0, len(values), _BLOCK):
+        part, found = values[start : start + _BLOCK], cells[start : start + _BLOCK]
         other = codes[-1]
         for place in range(len(part)):
             found[place] = other

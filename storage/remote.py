@@ -1,6 +1,7 @@
 """Object-store URLs, opened through obstore with its usual environment variables."""
 
 import re
+from datetime import timedelta
 from functools import lru_cache
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -8,6 +9,13 @@ from urllib.parse import unquote, urlsplit
 from spectrail.errors import InputError
 
 _INVALID_KEY = re.compile(r'object with invalid path: .*?"(.*)"')
+_BUSY = re.compile(r"(?s)status code.{1,40}?\b(429|5[0-9][0-9]) ")  # delta-rs breaks the line
+_RETRIED = re.compile(r"after [0-9]+ retries")
+
+# obstore's own ten retries are over in a few seconds, and a throttled bucket takes longer than that
+# to recover. Each pause is drawn from the first up to GROWTH times the last, so these last about a
+# minute in all. A refusal, such as of wrong credentials, is never retried.
+RETRIES, FIRST_PAUSE, LONGEST_PAUSE, GROWTH = 16, 0.5, 5.0, 3  # the pauses are in seconds
 
 
 def is_remote(url: str) -> bool:
@@ -29,8 +37,14 @@ def connect(url: str) -> tuple[Any, str]:
 def _bucket(root: str) -> Any:
     from obstore.store import from_url
 
+    backoff = {
+        "init_backoff": timedelta(seconds=FIRST_PAUSE),
+        "max_backoff": timedelta(seconds=LONGEST_PAUSE),
+        "base": GROWTH,
+    }
+    retries: Any = {"max_retries": RETRIES, "backoff": backoff}
     try:
-        return from_url(root)
+        return from_url(root, retry_config=retries)
     except Exception as error:
         raise InputError(
             f"{root} cannot be opened: {first_line(error)}. Use a folder, or an s3://, gs:// or "
@@ -47,6 +61,11 @@ def is_denied(error: BaseException | None) -> bool:
     from obstore.exceptions import PermissionDeniedError
 
     return isinstance(error, PermissionDeniedError)
+
+
+def is_unavailable(error: BaseException | None) -> bool:
+    """Whether the service was busy, down or out of reach for as long as it was retried."""
+    return bool(_BUSY.search(str(error)) or _RETRIED.search(str(error)))
 
 
 def invalid_key(error: BaseException) -> str | None:
@@ -66,5 +85,14 @@ def explain(error: BaseException) -> str:
         return (
             "the endpoint is plain HTTP. Use an https:// endpoint, or allow it with "
             "AWS_ALLOW_HTTP=true (AZURE_ALLOW_HTTP=true for az://)."
+        )
+    if is_unavailable(error):
+        cause = first_line(error).rstrip(".")
+        if status := _BUSY.search(str(error)):
+            cause = cause if "status code" in cause else f"status {status[1]}"
+            return f"the service stayed busy or down ({cause}). Run the same command again later."
+        return (
+            f"the service does not answer ({cause}). Check the network and the endpoint, and that "
+            "credentials are set, then run the same command again."
         )
     return f"{first_line(error).rstrip('.')}. Check the URL and the credentials, then run it again."

@@ -85,18 +85,22 @@ class ParquetSource(Source):
             self._leaves.setdefault(name, []).append(leaf)
             self._paths[name] = path[:depth]
         for name in [name for name in self.names if name in self._lists]:
-            self._name_fields(name)
+            self._name_fields(name, in_table)
 
-    def _name_fields(self, name: str) -> None:
+    def _name_fields(self, name: str, in_table: Callable[[pa.Field, str], str] | None) -> None:
         """Each field of a list's records is a column of lists."""
         kind = _field_of(self._schema, self._paths[name])[0].type
-        if arrays.is_list(kind) and pa.types.is_struct(kind.value_type):
-            below = _leaf_fields(kind.value_type)
-            for leaf, fields in zip(self._leaves[name], below, strict=False):
-                if fields and (dotted := ".".join([name, *fields])) not in self._leaves:
-                    self.names.append(dotted)
-                    self._lists.add(dotted)
-                    self._leaves[dotted], self._paths[dotted] = [leaf], self._paths[name] + fields
+        if not (arrays.is_list(kind) and pa.types.is_struct(kind.value_type)):
+            return
+        for leaf, fields in zip(self._leaves[name], _leaf_fields(kind.value_type), strict=False):
+            if not fields:
+                continue
+            path = [*self._paths[name], *(field.name for field in fields)]
+            dotted = in_table(fields[-1], ".".join(path)) if in_table else ".".join(path)
+            if dotted and dotted not in self._leaves:
+                self.names.append(dotted)
+                self._lists.add(dotted)
+                self._leaves[dotted], self._paths[dotted] = [leaf], path
 
     @cached_property
     def _schema(self) -> pa.Schema:
@@ -279,13 +283,13 @@ def _field_of(schema: pa.Schema, path: list[str]) -> tuple[pa.Field, int]:
     return field, depth
 
 
-def _leaf_fields(kind: pa.DataType) -> list[list[str] | None]:
+def _leaf_fields(kind: pa.DataType) -> list[list[pa.Field] | None]:
     """For each leaf in order, the fields that lead to it; None if it lies in a list or a map."""
     if not kind.num_fields:
         return [[]]
     is_record = pa.types.is_struct(kind)
     return [
-        [field.name, *below] if is_record and below is not None else None
+        [field, *below] if is_record and below is not None else None
         for field in map(kind.field, range(kind.num_fields))
         for below in _leaf_fields(field.type)
     ]

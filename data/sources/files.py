@@ -20,7 +20,8 @@ if TYPE_CHECKING:
 
 CONTENT_STAMP = "sha256:"  # begins the stamp of a table from memory, which cannot change
 _IN_A_STORE = re.compile(r"/groups/[0-9]{6,}/[a-z]+-[-0-9a-f]{12,}/|/manifests/[0-9]{8}\.json")
-_ICEBERG_VERSION = re.compile(rf"(.*)/metadata/{paths.ICEBERG_METADATA}")
+_ICEBERG_SNAPSHOT = re.compile(rf"{paths.ICEBERG_CATALOG}.*|.*/{paths.ICEBERG_ANY_METADATA}")
+_ICEBERG_DATA = re.compile(rf"(.*?)(?:/data(?:/.*)?)?/{paths.ICEBERG_DATA}")
 _NUMBERS = re.compile(r"([0-9]+)")
 
 
@@ -133,9 +134,9 @@ def _nothing_at(source: str, tables: dict[str, str]) -> str:
 
 
 def _list_source(source: str, excluded: tuple[str, ...], missing_ok: bool) -> _Listing:
-    if version := _ICEBERG_VERSION.fullmatch(source):
-        listing = _Listing(version[1], [], _current_files(version[1], "Iceberg", source))
-        tables = {version[1]: "Iceberg"}
+    if _ICEBERG_SNAPSHOT.fullmatch(source):
+        folder, files = _current_files(source, "Iceberg")
+        listing, tables = _Listing(folder, [], files), {folder: "Iceberg"}
     else:
         listing, tables = _walk_source(source, excluded)
     if not (listing.plain or listing.of_tables or missing_ok):
@@ -165,23 +166,36 @@ def _walk_source(source: str, excluded: tuple[str, ...]) -> tuple[_Listing, dict
     if not pattern.names_an_extension:
         wanted = paths.log_files([entry[0] for entry in plain])
         plain = [entry for entry in plain if entry[0] in wanted]
+        _refuse_bare_iceberg(plain)
     of_tables = [
         entry
         for folder, kind in walk.tables.items()
-        for entry in _current_files(folder, kind)
+        for entry in _current_files(folder, kind)[1]
         if walk.takes(folder) or walk.takes(entry.url)  # a table's files may lie anywhere
     ]
     return _Listing(root, plain, of_tables), walk.tables
 
 
-def _current_files(folder: str, kind: str, pinned: str | None = None) -> list["DataFile"]:
+def _refuse_bare_iceberg(plain: Sequence[Found]) -> None:
+    """A table may keep its metadata far from its data files, some of which are no longer live."""
+    urls = (url for url, _, _ in plain if url.endswith(".parquet"))
+    if found := next(filter(None, map(_ICEBERG_DATA.fullmatch, urls)), None):
+        from spectrail.data.sources.snapshots import unknown_snapshot
+
+        because = f"{posixpath.basename(found[0])} is named as its data, and no metadata is there"
+        more = " To read every file as a plain one, name them with a glob that ends in *.parquet."
+        raise unknown_snapshot(found[1], because, more)
+
+
+def _current_files(source: str, kind: str) -> tuple[str, list["DataFile"]]:
+    """A table's folder, and the files of its current snapshot."""
     from spectrail.data.sources.snapshots import reading_table
 
-    with reading_table(folder, kind):
+    with reading_table(source, kind):
         if kind == "Delta":
             from spectrail.data.sources import delta
 
-            return list(delta.current_files(folder))
+            return source, list(delta.current_files(source))
         from spectrail.data.sources import iceberg
 
-        return list(iceberg.current_files(folder, pinned))
+        return iceberg.current_files(source)

@@ -16,6 +16,10 @@ HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
 DELTA_LOG = "_delta_log"
 ICEBERG_METADATA = r"v?([0-9]+)(?:-[^/]+?)?(?:\.gz)?\.metadata\.json(?:\.gz)?"  # with its number
+ICEBERG_ANY_METADATA = r"[^/*?]*\.metadata\.json(?:\.gz)?"
+ICEBERG_CATALOG = "iceberg://"
+# As Iceberg's own writers name a data file: partition, task, the commit's UUID, and a count.
+ICEBERG_DATA = r"[0-9]{5}-[0-9]+-[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}(?:-[0-9]+)*\.parquet"
 
 _SCRATCH_SUFFIXES = (
     *(".crc", ".md5", ".sha1", ".sha256", ".sha512", ".done", ".lock", ".bak", ".swp", "~"),

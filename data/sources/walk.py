@@ -2,14 +2,20 @@
 
 import os
 import re
-from contextlib import suppress
 from stat import S_ISREG
 from typing import Any
 
 from spectrail.data.sources import paths
 from spectrail.errors import InputError, SpectrailError
 from spectrail.storage.objects import open_objects
-from spectrail.storage.remote import connect, explain, invalid_key, is_denied, is_remote
+from spectrail.storage.remote import (
+    connect,
+    explain,
+    invalid_key,
+    is_denied,
+    is_remote,
+    is_unavailable,
+)
 
 Found = tuple[str, int, str]  # URL, size, stamp
 
@@ -50,9 +56,12 @@ class Walk:
         """A table's partition, too, holds files that are no longer live."""
         folder = re.sub(r"(/[^/]*=[^/]*)*$", "", self._root, count=1)
         for above in dict.fromkeys([folder, folder.removesuffix("/data")]):
-            with suppress(SpectrailError):  # the credentials may end at the root
+            try:
                 if above != self._root and not above.endswith(":/") and self._notes_table(above):
                     return True
+            except SpectrailError as error:  # the credentials may end at the root
+                if is_unavailable(error.__cause__):
+                    raise
         return False
 
     def _notes_table(self, folder: str) -> bool:
@@ -174,5 +183,6 @@ def _remote_stamp(meta: dict[str, Any]) -> str:
     return (meta["e_tag"] or meta["last_modified"].isoformat()).strip('"')
 
 
-def _unlistable(folder: str, error: Exception) -> InputError:
-    return InputError(f"{folder} cannot be listed: {explain(error)}")
+def _unlistable(folder: str, error: Exception) -> SpectrailError:
+    kind = SpectrailError if is_unavailable(error) else InputError
+    return kind(f"{folder} cannot be listed: {explain(error)}")

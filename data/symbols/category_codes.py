@@ -34,9 +34,10 @@ def _has_scattered_peaks(numbers: np.ndarray) -> bool:
 
 
 def _is_rough(numbers: np.ndarray, others: Iterable[np.ndarray]) -> bool:
-    """Whether the column that the numbers explain best jumps about from one number to the next."""
-    explained, roughness = max((_tie(numbers, other) for other in others), default=(0.0, 0.0))
-    return explained >= _LEAST_EXPLAINED and roughness >= _LEAST_ROUGHNESS
+    """Whether the numbers explain some columns, which all jump about from one to the next."""
+    ties = (_tie(numbers, other) for other in others)
+    found = [roughness for explained, roughness in ties if explained >= _LEAST_EXPLAINED]
+    return min(found, default=0) >= _LEAST_ROUGHNESS
 
 
 def _tie(numbers: np.ndarray, other: np.ndarray) -> tuple[float, float]:

@@ -3,12 +3,13 @@
 import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import fields, is_dataclass
 from queue import Empty, SimpleQueue
-from typing import Any
+from typing import Any, TypeVar
 
-from distributed import Client, KilledWorker
+from distributed import Client, KilledWorker, Security
 
 from spectrail.data.sources.files import LogFile
 from spectrail.errors import InputError, SpectrailError
@@ -16,6 +17,8 @@ from spectrail.runner.watch import Watch, lost_scheduler
 from spectrail.workers.task.remote import can_see, run_task
 
 log = logging.getLogger("spectrail")
+
+Found = TypeVar("Found")
 
 CONNECT_SECONDS = 15
 LOOK_SECONDS = 2  # between looks at the workers
@@ -29,6 +32,8 @@ def connected(address: str | None, client: Any) -> Iterator["Cluster"]:
             raise InputError(f"`client` must be a dask.distributed Client, not {client!r}.")
         yield Cluster(client)
         return
+    if (address or "").startswith(("tls://", "wss://")):
+        _check_certificates(address)
     try:
         client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
@@ -38,6 +43,19 @@ def connected(address: str | None, client: Any) -> Iterator["Cluster"]:
         ) from error
     with client:
         yield Cluster(client)
+
+
+def _check_certificates(address: str | None) -> None:
+    try:
+        fault = None if Security().get_connection_args("client")["ssl_context"] else "none is set"
+    except OSError as error:
+        fault = f"those that are set cannot be loaded ({error})"
+    if fault:
+        raise InputError(
+            f"{address} needs TLS certificates, and {fault}. Name their files in "
+            "DASK_DISTRIBUTED__COMM__TLS__CA_FILE, DASK_DISTRIBUTED__COMM__TLS__CLIENT__CERT and "
+            "DASK_DISTRIBUTED__COMM__TLS__CLIENT__KEY."
+        )
 
 
 class Cluster:
@@ -71,17 +89,21 @@ class Cluster:
         for number, future in enumerate(futures):
             future.add_done_callback(lambda _, number=number: finished.put(number))
         results: list[Any] = [None] * len(items)
+        unfetched, fetcher = dict(enumerate(futures)), ThreadPoolExecutor(1, "spectrail-fetch")
         try:
             for _ in items:
-                number = self._next(finished)
-                results[number] = self._result(futures[number], function, items[number])
-                futures[number].release()  # or Dask would make it again if its worker died
+                number = self._watched(finished.get)
+                # A result can be lost before it is fetched, and is then waited for all over again.
+                fetch = fetcher.submit(futures[number].result)
+                self._watched(fetch.exception)
+                results[number] = self._result(fetch, futures[number], function, items[number])
+                unfetched.pop(number).release()  # or Dask would make it again if its worker died
                 done(number)
             self._watch.check_newcomers()  # before anything is built on what they made
         finally:
             if self._client.status == "running":
-                pending = [future for future in futures if future.status == "pending"]
-                self._client.cancel([common, *pending] if is_shared else pending)
+                self._client.cancel([*[common] * is_shared, *unfetched.values()])
+            fetcher.shutdown(wait=False)
         return results
 
     def check_sees(self, url: str) -> None:
@@ -90,19 +112,20 @@ class Cluster:
             self._watch.refuse_blind("A worker", url, fault)
         self._watch.require(url)
 
-    def _next(self, finished: SimpleQueue[int]) -> int:
+    def _watched(self, wait: Callable[..., Found]) -> Found:
+        """What `wait(timeout=...)` gives in the end, unless the cluster stalls for too long."""
         idle_since = time.monotonic()
         while True:
             if time.monotonic() - self._looked >= LOOK_SECONDS:
                 if not self._watch.is_stalled(time.monotonic() - idle_since):
                     idle_since = time.monotonic()
                 self._looked = time.monotonic()
-            with suppress(Empty):
-                return finished.get(timeout=LOOK_SECONDS)
+            with suppress(Empty, TimeoutError):
+                return wait(timeout=LOOK_SECONDS)
 
-    def _result(self, future: Any, function: Callable[..., Any], item: Any) -> Any:
+    def _result(self, fetch: Any, future: Any, function: Callable[..., Any], item: Any) -> Any:
         try:
-            result, messages = future.result()
+            result, messages = fetch.result()
         except Exception as error:
             if future.status != "error":
                 raise lost_scheduler() from error

@@ -1,14 +1,16 @@
 """The routes. A question is worked out on a thread, so that a slow one stalls no other."""
 
+import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from contextvars import ContextVar
 from importlib.metadata import version
 from typing import Any
 
 from anyio import CapacityLimiter, to_thread
 from fastapi import FastAPI, Request, Response
+from fastapi.responses import HTMLResponse
 from prometheus_client import (
     CONTENT_TYPE_LATEST,
     CollectorRegistry,
@@ -23,18 +25,22 @@ from pydantic_core import to_json
 from starlette.requests import ClientDisconnect
 
 from spectrail.errors import InputError
+from spectrail.server import guards
+from spectrail.server.docs_page import HEADERS, docs_page
 from spectrail.server.follow import Follower, Served
 from spectrail.server.questions import MOST_BYTES, QUESTIONS, PredictQuestion, Question
 from spectrail.server.together import Together
 
 THREADS = 8  # for each route
 MOST_WAITING = 256  # requests of one route, beyond those being worked on
+MOST_HELD = 64 << 20  # bytes of all the bodies that are still arriving
 KEPT_ANSWERS = 4_096
 LONGEST_KEPT = 4_096  # bytes of a question and its answer
 
 _BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1, 2.5, 10)
 _REFUSALS: dict[int | str, dict[str, Any]] = {
     400: {"description": "The model cannot answer this. `error` says why."},
+    408: {"description": "The body did not arrive in time."},
     413: {"description": f"The body is over {MOST_BYTES:,} bytes."},
     422: {"description": "The body is not as described, or is past a limit."},
     429: {"description": "Too many requests are waiting."},
@@ -46,9 +52,11 @@ class _Refused(Exception):
     """With a status and a message."""
 
 
-def create_app(follower: Follower) -> FastAPI:
-    app = FastAPI(title="Spectrail", version=version("spectrail"), redoc_url=None)
-    registry, together = CollectorRegistry(), Together()
+def create_app(follower: Follower, hosts: Iterable[str] = ()) -> FastAPI:
+    """`hosts` are the names, besides localhost, by which the server may be called."""
+    app = FastAPI(title="Spectrail", version=version("spectrail"), docs_url=None, redoc_url=None)
+    app.add_middleware(guards.HostCheck, names=hosts)
+    registry, together, uploads = CollectorRegistry(), Together(), _Uploads()
     ProcessCollector(registry=registry)
     names = {"namespace": "spectrail", "registry": registry}
     requests = Counter("requests", "Questions answered.", ["route", "status"], **names)  # type: ignore[arg-type]
@@ -80,7 +88,7 @@ def create_app(follower: Follower) -> FastAPI:
         async def respond(request: Request) -> Response:
             began, status = time.perf_counter(), 500
             try:
-                body, served = await _body(request), follower.served
+                body, served = await uploads.read(request), follower.served
                 if (content := served.answers.get((route, body))) is None:
                     content = await answer(body, served)
                     if len(body) + len(content) <= LONGEST_KEPT:
@@ -94,7 +102,8 @@ def create_app(follower: Follower) -> FastAPI:
             finally:
                 requests.labels(route, status).inc()
                 timer.observe(time.perf_counter() - began)
-            return Response(content, status, media_type="application/json")
+            headers = {"Connection": "close"} if status == 408 else None
+            return Response(content, status, headers, "application/json")
 
         return respond
 
@@ -115,6 +124,10 @@ def create_app(follower: Follower) -> FastAPI:
         about = {"version": served.version, "family": served.model.family}
         return {"status": "stale" if problem else "ok", **about, "error": problem}
 
+    @app.get("/docs", include_in_schema=False)
+    async def docs() -> HTMLResponse:
+        return HTMLResponse(docs_page(QUESTIONS), headers=HEADERS)
+
     @app.get("/metrics", response_class=Response)
     async def metrics() -> Response:
         """For Prometheus."""
@@ -123,19 +136,35 @@ def create_app(follower: Follower) -> FastAPI:
     return app
 
 
-async def _body(request: Request) -> bytes:
-    too_long = _Refused(413, f"The body is over {MOST_BYTES:,} bytes. Send a shorter history.")
-    if int(request.headers.get("content-length", 0)) > MOST_BYTES:
-        raise too_long
-    body = bytearray()
-    try:
-        async for chunk in request.stream():
-            body += chunk
-            if len(body) > MOST_BYTES:
-                raise too_long
-    except ClientDisconnect:
-        raise _Refused(400, "The body was cut off.") from None
-    return bytes(body)
+class _Uploads:
+    """Reads bodies within their limits: of size and time for each, and of memory for all."""
+
+    def __init__(self) -> None:
+        self._held = 0
+
+    async def read(self, request: Request) -> bytes:
+        too_long = _Refused(413, f"The body is over {MOST_BYTES:,} bytes. Send a shorter history.")
+        if (stated := int(request.headers.get("content-length", 0))) > MOST_BYTES:
+            raise too_long
+        body = bytearray()
+        try:
+            async with asyncio.timeout(guards.SENDING_SECONDS):
+                async for chunk in request.stream():
+                    body += chunk
+                    self._held += len(chunk)
+                    if len(body) > MOST_BYTES:
+                        raise too_long
+                    if self._held > MOST_HELD and len(body) != stated:  # a whole one holds nothing
+                        raise _Refused(429, "Too many bodies are arriving. Try again shortly.")
+        except ClientDisconnect:
+            raise _Refused(400, "The body was cut off.") from None
+        except TimeoutError:
+            raise _Refused(
+                408, f"The body took over {guards.SENDING_SECONDS} s to arrive."
+            ) from None
+        finally:
+            self._held -= len(body)
+        return bytes(body)
 
 
 def _refusal(error: Exception) -> tuple[int, str]:

@@ -25,7 +25,8 @@ MOST_TARGETS = 1_000
 PLAIN_EVENTS = 100
 PLAIN_SYMBOLS = 1_000
 
-Scalar = StrictStr | StrictInt | StrictBool | Annotated[StrictFloat, Field(allow_inf_nan=False)]
+Whole = Annotated[StrictInt, Field(gt=-(2**128), lt=2**128)]  # any id, and no float overflows
+Scalar = StrictStr | Whole | StrictBool | Annotated[StrictFloat, Field(allow_inf_nan=False)]
 Symbol = Scalar | Annotated[list[Scalar | None], Field(max_length=16)]
 Event = Scalar | Annotated[list[Symbol | None], Field(max_length=16)]
 Symbols = Annotated[list[Symbol], Field(max_length=MOST_EVENTS)]

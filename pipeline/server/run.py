@@ -5,6 +5,7 @@ import logging
 import signal
 import socket
 import threading
+from collections.abc import Sequence
 
 import uvicorn
 from threadpoolctl import threadpool_limits
@@ -12,13 +13,19 @@ from threadpoolctl import threadpool_limits
 from spectrail.errors import InputError
 from spectrail.server.app import create_app
 from spectrail.server.follow import Follower
+from spectrail.server.guards import TimedProtocol
 
 logger = logging.getLogger("spectrail")
 
 GRACE_SECONDS = 20  # for the requests under way, after a signal
+# A proxy must be the one to close an idle connection, or it sends a request into one that is
+# closing. nginx and AWS's balancers wait 60 s, and Google Cloud's 600 s.
+KEEP_ALIVE_SECONDS = 620
 
 
-def serve(model: str, host: str, port: int, version: int | None) -> None:
+def serve(
+    model: str, host: str, port: int, version: int | None, allowed: Sequence[str] = ()
+) -> None:
     follower, stopping = Follower(model, version), threading.Event()
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
@@ -35,7 +42,10 @@ def serve(model: str, host: str, port: int, version: int | None) -> None:
     url = f"http://{f'[{host}]' if ':' in host else host}:{port}"
     logger.info("Serving version %d at %s; see %s/docs.", follower.served.version, url, url)
     config = uvicorn.Config(
-        create_app(follower),
+        create_app(follower, [host, *allowed]),
+        http=TimedProtocol,
+        ws="none",
+        timeout_keep_alive=KEEP_ALIVE_SECONDS,
         log_level="warning",
         access_log=False,
         timeout_graceful_shutdown=GRACE_SECONDS,

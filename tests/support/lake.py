@@ -7,6 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
 
+from spectrail.storage.objects import open_objects
+
 
 def table_of(rows):
     episodes, steps, symbols = zip(*rows, strict=True)
@@ -39,10 +41,10 @@ class Delta:
 
 
 class Iceberg:
-    def __init__(self, url, scratch, first, partition="shop"):
+    def __init__(self, url, scratch, first, partition="shop", has_hint=True, **properties):
         sql = pytest.importorskip("pyiceberg.catalog.sql")
-        self.url, settings = str(url), {}
-        if self.url.startswith("s3://"):
+        self.folder, settings = str(url), {}
+        if self.folder.startswith("s3://"):
             settings = {
                 "s3.endpoint": os.environ["AWS_ENDPOINT_URL"],
                 "s3.access-key-id": os.environ["AWS_ACCESS_KEY_ID"],
@@ -50,15 +52,27 @@ class Iceberg:
                 "s3.region": os.environ["AWS_REGION"],
                 "s3.resolve-region": "false",
             }
-        catalog = sql.SqlCatalog("test", uri=f"sqlite:///{Path(scratch)}/catalog.db", **settings)
+        self.uri = f"sqlite:///{Path(scratch)}/catalog.db"
+        self.catalog = catalog = sql.SqlCatalog("test", uri=self.uri, **settings)
         catalog.create_namespace_if_not_exists("logs")
-        location = self.url if settings else f"file://{self.url}"
-        self.table = catalog.create_table("logs.events", first.schema, location)
+        location = self.folder if settings else f"file://{self.folder}"
+        self.table = catalog.create_table(
+            "logs.events", first.schema, location, properties=properties
+        )
+        self._has_hint = has_hint
         if partition:
             with self.table.update_spec() as spec:
                 spec.add_identity(partition)
         if len(first):
             self.append(first)
+
+    @property
+    def url(self):
+        """The folder, whose version hint is first brought up to date."""
+        if self._has_hint:
+            name = self.table.metadata_location.rpartition("/")[2]
+            open_objects(self.folder).put("metadata/version-hint.text", name.encode())
+        return self.folder
 
     def append(self, rows):
         self.table.append(rows)

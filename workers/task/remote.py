@@ -52,8 +52,19 @@ def can_see(url: str) -> str | None:
 
 
 def worker_states(dask_scheduler: Any) -> dict[str, tuple[str, int, int]]:
-    """Each worker's status, the tasks that it has been given, and how many of them are running."""
+    """Each worker's status, the tasks that wait on it, and how many it is making progress with.
+
+    A solve gives up its thread to wait for its candidates, and Dask lists it as running from then
+    on. So it is progress only while no task waits.
+    """
+    workers = dask_scheduler.workers
+    waiting = {at: len(each.processing - each.executing.keys()) for at, each in workers.items()}
+    any_wait = any(waiting.values()) or dask_scheduler.queued or dask_scheduler.unrunnable
     return {
-        address: (worker.status.name, len(worker.processing), len(worker.executing))
-        for address, worker in dask_scheduler.workers.items()
+        at: (
+            each.status.name,
+            waiting[at],
+            len(each.executing.keys() - (each.long_running if any_wait else set())),
+        )
+        for at, each in workers.items()
     }

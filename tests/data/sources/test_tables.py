@@ -7,6 +7,7 @@ import sys
 import zlib
 from datetime import UTC, datetime
 from pathlib import Path
+from urllib.parse import quote
 from uuid import uuid4
 
 import pyarrow as pa
@@ -19,6 +20,9 @@ from support.stores import DAY, FIRST_DAY, assert_holds, episodes_in, fresh_dige
 import spectrail
 from spectrail.data.sources import walk
 from spectrail.data.sources.files import list_logs
+from spectrail.data.sources.snapshots import DeletedRows
+from spectrail.storage import remote
+from spectrail.storage.objects import open_objects
 
 ROWS = rows_of(range(40))
 pytestmark = pytest.mark.usefixtures("no_fsync")
@@ -72,8 +76,8 @@ def test_a_table_is_found_from_above_within_and_by_a_glob(kind, tmp_path):
     table = kind(tmp_path / "lake" / "land=de" / "events", tmp_path, table_of(ROWS))
     table.delete_below(9)
     live = [row for row in ROWS if row[0] >= 9]
-    assert episodes(tmp_path / "lake", where=("land = de",)) == by_id(live)
     assert episodes(f"{table.url}/**/*.parquet") == by_id(live)
+    assert episodes(tmp_path / "lake", where=("land = de",)) == by_id(live)
     odd = by_id([row for row in live if row[0] % 2])
     assert episodes(table.url, where=("shop = 'shop 1/é.done'",)) == odd
     (partition,) = Path(table.url).rglob("shop=shop*1%2F*")
@@ -89,6 +93,7 @@ def test_a_store_that_read_the_table_as_files_is_corrected(kind, build, tmp_path
     table.delete_below(20)
     with monkeypatch.context() as release:
         release.setattr(walk.Walk, "_notes_table", lambda *_: False)
+        release.setattr("spectrail.data.sources.files._refuse_bare_iceberg", lambda _: None)
         heap = build(table.url).events
     live = [row for row in ROWS if row[0] >= 20]
     assert heap > 2 * len(live)
@@ -102,7 +107,9 @@ def test_a_store_that_read_the_table_as_files_is_corrected(kind, build, tmp_path
         build(table.url)
 
 
-@pytest.mark.parametrize(("kind", "library"), [(Delta, "deltalake"), (Iceberg, "pyiceberg.table")])
+@pytest.mark.parametrize(
+    ("kind", "library"), [(Delta, "deltalake"), (Iceberg, "pyiceberg.catalog")]
+)
 def test_without_its_extra_a_table_is_refused(kind, library, build, tmp_path, monkeypatch):
     table, extra = kind(tmp_path / "events", tmp_path, table_of(ROWS)), kind.__name__.lower()
     build(table.url)
@@ -179,7 +186,6 @@ def deletion_vector(folder, places):
 
 
 def test_deletion_vectors_are_honoured(build, tmp_path):
-    pytest.importorskip("pyroaring")
     on = {"delta.enableDeletionVectors": "true"}
     table = Delta(tmp_path / "a b", tmp_path, table_of(ROWS), **on)
     build(table.url)
@@ -203,7 +209,7 @@ def test_an_unknown_delta_feature_is_refused_by_name(tmp_path):
         list_logs([table.url])
 
 
-def commit_delete_file(table, rows, content="POSITION_DELETES", file_format="PARQUET"):
+def commit_delete_file(table, rows, content="POSITION_DELETES", file_format="PARQUET", **more):
     """pyiceberg writes none, so its append is made to list one in a manifest of deletes."""
     from pyiceberg import manifest
     from pyiceberg.typedef import Record
@@ -217,6 +223,7 @@ def commit_delete_file(table, rows, content="POSITION_DELETES", file_format="PAR
         partition=Record(),
         record_count=len(pa.table(rows)),
         file_size_in_bytes=path.stat().st_size,
+        **more,
     )
     file.spec_id = 0
     with pytest.MonkeyPatch.context() as patch:
@@ -245,18 +252,189 @@ def test_position_deletes_are_honoured(build, tmp_path):
 )
 def test_other_iceberg_deletes_are_refused_by_name(how, named, tmp_path):
     table = Iceberg(tmp_path / "events", tmp_path, table_of(ROWS), partition=None)
-    commit_delete_file(table, {"episode": [1]}, **how)
+    commit_delete_file(table, {"episode": [1]}, equality_ids=[1], **how)
     with pytest.raises(spectrail.InputError, match=rf"events has .*{named}.*rewrite_data_files"):
         list_logs([table.url])
 
 
-def test_a_doubtful_iceberg_version_is_refused_and_can_be_named(tmp_path):
+@pytest.mark.parametrize("why", ["older", "apart"])
+def test_equality_deletes_that_match_no_row_are_passed_over(why, tmp_path):
+    table = Iceberg(tmp_path / "events", tmp_path, table_of(ROWS), partition=None)
+    bounds = {1: struct.pack("<q", 5 if why == "older" else 500)}
+    stated = {"lower_bounds": bounds, "upper_bounds": bounds, "equality_ids": [1]}
+    commit_delete_file(table, {"episode": [5]}, "EQUALITY_DELETES", **stated)
+    live = ROWS
+    if why == "older":  # a manifest that is as old as the deletes keeps them in every scan
+        (entry,) = (
+            table.table.current_snapshot()
+            .manifests(table.table.io)[-1]
+            .fetch_manifest_entry(table.table.io)
+        )
+        table.append(table_of(live := rows_of(range(10), seed=1)))
+        with table.table.transaction() as change, change.update_snapshot().overwrite() as rewrite:
+            rewrite.delete_data_file(entry.data_file)
+    assert episodes(table.url) == by_id(live)
+
+
+def metadata_file(table):
+    return Path(table.table.metadata_location.removeprefix("file://"))
+
+
+@pytest.fixture
+def in_catalog(monkeypatch):
+    """pyiceberg reads its configuration once, as it is imported."""
+
+    def in_catalog(table):
+        from pyiceberg.utils.config import Config
+
+        monkeypatch.setenv("PYICEBERG_CATALOG__TEST__URI", table.uri)
+        monkeypatch.setattr("pyiceberg.catalog._ENV_CONFIG", Config())
+        return "iceberg://test/logs.events"
+
+    return in_catalog
+
+
+def test_the_catalog_is_asked_and_a_failed_commit_is_not_taken(build, in_catalog, tmp_path):
     table = Iceberg(tmp_path / "events", tmp_path, table_of(ROWS))
-    current = Path(table.table.metadata_location.removeprefix("file://"))
-    shutil.copy(current, current.with_name(f"{current.name[:6]}failed.metadata.json"))
-    with pytest.raises(spectrail.InputError, match=r"may stand at .* metadata file"):
-        list_logs([table.url])
+    build(table.url)
+    Path(table.url, "metadata", "version-hint.text").unlink()
+    current = metadata_file(table)
+    table.append(table_of(rows_of(range(40, 60))))
+    table.catalog.drop_table("logs.events")  # so that the append's file is as one that failed
+    table.table = table.catalog.register_table("logs.events", f"file://{current}")
+    with pytest.raises(spectrail.InputError, match=r"iceberg://CATALOG.*json.*--replace-logs"):
+        build(table.folder)
     assert episodes(current) == by_id(ROWS)
+    result = build(in_catalog(table), replace_logs=True)
+    assert (result.events, result.events_read) == (len(ROWS), 0)
+    table.append(table_of(added := rows_of(range(60, 70))))
+    assert spectrail.build(store=tmp_path / "store", no_solve=True).events_read == len(added)
+    assert_holds(tmp_path / "store", episodes_in(ROWS + added))
+    for url, said in (
+        ("test/logs.other", "no table"),
+        ("x/a.b", "pyiceberg.yaml"),
+        ("a.b", "as ice"),
+    ):
+        with pytest.raises(spectrail.InputError, match=said):
+            list_logs([f"iceberg://{url}"])
+
+
+def test_a_numbered_hint_holds_until_a_catalog_takes_the_table_over(tmp_path):
+    table = Iceberg(tmp_path / "events", tmp_path, table_of(ROWS[:100]), None, has_hint=False)
+    folder = metadata_file(table).parent
+    shutil.copy(metadata_file(table), folder / "v8.metadata.json")
+    table.append(table_of(ROWS[100:]))
+    shutil.copy(metadata_file(table), folder / "v9.metadata.json")
+    (folder / "version-hint.text").write_text("8\n")  # its writer died after the commit
+    assert episodes(table.url) == by_id(ROWS)
+    table.append(table_of(rows_of(range(40, 60))))
+    with pytest.raises(
+        spectrail.InputError, match=r"a catalog wrote 0000.* after its version hint"
+    ):
+        list_logs([table.url])
+
+
+def test_a_table_whose_metadata_lies_elsewhere_is_not_read_as_files(in_catalog, tmp_path):
+    elsewhere = {"write.metadata.path": f"file://{tmp_path}/apart/metadata"}
+    table = Iceberg(tmp_path / "events", tmp_path, table_of(ROWS), has_hint=False, **elsewhere)
+    table.delete_below(9)
+    with pytest.raises(spectrail.InputError, match=r"table \S*/events is current.*iceberg://"):
+        list_logs([table.url])
+    live = by_id([row for row in ROWS if row[0] >= 9])
+    assert episodes(metadata_file(table)) == episodes(in_catalog(table)) == live
+    assert len(list_logs([f"{table.url}/**/*.parquet"])) == 4
+
+
+def test_files_without_field_ids_follow_the_name_mapping(tmp_path):
+    table = Iceberg(tmp_path / "events", tmp_path, table_of(ROWS)[:0], partition=None)
+    pq.write_table(table_of(ROWS), tmp_path / "added.parquet")
+    table.table.add_files([f"file://{tmp_path}/added.parquet"])
+    table.table.update_schema().rename_column("observation", "page").commit()
+    added = rows_of(range(40, 50))
+    table.append(table_of(added).rename_columns({"observation": "page"}))
+    assert episodes(table.url, observation=("page",)) == by_id(ROWS + added)
+
+
+@pytest.mark.parametrize("mode", ["name", "id", "iceberg", "mapped"])
+def test_fields_in_a_list_of_records_follow_their_renames(mode, tmp_path):
+    hits = [[{"kind": symbol, "other": "x"} for symbol in each] for each in by_id(ROWS).values()]
+    first = pa.table({"episode": list(by_id(ROWS)), "shop": ["a"] * len(hits), "hits": hits})
+    renames = [("kind", "_"), ("other", "kind"), ("_", "other")]
+    if mode in ("name", "id"):
+        table = Delta(tmp_path / "events", tmp_path, first, **{"delta.columnMapping.mode": mode})
+        (metadata,) = first_actions(table, "metaData")
+        for old, new in renames:
+            renamed = metadata["schemaString"].replace(f'"name":"{old}"', f'"name":"{new}"')
+            metadata["schemaString"] = renamed
+        commit_to_delta(table, {"metaData": metadata})
+    else:
+        table = Iceberg(tmp_path / "events", tmp_path, first[: 99 * (mode == "iceberg")], None)
+        if mode == "mapped":
+            pq.write_table(first, tmp_path / "added.parquet")
+            table.table.add_files([f"file://{tmp_path}/added.parquet"])
+            renames = [("other", "unused"), ("kind", "page")]
+        for old, new in renames:
+            table.table.update_schema().rename_column(("hits", "element", old), new).commit()
+    assert episodes(table.url, observation=(f"hits.{renames[-1][1]}",)) == by_id(ROWS)
+
+
+def test_a_shallow_clone_reads_the_files_of_its_source(tmp_path):
+    source = Delta(tmp_path / "a b", tmp_path, table_of(ROWS))
+    adds = first_actions(source, "add")
+    actions = [{name: first_actions(source, name)[0]} for name in ("protocol", "metaData")]
+    actions += [{"add": a | {"path": f"file:{quote(source.url)}/{a['path']}"}} for a in adds]
+    (log := tmp_path / "clone" / "_delta_log").mkdir(parents=True)
+    (log / f"{0:020}.json").write_text("\n".join(map(json.dumps, actions)))
+    assert episodes(tmp_path / "clone") == by_id(ROWS)
+
+
+def test_deletion_vectors_of_every_kind_in_a_table_of_billions(tmp_path):
+    """Only the log is read, so the files need not hold the rows that it states."""
+    table = Delta(
+        tmp_path / "t", tmp_path, table_of(ROWS), **{"delta.enableDeletionVectors": "true"}
+    )
+    add, stats = first_actions(table, "add")[0], json.dumps({"numRecords": 10**9})
+    stored = deletion_vector(table.url, [3, 70_000])
+    # The protocol's own example of a name.
+    (named := Path(table.url, "ab")).mkdir()
+    path = stored["pathOrInlineDv"].removeprefix("file://")
+    shutil.copy(path, named / "deletion_vector_d2c639aa-8816-431a-aaf6-d3fe2512ff61.bin")
+    inline = "^Bg9^0rr910000000000iXQKl0SSi2000000rr917YTKo8uo:q0%0oL"
+    vectors = [
+        stored,
+        stored | {"storageType": "u", "pathOrInlineDv": "ab^-aqEH.-t@S}K{vb[*k^"},
+        stored | {"storageType": "i", "pathOrInlineDv": inline, "offset": None},
+    ]
+    added = [
+        add | {"path": f"big-{n}", "stats": stats, "deletionVector": v}
+        for n, v in enumerate(vectors)
+    ]
+    commit_to_delta(table, *({"add": each} for each in added))
+    files = [file for file in list_logs([table.url]) if file.name.startswith("big")]
+    deleted = [DeletedRows(file.in_table.deleted).among(range(10**5)) for file in files]
+    assert [each.nonzero()[0].tolist() for each in deleted] == [[3, 70_000]] * 3
+    Path(path).write_bytes(Path(path).read_bytes()[:-1] + b"?")
+    with pytest.raises(spectrail.InputError, match=r"deletion vector in .* is damaged"):
+        list_logs([table.url])
+
+
+@pytest.mark.parametrize("kind", [None, Delta])
+def test_a_throttled_bucket_is_waited_for(kind, gate, s3_folder, tmp_path, monkeypatch):
+    if kind:
+        kind(f"{s3_folder}/logs", tmp_path, table_of(ROWS))
+    else:
+        open_objects(s3_folder).put("logs/a.parquet", write(tmp_path / "a", ROWS).read_bytes())
+    monkeypatch.setattr(remote, "FIRST_PAUSE", 0.001)
+    monkeypatch.setattr(remote, "LONGEST_PAUSE", 0.002)
+    remote._bucket.cache_clear()
+    refusals = iter([503] * 14)  # the libraries' own ten retries would not do
+    is_chosen = lambda request: request.key.endswith(".json") or not kind  # noqa: E731
+    gate.refuses = lambda request: next(refusals, None) if is_chosen(request) else None
+    assert episodes(f"{s3_folder}/logs") == by_id(ROWS)
+    gate.refuses = lambda request: 503 if is_chosen(request) else None
+    with pytest.raises(spectrail.SpectrailError, match="stayed busy or down") as raised:
+        list_logs([f"{s3_folder}/logs"])
+    assert raised.value.exit_code == 1 and "credentials" not in str(raised.value)
 
 
 @pytest.mark.parametrize("partition", ["date", "day", "hour"])
@@ -273,4 +451,5 @@ def test_a_tables_partitions_give_its_files_their_days(partition, tmp_path):
         table = Iceberg(url, tmp_path, rows[:0], partition=None)
         table.table.update_spec().add_field("time", partition).commit()
         table.append(rows)
+        url = table.url
     assert sorted(file.day - FIRST_DAY for file in list_logs([url])) == [0, 1, 2]

@@ -2,17 +2,18 @@
 
 import os
 import threading
+import time
 from contextlib import contextmanager
 
 import dask
 import pytest
-from distributed import Client, LocalCluster, get_task_stream
+from distributed import Client, LocalCluster, get_task_stream, get_worker
 from distributed.core import Status
-from support.services import wait_for, worker
+from support.services import free_port, wait_for, worker
 from support.stores import QUICK, assert_holds, episodes_in, rows_of, write
 
 import spectrail
-from spectrail.runner import cluster, watch
+from spectrail.runner import cluster, spread, watch
 from spectrail.runner.runner import open_runner
 from spectrail.storage.objects import open_objects
 
@@ -87,6 +88,53 @@ def test_paused_workers_are_named_waited_for_and_given_up(build, monkeypatch, ca
         assert build(client).events == len(ROWS)
 
 
+async def pause(dask_worker):
+    dask_worker.status = Status.paused
+
+
+def fit_when_paused(items):
+    """As a solve does, on a worker that has just run short of memory."""
+    get_worker().loop.add_callback(pause, get_worker())
+    time.sleep(0.3)
+    return spread.on_workers(abs, items)
+
+
+def test_a_pause_during_the_solve_is_no_progress(monkeypatch):
+    monkeypatch.setattr(cluster, "LOOK_SECONDS", 0.05)
+    monkeypatch.setattr(watch, "PAUSED_SECONDS", 0.5)
+    with (
+        local_cluster(1) as (_, client),
+        open_runner(client=client) as runner,
+        pytest.raises(spectrail.SpectrailError, match="paused the worker"),
+    ):
+        runner.call(fit_when_paused, [-1, -2])
+
+
+def test_a_result_that_is_lost_with_the_last_worker_is_not_waited_for_ever(monkeypatch):
+    monkeypatch.setattr(cluster, "LOOK_SECONDS", 0.05)
+    monkeypatch.setattr(watch, "NO_WORKERS_SECONDS", 0.5)
+    with local_cluster(1) as (started, client):
+
+        def lose_the_rest(_):
+            wait_for(lambda: all(each.status == "finished" for each in client.futures.values()))
+            started.scale(0)
+            wait_for(lambda: not client.nthreads())
+
+        with pytest.raises(spectrail.SpectrailError, match="has had no workers"):
+            cluster.Cluster(client).run(abs, [-1, -2], (), lose_the_rest)
+
+
+@pytest.mark.parametrize(("named", "said"), [(None, "none is set"), ("absent", "cannot be loaded")])
+def test_tls_without_certificates_names_the_settings(named, said):
+    files = {f"distributed.comm.tls.{key}": named for key in ("ca-file", "client.cert")}
+    with (
+        dask.config.set(files),
+        pytest.raises(spectrail.InputError, match=rf"{said}.*TLS__CA_FILE"),
+        open_runner(scheduler=f"tls://127.0.0.1:{free_port()}"),
+    ):
+        pass
+
+
 def test_a_worker_that_joins_later_with_another_dask_is_named(build, tmp_path):
     env = with_file(tmp_path, "dask-2025.0.dist-info/METADATA", "Name: dask\nVersion: 2025.0\n")
     older = "import dask, distributed; dask.__version__ = '2025.0'"  # where older ones look
@@ -134,7 +182,7 @@ def test_candidates_are_tasks_of_several_workers_and_give_the_same_model(tmp_pat
     spectrail.simulate(system, out=tmp_path / "log", events=1_000)
     alone = spectrail.build(tmp_path / "log", store=store, **flags)
     with local_cluster(3) as (_, client), get_task_stream(client) as stream:
-        spread = spectrail.solve(store, client=client)
+        solved = spectrail.solve(store, client=client)
     assert len({each["worker"] for each in stream.data if "fit_candidate" in each["key"]}) > 1
     versions = {each["version"]: each for each in spectrail.status(store)["versions"]}
-    assert versions[spread["version"]]["candidates"] == versions[alone.served_version]["candidates"]
+    assert versions[solved["version"]]["candidates"] == versions[alone.served_version]["candidates"]

@@ -5,11 +5,12 @@ import json
 import re
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 
 import pytest
 from support.services import command, run, run_json, running, wait_for
@@ -19,26 +20,26 @@ import spectrail
 
 
 @contextmanager
-def serving(model):
-    words = command("serve", model, "--port", 0)
+def serving(model, *flags):
+    words = command("serve", model, "--port", 0, *flags)
     with running(words, stderr=subprocess.PIPE, text=True) as process:
         line = process.stderr.readline()
         process.port = int(re.search(r"http://127\.0\.0\.1:(\d+)", line)[1])
         yield process
 
 
-def ask(server, route, body=None):
+def ask(server, route, body=None, **headers):
     with closing(http.client.HTTPConnection("127.0.0.1", server.port, timeout=120)) as client:
         content = json.dumps(body) if isinstance(body, dict) else body
-        client.request("GET" if body is None else "POST", route, content)
+        client.request("GET" if body is None else "POST", route, content, headers)
         response = client.getresponse()
         text = response.read().decode()
-    return response.status, text if route == "/metrics" else json.loads(text)
+    return response.status, text if route in ("/metrics", "/docs") else json.loads(text)
 
 
 @pytest.fixture(scope="module")
 def server(shop_store):
-    with serving(shop_store) as process:
+    with serving(shop_store, "--allow-host", "*.Models.test") as process:
         yield process
 
 
@@ -80,6 +81,7 @@ def test_each_of_many_requests_at_once_gets_its_own_answer(server, model):
         ("/predict", {"ahead": 101}, 422, "`ahead`"),
         ("/predict", {"model": "other.zip"}, 422, "`model`"),
         ("/predict", {"history": [["home"]]}, 400, "no symbol"),
+        ("/predict", {"history": ["home"], "times": [10**400]}, 422, "`times`"),
         ("/predict", b"{", 422, "JSON"),
         ("/reach", {"symbol": "cart", "within": 10_001}, 422, "`within`"),
         ("/reach", {"symbol": "chekout"}, 400, "does not know"),
@@ -100,6 +102,38 @@ def test_generated_requests_find_no_server_error(server, tmp_path):
     done = subprocess.run([*words, url], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0 and "Tested: 7" in done.stdout, done.stdout + done.stderr
     assert 'status="500"' not in ask(server, "/metrics")[1]
+
+
+def test_only_its_own_names_are_answered(server):
+    for host in ("localhost:80", "LOCALHOST.", "127.0.0.1", "[::1]:8000", "a.models.test:443"):
+        assert ask(server, "/predict", {}, Host=host)[0] == 200
+    for host in ("other.test", "localhost.other.test", "127.0.0.1.other.test:80", "models.test.x"):
+        for route, body in (("/predict", {}), ("/health", None), ("/docs", None)):
+            status, answer = ask(server, route, body, Host=host)
+            assert status == 400 and "--allow-host" in str(answer)
+
+
+def test_the_docs_page_loads_nothing_from_elsewhere(server):
+    status, page = ask(server, "/docs")
+    assert status == 200 and "POST /reach" in page and "<code>within</code>" in page
+    assert not re.search(r"//|src=", page)
+
+
+def test_stalled_requests_are_dropped_and_an_idle_connection_is_kept(server):
+    head = b"POST /predict HTTP/1.1\r\nHost: localhost\r\nContent-Length: 1000000\r\n"
+    starts = [b"", head, *[head + b"\r\n" + b" " * 999_999] * 80]
+    with ExitStack() as stack:
+        idle = stack.enter_context(closing(http.client.HTTPConnection("127.0.0.1", server.port)))
+        idle.request("GET", "/health")
+        idle.getresponse().read()
+        stalled = [socket.create_connection(("127.0.0.1", server.port), 60) for _ in starts]
+        for connection, start in zip(map(stack.enter_context, stalled), starts, strict=True):
+            connection.sendall(start)
+        assert ask(server, "/predict", {"history": ["home"]})[0] == 200
+        replies = [connection.recv(12)[9:] for connection in stalled]
+        assert replies[:2] == [b"", b""] and set(replies[2:]) == {b"408", b"429"}
+        idle.request("GET", "/health")
+        assert idle.getresponse().status == 200
 
 
 def test_a_port_in_use_is_named(server, shop_store):

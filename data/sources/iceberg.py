@@ -192,10 +192,10 @@ def _may_match(deletes: ManifestEntry, data: ManifestEntry, metadata: TableMetad
         return False
     for field_id in set(theirs.equality_ids or ()) & metadata.schema().field_ids:
         stated = (b for file in (theirs, own) for b in (file.lower_bounds, file.upper_bounds))
-        bounds = [(each or {}).get(field_id) for each in stated]
+        bounds: list[Any] = [(each or {}).get(field_id) for each in stated]
         lacks_nulls = 0 in ((file.null_value_counts or {}).get(field_id) for file in (theirs, own))
         if None not in bounds and lacks_nulls:
-            kind = metadata.schema().find_type(field_id)
+            kind: Any = metadata.schema().find_type(field_id)
             values: list[Any] = [from_bytes(kind, bound) for bound in bounds]
             if values[1] < values[2] or values[3] < values[0]:
                 return False
@@ -287,9 +287,10 @@ def _columns(
             yield from _columns(kind.fields, below, *inner, is_in_list)
         elif kind.is_primitive or not is_in_list:
             yield TableColumn(name, field.field_id, written, _text(kind, field.initial_default))
-        if isinstance(kind, ListType) and kind.element_type.is_struct and not is_in_list:
+        record = kind.element_type if isinstance(kind, ListType) else None
+        if isinstance(record, StructType) and not is_in_list:
             below = _mapped(below, kind.element_id, "element")[1]
-            yield from _columns(kind.element_type.fields, below, *inner, is_in_list=True)
+            yield from _columns(record.fields, below, *inner, is_in_list=True)
 
 
 def _mapped(mapping: list[Any] | None, field_id: int, name: str) -> tuple[list[str], Any]:

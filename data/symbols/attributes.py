@@ -26,21 +26,21 @@ def choose_alphabet(
     name: str, batches: Sequence["EventBatch"], date_format: str | None = None
 ) -> Alphabet:
     """From a pilot, in which each episode counts once however many events it has."""
-    from spectrail.data.symbols import columns, times
+    from spectrail.data.symbols import categories, numeric, times
 
     chunks = _one_for_each_episode(name, batches)
     if spelling := times.spelling_of(name, chunks, date_format):
-        seconds = columns.as_floats([times.in_seconds(chunk, spelling) for chunk in chunks])
+        seconds = numeric.as_floats([times.in_seconds(chunk, spelling) for chunk in chunks])
         ranges = Bins.of_equal_counts(*np.unique(seconds, return_counts=True), RANGES)
         return Alphabet([TimeBins(ranges.edges, spelling)])
-    parsed = None if columns.has_leading_zeros(chunks) else columns.numbers_in(chunks)
+    parsed = None if numeric.has_leading_zeros(chunks) else numeric.numbers_in(chunks)
     if parsed is None:
-        return columns.categories_of(chunks, MOST_VALUES)[0]
-    distinct, counts = np.unique(columns.as_floats(parsed), return_counts=True)
-    if len(distinct) <= columns.FEW_LABELS and _has_words(chunks, parsed):
-        return columns.categories_of(chunks, MOST_VALUES)[0]  # such as 1, 2, 3 and "4+"
-    columns.report_strays(name, chunks, parsed)
-    named = columns.may_be_named(distinct, counts, sum(map(len, chunks))) & np.isfinite(distinct)
+        return categories.categories_of(chunks, MOST_VALUES)[0]
+    distinct, counts = np.unique(numeric.as_floats(parsed), return_counts=True)
+    if len(distinct) <= numeric.FEW_LABELS and _has_words(chunks, parsed):
+        return categories.categories_of(chunks, MOST_VALUES)[0]  # such as 1, 2, 3 and "4+"
+    numeric.report_strays(name, chunks, parsed)
+    named = categories.may_be_named(distinct, counts, sum(map(len, chunks))) & np.isfinite(distinct)
     edges = distinct[named][1:].tolist()
     if len(distinct) > FEW_NUMBERS or 2 * named.sum() < len(distinct):
         edges = Bins.of_equal_counts(distinct, counts, RANGES).edges
@@ -60,7 +60,7 @@ def translation(target: Alphabet, source: Alphabet) -> np.ndarray:
 
 
 def _has_words(chunks: Sequence["pa.Array"], parsed: Sequence["pa.Array"]) -> bool:
-    from spectrail.data.symbols.columns import count_known, count_markers
+    from spectrail.data.symbols.numeric import count_known, count_markers
 
     return count_known(chunks) - sum(map(count_markers, chunks)) > count_known(parsed)
 

@@ -12,11 +12,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from spectrail.data.read.batches import RowBatch
-from spectrail.data.symbols import columns, times
+from spectrail.data.symbols import categories, numeric, times
 from spectrail.data.symbols.alphabet import Alphabet
-from spectrail.data.symbols.category_codes import are_codes
-from spectrail.data.symbols.columns import is_whole
 from spectrail.data.symbols.event_coder import near_twins
+from spectrail.data.symbols.numeric import is_whole
 from spectrail.data.symbols.table_cells import numbers_of
 from spectrail.data.symbols.vocabulary import Bins, Vocabulary
 from spectrail.data.values import arrays
@@ -82,8 +81,8 @@ def survey_table(
         kept = _within_room(kept)
     _report(kept, [name for name in found if name not in kept], bins)
     alphabets, typical, _ = map(list, zip(*kept.values(), strict=True))
-    numeric = {name: column.form for name, column in kept.items() if column.form}
-    return list(kept), alphabets, typical, numeric, spellings
+    forms = {name: column.form for name, column in kept.items() if column.form}
+    return list(kept), alphabets, typical, forms, spellings
 
 
 @dataclass(frozen=True)
@@ -106,18 +105,18 @@ class _Survey:
 
     def column(self, name: str, chunks: list[pa.Array]) -> _Column | None:
         """None for an id."""
-        is_labelled = name in self.categorical or columns.has_leading_zeros(chunks)
-        if is_labelled or (parsed := columns.numbers_in(chunks)) is None:
+        is_labelled = name in self.categorical or numeric.has_leading_zeros(chunks)
+        if is_labelled or (parsed := numeric.numbers_in(chunks)) is None:
             column, distinct = self._categories(chunks)
-            return None if _is_id(name, distinct, columns.count_known(chunks), None) else column
-        numbers = columns.as_floats(parsed)
+            return None if _is_id(name, distinct, numeric.count_known(chunks), None) else column
+        numbers = numeric.as_floats(parsed)
         values, counts = np.unique(numbers, return_counts=True)
         distinct = len(values)
         if all(part.type == pa.int64() for part in parsed):  # long ids are too near for floats
             distinct = len(pa.chunked_array(parsed).drop_null().unique())
         if _is_id(name, distinct, len(numbers), numbers):
             return None
-        is_typed = len(numbers) < columns.count_known(chunks) or all(
+        is_typed = len(numbers) < numeric.count_known(chunks) or all(
             arrays.is_number(chunk.type) for chunk in chunks
         )
         has_many = len(values) > self._most_unbinned(values)
@@ -127,8 +126,8 @@ class _Survey:
         if not self.bins and self._holds_codes(name, values):
             log.info("Modelling %r as categories: its numbers look like codes.", name)
             return self._categories(chunks)[0]
-        columns.report_strays(name, chunks, parsed)
-        named = values[columns.may_be_named(values, counts, sum(map(len, chunks)))]
+        numeric.report_strays(name, chunks, parsed)
+        named = values[categories.may_be_named(values, counts, sum(map(len, chunks)))]
         if not has_many and len(named) > 1:
             named = named.astype(np.int64) if is_whole(values) else named
             return _Column(Alphabet([Bins(named[1:].tolist())]), named.tolist(), "values")
@@ -138,14 +137,14 @@ class _Survey:
         return _Column(alphabet, _middles(alphabet, numbers), None if self.bins else "ranges")
 
     def _categories(self, chunks: list[pa.Array]) -> tuple[_Column, int]:
-        alphabet, distinct = columns.categories_of(chunks, self.max_symbols or MAX_STATES)
+        alphabet, distinct = categories.categories_of(chunks, self.max_symbols or MAX_STATES)
         return _Column(alphabet), distinct
 
     def _most_unbinned(self, values: np.ndarray) -> int:
         if self.bins:
             return self.bins
         return (
-            max(columns.FEW_LABELS, self.max_symbols or 0) if is_whole(values) else 2 * DEFAULT_BINS
+            max(numeric.FEW_LABELS, self.max_symbols or 0) if is_whole(values) else 2 * DEFAULT_BINS
         )
 
     def _holds_codes(self, name: str, values: np.ndarray) -> bool:
@@ -155,7 +154,7 @@ class _Survey:
             return True
         numbers = numbers_of(self._first_rows(name))
         others = (ranks for other, ranks in self._ranks.items() if other != name)
-        return len(values) <= MAX_STATES and are_codes(numbers, others)
+        return len(values) <= MAX_STATES and categories.are_codes(numbers, others)
 
     @cached_property
     def _ranks(self) -> dict[str, np.ndarray]:
@@ -166,7 +165,7 @@ class _Survey:
         found = {}
         for name in list(self.table)[:_COMPARED_COLUMNS]:
             cells = self._first_rows(name)
-            cells = (columns.numbers_in([cells]) or [cells])[0]
+            cells = (numeric.numbers_in([cells]) or [cells])[0]
             ranks = arrays.to_numpy(pc.rank(cells, tiebreaker="min"))
             found[name] = np.where(arrays.is_valid(cells), ranks, np.nan)
         return found

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from spectrail.data.symbols.columns import MOST_STRAYS, as_floats, numbers_in
+from spectrail.data.symbols.numeric import MOST_STRAYS, as_floats, numbers_in
 from spectrail.data.values import arrays, dates, names
 from spectrail.data.values.numerals import as_numbers, without_markers
 from spectrail.errors import InputError

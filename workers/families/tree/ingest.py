@@ -10,7 +10,7 @@ import numpy as np
 from spectrail.data.read import batches
 from spectrail.data.read.selection import open_selection
 from spectrail.data.sources.files import LogFile
-from spectrail.data.symbols.columns import count_markers
+from spectrail.data.symbols.numeric import count_markers
 from spectrail.data.symbols.table_census import survey_table
 from spectrail.data.values.layout import Layout
 from spectrail.solver.core.rows import Rows

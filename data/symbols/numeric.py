@@ -1,4 +1,4 @@
-"""What a column's values are: numbers, or categories. Tables and attributes share these rules.
+"""Whether a column holds numbers, typed or as text. Tables and attributes share these rules.
 
 A column comes as the chunks of a pilot, with one value for each row or for each episode.
 """
@@ -9,8 +9,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from spectrail.data.symbols.alphabet import Alphabet
-from spectrail.data.symbols.vocabulary import Vocabulary
 from spectrail.data.values import arrays
 from spectrail.data.values.findings import Finding, report
 from spectrail.data.values.numerals import as_numbers, matches, without_markers
@@ -18,12 +16,6 @@ from spectrail.data.values.numerals import as_numbers, matches, without_markers
 MOST_STRAYS = 0.05  # of a column's cells, not counting NA and its kin; more are no slips
 _MOST_WORDS_FOR_NONE = 3  # such as "unknown", "refused" and "none"
 FEW_LABELS = 32  # distinct whole numbers that may be mere labels, such as a month's days
-# A smaller pilot is a toy, in which most values come once. Its model names them all.
-FEWEST_TO_HIDE = 50  # rows or episodes
-_SMALL_NUMBER = 100  # whole numbers below it are counts and grades, which identify nobody
-# Values seen once say how often a new one will come (Good and Turing). Below both of these it is
-# an event, which `score` should flag and a build should notice, so there is no state for it.
-_USUAL_NEW_SHARE, _USUAL_NEW_COUNT = 0.005, 5
 
 
 def numbers_in(chunks: Sequence[pa.Array]) -> list[pa.Array] | None:
@@ -85,42 +77,3 @@ def report_strays(name: str, chunks: Sequence[pa.Array], parsed: Sequence[pa.Arr
         f"are not, such as {example!r}. They count as missing."
     )
     report([Finding("stray-cells", said, is_small=True)], ())
-
-
-def may_be_named(values: np.ndarray, counts: np.ndarray, rows: int) -> np.ndarray:
-    """Which distinct numbers a model may list: not one that only one of many rows has."""
-    is_small = (values == np.round(values)) & (np.abs(values) < _SMALL_NUMBER)
-    return (counts > 1) | is_small | (rows < FEWEST_TO_HIDE)
-
-
-def categories_of(chunks: Sequence[pa.Array], most: int) -> tuple[Alphabet, int]:
-    """The `most` commonest values, less any that only one row has; and how many there were.
-
-    A model is handed on, and such a value may be a person's name or note. The rest are pooled as
-    other, unless they are so few that they are better taken as never seen.
-    """
-    rows, least = sum(map(len, chunks)), 2
-    if rows < FEWEST_TO_HIDE or all(map(_identifies_nobody, chunks)):
-        least = 1
-    left_out = np.zeros(0, np.int64)
-
-    def kept(counts: np.ndarray) -> int:
-        nonlocal left_out
-        size = min(most, int(np.count_nonzero(counts >= least)))
-        left_out = counts[size:]
-        return size
-
-    found = Alphabet.from_pilot([(chunk,) for chunk in chunks], kept, None)
-    usual = max(_USUAL_NEW_SHARE * count_known(chunks), _USUAL_NEW_COUNT)
-    is_pooled = left_out.max(initial=0) >= least or len(left_out) >= usual
-    pooled = len(left_out) if is_pooled else 0
-    return Alphabet([Vocabulary(found.values)], pooled=pooled), found.size + len(left_out)
-
-
-def _identifies_nobody(chunk: pa.Array) -> bool:
-    if chunk.type == pa.bool_() or chunk.null_count == len(chunk):
-        return True
-    if not arrays.is_number(chunk.type):
-        return False
-    numbers = as_floats([chunk])
-    return is_whole(numbers) and bool(np.abs(numbers).max() < _SMALL_NUMBER)

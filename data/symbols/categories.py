@@ -1,12 +1,21 @@
-"""Telling whole numbers that stand for categories from amounts, by whether their order matters.
+"""Columns of categories: which values a model names, and which whole numbers are only codes."""
 
-Next to an amount lie amounts that are about as common and that go with much the same rows. The
-neighbours of a code are no more like it than any other code is.
-"""
-
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
+import pyarrow as pa
+
+from spectrail.data.symbols.alphabet import Alphabet
+from spectrail.data.symbols.numeric import as_floats, count_known, is_whole
+from spectrail.data.symbols.vocabulary import Vocabulary
+from spectrail.data.values import arrays
+
+# A smaller pilot is a toy, in which most values come once. Its model names them all.
+FEWEST_TO_HIDE = 50  # rows or episodes
+_SMALL_NUMBER = 100  # whole numbers below it are counts and grades, which identify nobody
+# Values seen once say how often a new one will come (Good and Turing). Below both of these it is
+# an event, which `score` should flag and a build should notice, so there is no state for it.
+_USUAL_NEW_SHARE, _USUAL_NEW_COUNT = 0.005, 5
 
 # A value is a peak at this many times the rows of both its neighbours. With at least 20 rows,
 # chance does not give that.
@@ -18,8 +27,52 @@ _LEAST_ROUGHNESS = 0.5  # halfway between an amount's 0 and a code's 1
 _LEAST_ROWS_EACH = 3  # for a value, on average, below which its mean says too little
 
 
+def may_be_named(values: np.ndarray, counts: np.ndarray, rows: int) -> np.ndarray:
+    """Which distinct numbers a model may list: not one that only one of many rows has."""
+    is_small = (values == np.round(values)) & (np.abs(values) < _SMALL_NUMBER)
+    return (counts > 1) | is_small | (rows < FEWEST_TO_HIDE)
+
+
+def categories_of(chunks: Sequence[pa.Array], most: int) -> tuple[Alphabet, int]:
+    """The `most` commonest values, less any that only one row has; and how many there were.
+
+    A model is handed on, and such a value may be a person's name or note. The rest are pooled as
+    other, unless they are so few that they are better taken as never seen.
+    """
+    rows, least = sum(map(len, chunks)), 2
+    if rows < FEWEST_TO_HIDE or all(map(_identifies_nobody, chunks)):
+        least = 1
+    left_out = np.zeros(0, np.int64)
+
+    def kept(counts: np.ndarray) -> int:
+        nonlocal left_out
+        size = min(most, int(np.count_nonzero(counts >= least)))
+        left_out = counts[size:]
+        return size
+
+    found = Alphabet.from_pilot([(chunk,) for chunk in chunks], kept, None)
+    usual = max(_USUAL_NEW_SHARE * count_known(chunks), _USUAL_NEW_COUNT)
+    is_pooled = left_out.max(initial=0) >= least or len(left_out) >= usual
+    pooled = len(left_out) if is_pooled else 0
+    return Alphabet([Vocabulary(found.values)], pooled=pooled), found.size + len(left_out)
+
+
+def _identifies_nobody(chunk: pa.Array) -> bool:
+    if chunk.type == pa.bool_() or chunk.null_count == len(chunk):
+        return True
+    if not arrays.is_number(chunk.type):
+        return False
+    numbers = as_floats([chunk])
+    return is_whole(numbers) and bool(np.abs(numbers).max() < _SMALL_NUMBER)
+
+
 def are_codes(numbers: np.ndarray, others: Iterable[np.ndarray]) -> bool:
-    """`numbers` and each of `others` have a float for each row, with NaN for a null."""
+    """Whether whole numbers stand for categories, by whether their order matters.
+
+    Next to an amount lie amounts that are about as common and that go with much the same rows. The
+    neighbours of a code are no more like it than any other code is. `numbers` and each of `others`
+    have a float for each row, with NaN for a null.
+    """
     return _has_scattered_peaks(numbers) or _is_rough(numbers, others)
 
 

@@ -98,7 +98,7 @@ def assert_holds(store, episodes, learnt=None):
     assert (state["events"], state["episodes"]) == (sum(map(len, episodes)), len(episodes))
     assert state["running"] == np.sum(~batch.ended)
     stored = zarr.open_group(f"{store}/{state['sketch']}", mode="r")
-    for name, expected in reference_sketch(job.basis, batch).items():
+    for name, expected in reference_sketch(job.basis.statistics[0], batch).items():
         np.testing.assert_array_equal(stored[name][:], expected)
 
 

@@ -1,6 +1,5 @@
 """CSV and its kin, streamed in blocks. Every value is read as text."""
 
-import logging
 import re
 from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
@@ -12,18 +11,18 @@ from pyarrow import csv
 
 from spectrail.data.formats.dialect import Dialect, sniff
 from spectrail.data.formats.lines import HEAD_BYTES, LONGEST_ROW, Lines
-from spectrail.data.formats.quoting import ESCAPE_ADVICE, NO_QUOTE_ADVICE, Quoting
+from spectrail.data.formats.quoting import ESCAPE, NO_QUOTE, Quoting
 from spectrail.data.formats.source import Chunk, Source, numbered
 from spectrail.data.values import arrays, numerals
 from spectrail.data.values.arrays import UnreadableError
+from spectrail.data.values.findings import Finding, report
 from spectrail.data.values.layout import ReadSettings
 from spectrail.data.values.names import key
-
-log = logging.getLogger("spectrail")
 
 _TOTALS = re.compile(
     rb'(?:^|(?<=[\r\n]))"?(?:Grand [Tt]otal|Totals?|TOTAL):?"?[,;\t|][-+.,;\t|" \de]*(?![^\r\n])'
 )
+_NULL = "\\N"  # as Postgres, MySQL, Hive and ClickHouse write it, in a column of any type
 _LINES_IN_A_VALUE = 10_000  # how far back to look for the end of a row
 
 
@@ -32,8 +31,12 @@ class DelimitedSource(Source):
 
     def __init__(self, lines: Lines, hints: Collection[str], settings: ReadSettings) -> None:
         self._lines, self._quoting = lines, Quoting.of(settings)
+        self._accepted = settings.accept
         self._dialect = sniff(lines.head, hints, self._quoting) or Dialect(",", [], 0, [], False)
         self.names, self.n_groups = self._dialect.header, lines.parts
+        if self._dialect.has_types:
+            said = "Below its header, the log has a row of types, which is left out."
+            report([Finding("not-data", said, is_small=True)], self._accepted)
         rest = lines.head[self._dialect.start :].strip(b' ,;|"\t\r\n')
         # One line without any name that is looked for may as well be a file of another kind.
         is_header = not self.names or key(self.names[0]) in map(key, hints)
@@ -85,7 +88,8 @@ class DelimitedSource(Source):
         body = last.rstrip(b" ,;|\t\r\n")
         start = max(body.rfind(b"\n"), body.rfind(b"\r")) + 1
         if is_label and start and _TOTALS.match(body, start) and not _TOTALS.search(body, 0, start):
-            log.warning("%s ends in a row of totals, which is left out.", self._lines.url)
+            said = f"{self._lines.url} ends in a row of totals, which is left out."
+            report([Finding("not-data", said, is_small=True)], self._accepted)
             last = last[:start]
         if last:
             yield last
@@ -129,21 +133,25 @@ class DelimitedSource(Source):
 
     def _advice(self, row: str) -> str:
         advice = self._quoting.advice(row)
-        return f"{advice}. Else" if advice else "The file may be cut short; if not,"
+        return f"{advice} Else" if advice else "The file may be cut short; if not,"
 
-    def _warn_of_quotes(self, block: bytes, rows: int) -> None:
+    def _check_quotes(self, block: bytes, columns: list[pa.Array]) -> None:
         """These are read without a fault, but not as they were meant."""
         if b'"' not in block:
             return
-        quoting, separator, url = self._quoting, self._dialect.separator, self._lines.url
-        if row := quoting.escaped_row(block, separator):
-            said = "a backslash before a quotation mark was read as text"
-            log.warning("In %s, %s, as in %s. %s.", url, said, _shown(row.decode()), ESCAPE_ADVICE)
-        elif block.count(b"\n") > rows and (
-            row := quoting.swallowing_row(block, separator, len(self.names))
+        quoting, separator, found = self._quoting, self._dialect.separator, []
+        row = quoting.escaped_row(block, separator)
+        if row and any(pc.match_substring(column, "\\").true_count for column in columns):
+            said = f"a backslash stands before a quotation mark, as in {_shown(row.decode())}."
+            found.append(Finding("escaped-quotes", said, (ESCAPE,)))
+        if block.count(b"\n" if b"\n" in block else b"\r") > len(columns[0]) and (
+            row := quoting.swallowing_row(block, separator, len(self.names), len(columns[0]))
         ):
-            said = f"the quote in {_shown(row.decode())} swallows the next rows into one value"
-            log.warning("In %s, %s. %s.", url, said, NO_QUOTE_ADVICE)
+            said = f"the quote in {_shown(row.decode())} swallows the next rows into one value."
+            found.append(Finding("stray-quotes", said, (NO_QUOTE,)))
+        for finding in found:
+            if finding.kind not in self._accepted:
+                raise UnreadableError(finding.worded().removesuffix("."))
 
     def _is_closed(self, block: bytes) -> bool:
         if b'"' not in block:
@@ -158,7 +166,7 @@ class DelimitedSource(Source):
     def _data_rows(self, block: bytes, places: list[int]) -> list[pa.Array]:
         """Without rows that are empty, or that repeat the header as files joined end to end do."""
         columns = self._parse(block, places)
-        self._warn_of_quotes(block, len(columns[0]))
+        self._check_quotes(block, columns)
         suspects = _equals(columns[0], self.names[places[0]])
         if all(column.null_count for column in columns):
             suspects = suspects | _are_empty(columns)
@@ -178,6 +186,9 @@ class DelimitedSource(Source):
                 return "error"
             return "skip"
 
+        if self._quoting.escape and _NULL.encode() in block:  # Arrow would unescape it to N
+            edge = re.escape(self._dialect.separator) + r"\r\n"
+            block = re.sub(rf"(?<![^{edge}])\\N(?![^{edge}])".encode(), b"", block)
         wanted = [str(place) for place in places]
         try:
             table = csv.read_csv(
@@ -198,7 +209,7 @@ class DelimitedSource(Source):
                     check_utf8=False,
                     column_types=dict.fromkeys(wanted, pa.string()),
                     include_columns=wanted,
-                    null_values=[""],
+                    null_values=["", _NULL],
                     strings_can_be_null=True,
                 ),
             )

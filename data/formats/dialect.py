@@ -15,6 +15,12 @@ from spectrail.data.values import names
 _SEPARATORS = ",;\t| "
 _ROWS = 40
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?[,;\t]*[\r\n]', re.IGNORECASE)
+# The types of SQL, ClickHouse, Arrow and pandas, perhaps with arguments, as in Nullable(String).
+_TYPE = re.compile(
+    r"(?i)(\w+\(.*\)|(u|big|small|tiny)?int(eger)?\d*|long|float\d*|double( precision)?|real"
+    r"|decimal|numeric|number|bool(ean)?|str(ing)?|text|n?(var)?char\w*( varying)?|utf8|object"
+    r"|category|uuid|ipv[46]|jsonb?|date\d*|(date)?time(stamp)?(tz|_\w+|\d*)(\[.*\]| with.*)?)"
+)
 
 
 @dataclass(frozen=True)
@@ -24,6 +30,7 @@ class Dialect:
     start: int  # bytes before the first data row
     cells: list[str]  # of the first data rows
     is_padded: bool  # spaces follow each separator
+    has_types: bool = False  # a row of the columns' types follows the header, before `start`
 
 
 def sniff(head: bytes, hints: Collection[str], quoting: Quoting) -> Dialect | None:
@@ -76,12 +83,15 @@ def _try(
     if not data or (len(header) != width and not _is_trailing(header, data, width)):
         width = len(header)  # the reader will name the first row that differs
     is_padded = separator != " " and lines[end - 1].count(separator + " ") >= max(width - 1, 1)
+    if has_types := _begins_with_types(data):
+        data, end = data[1:], rows[place + 1][1]
     dialect = Dialect(
         separator,
         [*header, *[""] * width][:width],
         len("".join(lines[:end]).encode()),
         [cell for row in data for cell in row],
         is_padded,
+        has_types,
     )
     return (hits, width > 1 and agreeing > len(rows) / 2, agreeing, width), dialect
 
@@ -123,6 +133,12 @@ def _row_names(rows: list[list[str]], width: int) -> list[str]:
 
 def _is_data(row: list[str]) -> bool:
     return any(re.fullmatch(r"[-+.,:/ ]*\d[-+.,:/ \d]*", cell) for cell in row)
+
+
+def _begins_with_types(data: list[list[str]]) -> bool:
+    """As in ClickHouse's TSVWithNamesAndTypes. A log of types would have them in the next row."""
+    are_types = [len(row) > 1 and all(map(_TYPE.fullmatch, row)) for row in data[:2]]
+    return any(are_types[:1]) and not any(are_types[1:])
 
 
 def _follows_note(rows: list[list[str]], place: int) -> bool:

@@ -3,9 +3,7 @@
 import bz2
 import codecs
 import gzip
-import logging
 import lzma
-import posixpath
 import re
 import sys
 import zipfile
@@ -19,8 +17,6 @@ from spectrail.data.sources.bytes import open_bytes
 from spectrail.data.sources.files import LogFile
 from spectrail.data.values.arrays import UnreadableError
 
-log = logging.getLogger("spectrail")
-
 LONGEST_ROW = 1 << 26  # bytes
 HEAD_BYTES = 1 << 16
 BLOCK_BYTES = 1 << 22
@@ -29,6 +25,10 @@ _MOST_PARTS = 1_024
 _LARGEST_CUT_FILE = 1 << 40  # since a byte's place serves as a row number
 _CUT_ENCODINGS = ("utf-8", "ascii", "cp1252", "iso8859-1")  # in which a line feed is always one
 _USUAL_COMPRESSION = 6
+_NOT_TEXT = (
+    "it is not a Parquet, CSV, TSV or JSON Lines file. If it is UTF-16 with no byte-order mark, "
+    "give --encoding utf-16-le"
+)
 _XES = (
     "it is an XES event log, which is XML. Convert it to CSV with pm4py: "
     """`python -c "import pm4py; pm4py.read_xes('log.xes').to_csv('log.csv', index=False)"`"""
@@ -50,20 +50,11 @@ _MARKS = {  # UTF-32 first, since its mark begins with that of UTF-16
 }
 
 
-def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
-    assert isinstance(error, UnicodeDecodeError)
-    byte = error.object[error.start : error.start + 1]
-    return byte.decode("cp1252", "ignore") or byte.decode("latin-1"), error.start + 1
-
-
-codecs.register_error("spectrail-1252", _as_windows_1252)
-
-
 class Lines:
     def __init__(self, file: LogFile, encoding: str | None) -> None:
         self.url = file.url
         self._file = file
-        self._given_encoding = self._encoding = encoding
+        self._encoding = encoding or "utf-8"  # until a byte-order mark says otherwise
         self._is_compressed = False
         self.parts = file.parts
         self.head = b""
@@ -72,7 +63,7 @@ class Lines:
                 self.head += block
         self.is_whole = len(self.head) < HEAD_BYTES // 2  # then the file need not be opened again
         if self.head.count(b"\0", 0, 1024) > 16 or self.head.startswith((b"ARROW1", b"Obj\x01")):
-            raise UnreadableError("it is not a Parquet, CSV, TSV or JSON Lines file")
+            raise UnreadableError(_NOT_TEXT)
         if re.match(rb"\s*<(\?xml\s|!--|log[\s>])", self.head):
             is_xes = re.search(rb"<log[\s>]", self.head) and re.search(rb"<trace|xes", self.head)
             raise UnreadableError(_XES if is_xes else "it is XML. Export it as CSV or JSON Lines")
@@ -90,7 +81,7 @@ class Lines:
 
         `is_between_rows` judges each cut by the whole lines before it and after it.
         """
-        size, encoding = self._file.size, codecs.lookup(self._encoding or "utf-8").name
+        size, encoding = self._file.size, codecs.lookup(self._encoding).name
         fewest = min(size // PART_BYTES, _MOST_PARTS)
         is_plain = not self._is_compressed and encoding in _CUT_ENCODINGS
         if fewest < 2 or size >= _LARGEST_CUT_FILE or not is_plain:
@@ -104,7 +95,8 @@ class Lines:
             after = after[: after.rfind(b"\n") + 1]
             if not (cut and before and after):
                 return False
-            return not is_between_rows or is_between_rows(*map(_as_utf_8, (before, after)))
+            sides = (side.decode(encoding, "replace").encode() for side in (before, after))
+            return not is_between_rows or is_between_rows(*sides)
 
         with open_bytes(self._file) as stream:
             tried = range(fewest, fewest + 4)  # a cut may fall in a rare value of several lines
@@ -127,7 +119,7 @@ class Lines:
         for piece in self._pieces(part):
             cut = max(piece.rfind(b"\n"), piece.rfind(b"\r")) + 1
             if cut:
-                yield self._valid(rest + piece[:cut])
+                yield rest + piece[:cut]
                 rest = b""
             rest += piece[cut:]
             if len(rest) > LONGEST_ROW:
@@ -135,7 +127,7 @@ class Lines:
                 fix *= rest.startswith(b"{")
                 raise UnreadableError(f"it has a line longer than {LONGEST_ROW >> 20} MiB{fix}")
         if rest:
-            yield self._valid(rest + b"\n")
+            yield rest + b"\n"
 
     def _pieces(self, part: int | None) -> Iterator[bytes]:
         with ExitStack() as stack:
@@ -147,19 +139,32 @@ class Lines:
             piece = stream.read(min(HEAD_BYTES, left))
             left -= len(piece)
             if not part:
-                self._encoding = _encoding_of(piece, self._given_encoding)
+                marked = (name for mark, name in _MARKS.items() if piece.startswith(mark))
+                self._encoding = next(marked, self._encoding)
                 piece = piece.removeprefix(codecs.BOM_UTF8)
-            encoding = self._encoding
-            decoder = codecs.getincrementaldecoder(encoding or "utf-8")()
+            decoder = codecs.getincrementaldecoder(self._encoding)()
             try:
                 while piece:
-                    yield decoder.decode(piece).encode() if encoding else piece
+                    yield decoder.decode(piece).encode()
                     left -= len(piece := stream.read(min(BLOCK_BYTES, left)))
                 decoder.decode(b"", final=True)
             except UnicodeError as error:
-                raise UnreadableError(
-                    f"it is cut short, or is not in {encoding} ({error}). Check --encoding"
-                ) from None
+                raise UnreadableError(self._misfit(error, piece)) from None
+
+    def _misfit(self, error: UnicodeError, piece: bytes) -> str:
+        """Why `piece`, which is empty at the end of the file, could not be decoded."""
+        if not piece:
+            return f"it is cut short within a character, or is not in {self._encoding} (--encoding)"
+        if b"\0" in piece[:1024] and self._encoding == "utf-8":
+            return _NOT_TEXT
+        found = str(error)
+        if isinstance(error, UnicodeDecodeError):
+            near = error.object[max(error.start - 20, 0) : error.start + 20]
+            found = f"the byte 0x{error.object[error.start]:02x} in {str(near)[1:]} does not fit"
+        return (
+            f"it is not in {self._encoding}: {found}. Name the log's encoding with --encoding, "
+            "such as cp1252 for Western Windows, cp1251 or shift_jis, or save the file as UTF-8"
+        )
 
     def _start_of(self, part: int, stream: IO[bytes]) -> int:
         offset = stream.seek(self.offset_of(part))
@@ -176,33 +181,6 @@ class Lines:
                 self._is_compressed = True
                 return stack.enter_context(decompress(stream))
         return stream
-
-    def _valid(self, block: bytes) -> bytes:
-        if block.isascii():
-            return block
-        try:
-            block.decode()
-        except UnicodeDecodeError:
-            if b"\0" not in block[:1024]:
-                log.warning(
-                    "Text in %s is not UTF-8, and is read as Windows-1252. If it is not Western "
-                    "European, name its encoding with --encoding.",
-                    posixpath.dirname(self.url),
-                )
-            return _as_utf_8(block)
-        return block
-
-
-def _as_utf_8(block: bytes) -> bytes:
-    return block.decode(errors="spectrail-1252").encode()
-
-
-def _encoding_of(head: bytes, given: str | None) -> str | None:
-    """None for UTF-8 that was not asked for, which is taken as it comes."""
-    found = next((name for mark, name in _MARKS.items() if head.startswith(mark)), given)
-    if found is None and len(head) >= 4 and (head[0] == head[2] == 0) != (head[1] == head[3] == 0):
-        return "utf-16-le" if head[0] else "utf-16-be"
-    return None if found == "utf-8" and not given else found
 
 
 def _only_member(archive: zipfile.ZipFile) -> IO[bytes]:

@@ -4,10 +4,11 @@ import re
 from dataclasses import dataclass
 from itertools import islice
 
+from spectrail.data.values.findings import Remedy
 from spectrail.data.values.layout import ReadSettings
 
-ESCAPE_ADVICE = "If a backslash escapes the next character, as Spark's does, give --escape '\\'"
-NO_QUOTE_ADVICE = "If quotation marks are plain text in this log, give --quote none"
+ESCAPE = Remedy("If a backslash escapes the next character, as Spark's does", {"escape": "\\"})
+NO_QUOTE = Remedy("If quotation marks are plain text in this log", {"quote": "none"})
 _LINES_TO_TRY = 200  # in a block
 
 
@@ -34,10 +35,10 @@ class Quoting:
     def advice(self, row: str) -> str | None:
         """For a row that could not be read."""
         if not self.escape and re.search(r"""\\(["',;|\t]|$)""", row):
-            return ESCAPE_ADVICE
+            return ESCAPE.worded()
         if not self.is_given and re.search(r"(^|[,;|\t])'", row):
-            return """If values are in single quotes, give --quote "'\""""
-        return NO_QUOTE_ADVICE if self.quote and self.quote in row else None
+            return """If values are in single quotes, give --quote "'"."""
+        return NO_QUOTE.worded() if self.quote and self.quote in row else None
 
     def escaped_row(self, block: bytes, separator: str) -> bytes | None:
         """A line whose quotes make sense only if a backslash escapes some of them."""
@@ -51,15 +52,31 @@ class Quoting:
         lines = islice((line for line in block.splitlines() if b'\\"' in line), _LINES_TO_TRY)
         return next((x for x in lines if escaped.fullmatch(x) and not doubled.fullmatch(x)), None)
 
-    def swallowing_row(self, block: bytes, separator: str, width: int) -> bytes | None:
+    def swallowing_row(self, block: bytes, separator: str, width: int, rows: int) -> bytes | None:
         """A whole row that opens a quoted value, in which only other whole rows follow."""
         if self.is_given or width < 2:
             return None
         mark = re.escape(separator)
         values = re.finditer(rf'(?<![^{mark}\r\n])"(?:[^"]|"")*+"'.encode(), self.masked(block))
-        for value in islice((each for each in values if b"\n" in each[0]), _LINES_TO_TRY):
-            start, stop = block.rfind(b"\n", 0, value.start()) + 1, block.find(b"\n", value.end())
+        newline = b"\n" if b"\n" in block else b"\r"
+        long_ones = list(islice((each for each in values if newline in each[0]), _LINES_TO_TRY))
+        if len(long_ones) >= 10 and 2 * len(long_ones) > min(rows, _LINES_TO_TRY):
+            return None  # it is the rule in this file, and no accident
+        for value in long_ones:
+            start = block.rfind(newline, 0, value.start()) + 1
+            stop = block.find(newline, value.end())
             lines = list(filter(None, block[start:stop].splitlines()))
-            if all(line.count(separator.encode()) == width - 1 for line in lines):
+            fields = [line.split(separator.encode()) for line in lines]
+            if all(len(each) == width for each in fields) and _are_alike(fields[0], fields[-1]):
                 return lines[0]
         return None
+
+
+def _are_alike(first: list[bytes], second: list[bytes]) -> bool:
+    """Whether half the unquoted fields of two lines are alike in having digits and letters."""
+
+    def kind(field: bytes) -> tuple[bool, ...]:
+        return tuple(bool(re.search(each, field)) for each in (rb"\d", rb"[a-zA-Z\x80-\xff]", b'"'))
+
+    pairs = [(a, b) for a, b in zip(first, second, strict=True) if a and b'"' not in a]
+    return 2 * sum(kind(a) == kind(b) for a, b in pairs) >= max(len(pairs), 1)

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from spectrail.data.infer.survey import Sample, Survey
 from spectrail.data.read.order import holds_clocks, time_keys
-from spectrail.data.values import arrays, names, numerals, typed
+from spectrail.data.values import arrays, dates, names, numerals, typed
 from spectrail.data.values.arrays import UnreadableError
 from spectrail.data.values.canonical import number_of
 from spectrail.data.values.layout import Layout, ReadSettings
@@ -74,7 +74,7 @@ def _with_order(layout: Layout, samples: list[Sample], survey: Survey) -> Layout
     if not kinds:
         fault = faults[0] if faults else f"{survey.first.url}: column {name!r} has no values."
         if name == layout.time:
-            raise InputError(f"{fault} --time takes a column of timestamps or numbers.")
+            raise InputError(f"{fault} --time takes timestamps, durations or numbers.")
         raise InputError(
             f"{fault} To order the events otherwise, use --order COL, or --order none for the "
             "files' order."
@@ -208,6 +208,8 @@ def _kinds(
     wants_time = math.isnan(number_of(pause)) if pause else names.is_timely(name)
     if wants_time and typed.are_recent_epochs(plain):
         return ["epoch"]
+    if wants_time and dates.are_digit_dates(plain):
+        return ["time"]
     is_large = np.abs(plain).max(initial=0) >= 2**53 and (plain == np.trunc(plain)).all()
     return ["real" if pa.types.is_floating(numbers.type) and not is_large else "integer"]
 

@@ -16,6 +16,7 @@ from spectrail.data.read.selection import is_ruled_out
 from spectrail.data.read.where import parse_condition
 from spectrail.data.sources.files import LogFile
 from spectrail.data.values import arrays, names, numerals, typed
+from spectrail.data.values.findings import Finding, Remedy, report
 from spectrail.data.values.layout import Layout, ReadSettings
 from spectrail.errors import InputError
 
@@ -47,7 +48,7 @@ def resolve_layout(
     samples = survey.samples([*symbols, *keys, *layout.id_columns])
     if settings.is_table:
         layout = _without_nested(layout, samples)
-        check_cells({name: samples[name] for name in layout.columns})
+    report(check_cells(samples, settings.is_table), settings.accept)
     kinds = {name: _stands_for(name, samples[name]) for name in symbols}
     layout = replace(
         layout,
@@ -117,11 +118,8 @@ def _stands_for(name: str, samples: list[Sample]) -> type:
             kinds.add(typed.text_stands_for(column, sample.spelling) if is_text else str)
     texts = [s.values for s in samples if s.is_untyped and s.values.type == pa.string()]
     if str in kinds and texts and (stray := typed.spoilt_number(texts[0])):
-        log.warning(
-            "Column %r looks like numbers, but values such as %r are not. To have only numbers, "
-            "remove units and notes from its cells.",
-            name,
-            stray,
-        )
+        said = f"Column {name!r} looks like numbers, but values such as {stray!r} are not."
+        remedy = Remedy("To have only numbers, remove units and notes from its cells")
+        report([Finding("stray-cells", said, (remedy,), is_small=True)], ())
     kinds.discard(None)
     return (kinds.pop() if len(kinds) == 1 else None) or str

@@ -4,18 +4,23 @@ import logging
 import math
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import TypeGuard
 
+import numpy as np
 import pyarrow as pa
 
 from spectrail.data.infer.order import completed
 from spectrail.data.infer.survey import Sample, Survey
+from spectrail.data.read.lists import lengths_of, split_lists, text_lists
 from spectrail.data.read.order import holds_bare_clocks, holds_clocks
+from spectrail.data.read.where import parse_condition
 from spectrail.data.sources import paths
-from spectrail.data.values import names
+from spectrail.data.values import arrays, names
 from spectrail.data.values.arrays import UnreadableError
 from spectrail.data.values.canonical import number_of
+from spectrail.data.values.findings import Finding, Remedy, report
 from spectrail.data.values.layout import Layout, one_or_several, several
 from spectrail.data.values.numerals import matches
 from spectrail.errors import InputError
@@ -61,11 +66,16 @@ def with_parts(layout: Layout, survey: Survey) -> Layout:
     observation = [named(survey, "observation", name) for name in settings.observation]
     taken = [action, reward, *ids, *order, *then_by, *observation, *time, *attributes]
     observation = observation or _only(survey, "observation", _usual(survey, "observation", taken))
-    is_list = _holds_lists(survey, observation)
+    if settings.split:
+        beside = [*observation[1:], action, reward, *time, *order, *then_by, unique]
+        survey.splits = _split_columns(survey, observation[0], beside, settings.split)
+    is_list = _holds_lists(survey, observation, settings.accept)
     if settings.episode is None:
         found = _usual(survey, "episode", taken)
         # A list is already an episode, which a user's id must not join to others.
         found = [name for name in found if not is_list or settings.gap or not names.is_user(name)]
+        if not (found or is_list):
+            report([_text_lists(survey, observation[0])], settings.accept)
         ids = _only(survey, "episode", found) if found or not is_list else []
     if settings.order is None and not time and (ids or not is_list or settings.idle):
         order = _usual_order(survey, settings.pause, taken, is_list)
@@ -73,6 +83,8 @@ def with_parts(layout: Layout, survey: Survey) -> Layout:
         raise InputError(
             f"--then-by breaks ties in the order, and there is none. Give --order {then_by[0]!r}."
         )
+    tested = [named(survey, "where", parse_condition(text).column) for text in settings.where]
+    by_event = [*order[:1], *tested]  # if one of these holds lists, each event is read as a row
     return replace(
         _ordered_by(layout, *order),
         episode=one_or_several(list(dict.fromkeys(ids))),
@@ -84,7 +96,7 @@ def with_parts(layout: Layout, survey: Survey) -> Layout:
         unique=unique,
         time=next(iter(time), None),
         attributes=tuple(attributes),
-        unnests=is_list and bool(then_by or unique or (order and _is_list(survey, order[0]))),
+        unnests=is_list and bool(then_by or unique or any(_is_list(survey, n) for n in by_event)),
     )
 
 
@@ -111,13 +123,13 @@ def announce(layout: Layout) -> None:
     if chosen:
         log.info("Using column %s.", ", ".join(chosen))
     if isinstance(layout.episode, str) and not settings.gap and names.is_user(layout.episode):
-        log.warning(
-            "Column %r names users, so all that a user ever did is one episode. To split it into "
-            "sessions at pauses, add --gap 30m.",
-            layout.episode,
-        )
+        said = f"Column {layout.episode!r} names users, so all that a user ever did is one episode."
+        remedy = Remedy("To split it into sessions at pauses", {"gap": "30m"})
+        report([Finding("user-ids", said, (remedy,), is_small=True)], settings.accept)
     if not layout.order and not settings.order and not layout.is_list:
-        log.info("No column has a usual name for the order, so events stay in the files' order.")
+        log.info(
+            "No column has a usual name for the order, so it is the files' unless one shows it."
+        )
 
 
 def _ordered_by(layout: Layout, order: str | None = None, clock: str | None = None) -> Layout:
@@ -209,7 +221,7 @@ def _is_list(survey: Survey, name: str) -> bool:
     return any(sample.is_list for sample in survey.samples([name])[name])
 
 
-def _holds_lists(survey: Survey, observation: list[str]) -> bool:
+def _holds_lists(survey: Survey, observation: list[str], accepted: Sequence[str]) -> bool:
     samples = survey.samples(observation)
     are_lists = [any(sample.is_list for sample in samples[name]) for name in observation]
     if any(are_lists) and not are_lists[0]:
@@ -220,13 +232,30 @@ def _holds_lists(survey: Survey, observation: list[str]) -> bool:
                 f"{survey.first.url}: column {name!r} holds lists of records. Name one of their "
                 f"fields with --observation: {names.listed(fields)}."
             )
-    if names.key(observation[0]) in ("observations", "events"):
-        for sample in filter(_holds_lists_as_text, samples[observation[0]]):
-            raise InputError(
-                f"{sample.file.url}: column {observation[0]!r} holds lists that were turned into "
-                "text. Save lists as Parquet or JSON Lines, or write one event a row."
-            )
+    is_plural = names.key(observation[0]) in ("observations", "events")
+    if is_plural and any(map(_holds_lists_as_text, samples[observation[0]])):
+        report([_text_lists(survey, observation[0])], accepted)
     return are_lists[0]
+
+
+def _text_lists(survey: Survey, name: str) -> Finding | None:
+    samples = survey.samples([name])[name]
+    texts = (each.values for each in samples if arrays.value_type(each.values.type) == pa.string())
+    return next((text_lists(name, each) for each in texts), None)
+
+
+def _split_columns(
+    survey: Survey, first: str, beside: Sequence[str | None], separator: str
+) -> list[str]:
+    """The observation, and the columns beside it whose text has as many items in each row."""
+    samples = survey.samples(wanted := [first, *filter(None, beside)])
+    lengths = {}
+    for name in (name for name in wanted if samples[name]):
+        with suppress(UnreadableError):
+            lengths[name] = lengths_of(split_lists(samples[name][0].values, separator))
+    own = lengths.pop(first, np.zeros(0))
+    alike = [name for name, each in lengths.items() if np.array_equal(each, own)]
+    return [first, *alike * bool(own.max(initial=0) > 1)]
 
 
 def _holds_lists_as_text(sample: Sample) -> bool:
@@ -245,11 +274,5 @@ def _all_columns(survey: Survey, order: list[str]) -> list[str]:
         raise InputError(
             f"{survey.first.url} has several columns named {repeated!r}. Give it a header row "
             "with a different name for each column."
-        )
-    numeric = [name for name in columns if not math.isnan(number_of(name))]
-    if len(numeric) > len(columns) / 2 and any("." in name for name in numeric):
-        log.warning(
-            "The columns are named %s. If that is a row of data, add a header row to the file.",
-            names.listed(columns[:5]),
         )
     return columns

@@ -8,6 +8,7 @@ from itertools import chain, islice
 import pyarrow as pa
 
 from spectrail.data.formats.table import open_table
+from spectrail.data.read.lists import split_lists
 from spectrail.data.sources.files import LogFile
 from spectrail.data.values import arrays, names
 from spectrail.data.values.layout import ReadSettings
@@ -52,6 +53,7 @@ class Survey:
         self._hints = [*given, *(() if settings.is_table else names.USUAL_KEYS)]
         self._headers: dict[LogFile, list[str]] = {}
         self.folder_names: set[str] = set()
+        self.splits: Collection[str] = ()  # the columns that --split makes lists, once known
         self._read_headers(given, wants_all=settings.is_table and not settings.columns)
         spelt: dict[str, str] = {}
         self.names: list[str] = []  # each column once, as the first file to have it spells it
@@ -95,6 +97,8 @@ class Survey:
                     mark = table.source.decimal_mark
                     for rows, columns in islice(table.chunks(present, size=size), 2):
                         for name, column in columns.items():
+                            if name in self.splits:
+                                column = split_lists(column, self._settings.split or "")
                             found[name].append(Sample(file, column, table.is_untyped(name), mark))
                         if len(rows) == size or sum(c.nbytes for c in columns.values()) > _BYTES:
                             break

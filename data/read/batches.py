@@ -39,6 +39,7 @@ class EventBatch:
     columns: dict[str, np.ndarray] = field(default_factory=dict)  # int64: then0, ... and unique
     attributes: dict[str, pa.Array] = field(default_factory=dict)  # plain, a value an event
     excluded: tuple[np.ndarray, np.ndarray] | None = None  # the ids whose rows --exclude dropped
+    untimed: pa.Array | None = None  # the observations that only a null order dropped, if any
 
     def __len__(self) -> int:
         return len(self.observation[0])
@@ -157,6 +158,10 @@ def _events(selected: Selected, selection: Selection, layout: Layout) -> EventBa
             offsets = offsets[np.append(keep_rows, True)]
         if keep is not None:
             offsets = np.append(0, np.cumsum(keep))[offsets]
+    untimed = None
+    if lengths is None and keys is not None and keys.null_count:
+        is_else_valid = _all_valid(ids, *parts[:width])
+        untimed = _kept(parts[0], ~arrays.is_valid(keys) & (is_else_valid is None or is_else_valid))
     if keep_rows is not None:
         ids, keys = _kept(ids, keep_rows), _kept(keys, keep_rows)
         rows = row_numbers(rows)[keep_rows]
@@ -181,7 +186,8 @@ def _events(selected: Selected, selection: Selection, layout: Layout) -> EventBa
         columns = {name: column[keep] for name, column in columns.items()}
         attributes = {name: _kept(column, keep) for name, column in attributes.items()}
     observation = tuple(parts[:width])
-    return EventBatch(ids, offsets, order, observation, action, rows, nulls, columns, attributes)
+    batch = EventBatch(ids, offsets, order, observation, action, rows, nulls, columns, attributes)
+    return replace(batch, untimed=untimed) if untimed else batch
 
 
 def _by_event(selected: Selected, name: str, lengths: np.ndarray | None) -> pa.Array:

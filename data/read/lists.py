@@ -1,5 +1,7 @@
 """Rows that hold lists of events."""
 
+import re
+from collections import Counter
 from collections.abc import Collection
 
 import numpy as np
@@ -9,6 +11,50 @@ import pyarrow.compute as pc
 from spectrail.data.formats.table import in_column
 from spectrail.data.values import arrays
 from spectrail.data.values.arrays import UnreadableError
+from spectrail.data.values.findings import Finding, Remedy
+
+_TRIED = 200  # values
+# What may stand between items: a mark or an arrow, with any spaces about it, or else spaces alone.
+_BETWEEN = r"\s*(?:[-=]+>|>+|[,;|\t\u2192\u203a])\s*|\s[-/+]\s"
+
+
+def split_lists(texts: pa.Array, separator: str) -> pa.Array:
+    """Text such as `a > b` or `['a', 'b']` as lists. A column that holds lists stays as it is."""
+    if arrays.is_list(texts.type):
+        return texts
+    texts = arrays.decoded(arrays.plain(texts))
+    texts = pc.utf8_trim_whitespace(texts if texts.type == pa.string() else arrays.as_text(texts))
+    bare = pc.replace_substring_regex(texts, r"(?s)^\[([^][]*)\]$|^\{([^{}]*)\}$", r"\1\2")
+    lists = pc.split_pattern(bare, separator.strip(" ") or " ")
+    items = pc.utf8_trim_whitespace(lists.flatten())
+    is_item = arrays.to_numpy(pc.binary_length(items)) > 0
+    if not bare.equals(texts):  # as Python, JSON and Postgres print a list
+        items = pc.replace_substring_regex(items, r"""(?s)^'(.*)'$|^"(.*)"$""", r"\1\2")
+    lengths = lengths_of(lists)
+    # An empty place between two marks is a null, but two spaces are as one.
+    is_kept = is_item | (np.repeat(lengths > 1, lengths) & bool(separator.strip(" ")))
+    offsets = np.append(0, np.cumsum(is_kept))[np.append(0, np.cumsum(lengths))]
+    items = arrays.null_where(items, ~is_item).filter(arrays.from_numpy(is_kept))
+    return pa.LargeListArray.from_arrays(arrays.from_numpy(offsets), items, mask=texts.is_null())
+
+
+def text_lists(name: str, texts: pa.Array) -> Finding | None:
+    """If many of the values look like lists."""
+    values = arrays.decoded(texts.drop_null()[:_TRIED]).to_pylist()
+    for pattern in (_BETWEEN, r"(?<=\S) (?=\S)"):
+        marks = Counter(m for text in values for m in set(re.findall(pattern, text[:10_000])))
+        if not marks:
+            continue
+        separator, count = marks.most_common(1)[0]
+        # Many paths have one step, but many symbols have two words.
+        if count >= len(values) / (2 if separator == " " else 5):
+            example = next(text for text in values if separator in text)
+            return Finding(
+                "text-lists",
+                f"Column {name!r} seems to hold lists as text, such as {example[:60]!r}.",
+                (Remedy("To read each as an episode", {"split": separator}),),
+            )
+    return None
 
 
 def lists_in(columns: dict[str, pa.Array], name: str) -> pa.Array:

@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from spectrail.data.values import arrays, dates, typed
 from spectrail.data.values.arrays import UnreadableError
+from spectrail.data.values.durations import parse_durations
 from spectrail.data.values.layout import Layout
 from spectrail.data.values.numerals import matches
 from spectrail.data.values.times import DAY
@@ -47,7 +48,10 @@ def holds_clocks(array: pa.Array) -> bool:
     """Whether the values are times of day or durations, judging by the first few."""
     if arrays.value_type(array.type) != pa.string():
         return pa.types.is_time(array.type) or pa.types.is_duration(array.type)
-    return bool(matches(arrays.decoded(array.drop_null()[:8]), r"^\d\d?:\d\d[^/-]*$").any())
+    head = arrays.decoded(array.drop_null()[:8])
+    if matches(head, r"^\d\d?:\d\d[^/-]*$").any():
+        return True
+    return 2 * parse_durations(head).null_count < len(head)
 
 
 def holds_bare_clocks(array: pa.Array) -> bool:

@@ -6,12 +6,13 @@ import os
 import posixpath
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
 from spectrail.data.sources import paths
 from spectrail.data.sources.walk import Found, Walk, may_be_folder, stat
+from spectrail.data.values.findings import report
 from spectrail.errors import InputError, SpectrailError
 from spectrail.storage.remote import is_denied, is_remote, local_path
 
@@ -46,6 +47,7 @@ class _Listing:
     root: str
     plain: list[Found]
     of_tables: list["DataFile"]
+    others: list[Found] = field(default_factory=list)  # not named like logs
 
 
 def natural_key(name: str) -> tuple:
@@ -70,14 +72,24 @@ def normalise_sources(logs: Sequence[str | os.PathLike]) -> tuple[str, ...]:
 
 
 def list_logs(
-    sources: Sequence[str], exclude: Sequence[str] = (), missing_ok: bool = False
+    sources: Sequence[str],
+    exclude: Sequence[str] = (),
+    missing_ok: bool = False,
+    others: list[LogFile] | None = None,
 ) -> list[LogFile]:
-    """Every log file under `sources` but outside the folders `exclude`, in natural order."""
+    """Every log file under `sources` but outside the folders `exclude`, in natural order.
+
+    Files that are not named like logs are added to `others`, for the caller to look into.
+    """
     excluded = tuple(folder + "/" for folder in normalise_sources(exclude))
     listings = [_list_source(source, excluded, missing_ok) for source in normalise_sources(sources)]
     levels = zip(*(listing.root.split("/") for listing in listings), strict=False)
     root = "/".join(level[0] for level in takewhile(lambda level: len(set(level)) == 1, levels))
     plain = {entry[0]: entry for listing in listings for entry in listing.plain}
+    unlike = {e[0]: e for listing in listings for e in listing.others if e[0] not in plain}
+    if unlike and others is None:
+        report([paths.passed_over(list(unlike))], ())
+    plain |= unlike
     of_tables = {entry.url: entry for listing in listings for entry in listing.of_tables}
     names = {url: url.removeprefix(root + "/") for url in (*plain, *of_tables)}
     folders = {names[url].rpartition("/")[0] for url in plain}
@@ -98,7 +110,10 @@ def list_logs(
         if url not in of_tables
     ]
     files += [_of_table(entry, names[url], root, ids) for url, entry in of_tables.items()]
-    return sorted(files, key=lambda file: natural_key(file.name))
+    files.sort(key=lambda file: natural_key(file.name))
+    if others is not None:
+        others += [file for file in files if file.url in unlike]
+    return [file for file in files if file.url not in unlike]
 
 
 def has_changed(file: LogFile) -> bool:
@@ -140,7 +155,12 @@ def _list_source(source: str, excluded: tuple[str, ...], missing_ok: bool) -> _L
     else:
         listing, tables = _walk_source(source, excluded)
     if not (listing.plain or listing.of_tables or missing_ok):
-        raise NoLogsError(_nothing_at(source, tables))
+        passed = (
+            f" {paths.passed_over([e[0] for e in listing.others]).worded()}"
+            if listing.others
+            else ""
+        )
+        raise NoLogsError(_nothing_at(source, tables) + passed)
     return listing
 
 
@@ -163,8 +183,10 @@ def _walk_source(source: str, excluded: tuple[str, ...]) -> tuple[_Listing, dict
         if denied and not may_be_folder(source):
             raise denied
     plain = [entry for entry in walk.files if not _IN_A_STORE.search(entry[0])]
+    others = []
     if not pattern.names_an_extension:
-        wanted = paths.log_files([entry[0] for entry in plain])
+        wanted, unlike = paths.log_files([entry[0] for entry in plain])
+        others = [entry for entry in plain if entry[0] in unlike]
         plain = [entry for entry in plain if entry[0] in wanted]
         _refuse_bare_iceberg(plain)
     of_tables = [
@@ -173,7 +195,7 @@ def _walk_source(source: str, excluded: tuple[str, ...]) -> tuple[_Listing, dict
         for entry in _current_files(folder, kind)[1]
         if walk.takes(folder) or walk.takes(entry.url)  # a table's files may lie anywhere
     ]
-    return _Listing(root, plain, of_tables), walk.tables
+    return _Listing(root, plain, of_tables, others), walk.tables
 
 
 def _refuse_bare_iceberg(plain: Sequence[Found]) -> None:

@@ -1,7 +1,6 @@
 """What a path says: whether it is a log, whether a glob takes it, its hive columns and its day."""
 
 import glob
-import logging
 import re
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
@@ -10,7 +9,7 @@ from datetime import date
 from fnmatch import fnmatchcase
 from urllib.parse import unquote
 
-log = logging.getLogger("spectrail")
+from spectrail.data.values.findings import Finding, Remedy, report
 
 HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 PARQUET_SUFFIXES = (".parquet", ".parq", ".pq")
@@ -27,9 +26,11 @@ _SCRATCH_SUFFIXES = (
 )
 _COMPRESSED = r"\.(gz|gzip|bz2|xz|zst|zstd|lz4|zip)"
 _SURELY_A_LOG = re.compile(
-    rf"(\.(parquet|parq|pq|csv|tsv|tab|psv|jsonl|ndjson)|{_COMPRESSED}|\.c[0-9]+|^[^.]*[0-9][^.]*)$"
+    # Redshift and log rotation put a number after the extension.
+    r"(\.(parquet|parq|pq|csv|tsv|tab|psv|jsonl|ndjson)([-_.]?[0-9]+(_part_[0-9]+)?)?"
+    rf"|{_COMPRESSED}|\.c[0-9]+|^[^.]*[0-9][^.]*)$"
 )
-_PERHAPS_A_LOG = re.compile(r"(\.(json|txt|log|dat)|^[^.]+)$")
+_PERHAPS_A_LOG = re.compile(r"(\.(json|txt|log|dat)([-_.]?[0-9]+(_part_[0-9]+)?)?|^[^.]+)$")
 _ABOUT_A_LOG = re.compile(
     r"(readme|licen[cs]e|notes?|manifest|meta|metadata|schema|success)(\.(json|txt))?$|.*\.md$"
 )
@@ -58,25 +59,34 @@ def is_scratch(name: str, is_folder: bool = False) -> bool:
 def note_unfinished(folder: str) -> None:
     name = folder.rpartition("/")[2]
     if _PARTITION_BEING_WRITTEN.fullmatch(name) and is_scratch(name, is_folder=True):
-        log.warning("Passing over %s: it is named like a partition that is being written.", folder)
+        said = f"Passing over {folder}: it is named like a partition that is being written."
+        report([Finding("other-files", said, is_small=True)], ())
 
 
-def log_files(urls: Sequence[str]) -> set[str]:
-    """The logs among a folder's files. Vague extensions need kin, or nothing else there."""
+def log_files(urls: Sequence[str]) -> tuple[set[str], set[str]]:
+    """The logs among a folder's files, and the others that are not plainly about them.
+
+    Vague extensions need kin, or nothing else there.
+    """
     names = {url: url.rpartition("/")[2].lower() for url in urls}
     names = {url: name for url, name in names.items() if not _ABOUT_A_LOG.match(name)}
     logs = {url for url, name in names.items() if _SURELY_A_LOG.search(name)}
     logs = logs or {url for url, name in names.items() if _PERHAPS_A_LOG.search(name)}
     kinds = set(map(_vague_kind, (names[url] for url in logs))) - {None}
     logs |= {url for url, name in names.items() if _vague_kind(name) in kinds}
-    if others := sorted(names.keys() - logs):
-        log.warning(
-            "Passing over %s%s: not named like the log's files. To read such files, name them "
-            "with a glob.",
-            others[0],
-            f" and {len(others) - 1:,} more" if others[1:] else "",
-        )
-    return logs
+    return logs, names.keys() - logs
+
+
+def is_perhaps_a_log(url: str) -> bool:
+    return bool(_PERHAPS_A_LOG.search(url.rpartition("/")[2].lower()))
+
+
+def passed_over(urls: Sequence[str]) -> Finding:
+    more = f" and {len(urls) - 1:,} more" * (len(urls) > 1)
+    said = f"Passing over {min(urls)}{more}: not named like the log's files."
+    return Finding(
+        "other-files", said, (Remedy("To read such files, name them with a glob"),), is_small=True
+    )
 
 
 def _vague_kind(name: str) -> str | None:

@@ -36,9 +36,18 @@ _FORMS = (
     rf"(?P<year>\d{{4}})[-/ ]{_MONTH}[-/ ]{_DAY}{_TIME}",
     rf"{_MONTH} +{_DAY} {_CLOCK}{_ZONE} (?P<year>\d{{4}})",
     r"(?P<year>[12]\d{3})(?P<month>[01]\d)(?P<day>[0-3]\d)(?:[t _-]?(?P<hour>\d\d):?"
-    rf"(?P<minute>\d\d):?(?P<second>\d\d)?(?:\.(?P<fraction>\d+))?{_ZONE})?",
+    rf"(?P<minute>\d\d):?(?P<second>\d\d)?(?:\.?(?P<fraction>\d+))?{_ZONE})?",
 )
 _SHORT_YEAR_FIRST = rf"(?P<year>\d\d)[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?){_TIME}"
+# A whole date and time in digits alone, by their number.
+_DIGIT_FORMATS = {
+    8: ("%Y%m%d",),
+    10: ("%Y%m%d%H",),
+    12: ("%Y%m%d%H%M", "%y%m%d%H%M%S"),
+    14: ("%Y%m%d%H%M%S",),
+    17: ("%Y%m%d%H%M%S%f",),
+}
+_FEWEST_TO_TELL = 12  # values. One time since 1970 in ten is such a date by chance.
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _FAR = 9 * 10**9  # seconds from 1970, beyond which nanoseconds overflow
 
@@ -112,6 +121,28 @@ def shown_day_first(texts: pa.Array) -> bool | None:
     spans = [np.ptp(372 * y + 31 * other + d) for y, d in ((year, first), (first, year))]
     varies = len(np.unique(first)) > len(np.unique(year)) and spans[0] < spans[1]
     return True if (year > 31).all() or varies else None
+
+
+def digit_format(numbers: np.ndarray) -> str | None:
+    """The format under which whole numbers such as 20260131130507 are all dates, if any."""
+    distinct = np.unique(numbers[(numbers != 0) & np.isfinite(numbers)])
+    if not len(distinct) or (distinct != np.trunc(distinct)).any():
+        return None
+    spread = distinct[np.linspace(0, len(distinct) - 1, min(len(distinct), 200)).astype(int)]
+    texts = [str(int(number)) for number in spread]
+    width = len(texts[0])
+    if len(texts[-1]) != width or (width == 10 and len(texts) < _FEWEST_TO_TELL):
+        return None
+    for form in _DIGIT_FORMATS.get(width, ()):
+        with suppress(ValueError):
+            if all(1970 <= datetime.strptime(text, form).year < 2100 for text in texts):
+                return form
+    return None
+
+
+def are_digit_dates(numbers: np.ndarray) -> bool:
+    """Whether they are dates in digits that `parse_dates` understands with no format."""
+    return digit_format(numbers) not in (None, "%Y%m%d%H", "%y%m%d%H%M%S")
 
 
 def parse_clocks(texts: pa.Array) -> pa.Array:

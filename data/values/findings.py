@@ -100,20 +100,22 @@ _LIST = {
     "Ids": [
         (
             "placeholder-id",
-            "An id stands for none: `-1`, `0`, `null`, `(not set)` and the like. One that "
-            "resembles the other ids, as `NA` does `NB`, must also be too large or span users.",
+            "An id is spelt as none, such as `-1`, `0`, `null` or `(not set)`, and is too large, "
+            "spans users, or is the only one that is no positive number.",
             "**Stops**. `--where 'COL != ID'` leaves it out.",
         ),
         (
             "giant-id",
-            "One id holds 2% of the events, and 50 times as many as a usual episode.",
-            "**Stops**, but is **counted** in `score`, whose job is to find such episodes.",
+            "One id holds 100 events or more, and 50 times as many as a usual episode. Steps that "
+            "count up through it vouch for it.",
+            "**Stops** from 5% of the events, or from 1% if it is 1,000 times the usual. It is "
+            "only **counted** in `score`, whose job is to find such episodes.",
         ),
         (
             "shared-ids",
             "Ids span several users, as when sessions are numbered within each. A case's workers "
             "and a login do not count.",
-            "**Stops**: give `--episode USER --episode COL`.",
+            "**Stops** from 2% of the events: give `--episode USER --episode COL`.",
         ),
         (
             "restarted-ids",
@@ -128,13 +130,14 @@ _LIST = {
         ),
         (
             "null-ids",
-            "Many rows have a null id, while another column of ids is full.",
-            "**Stops** unless `--episode` names the column.",
+            "Half the rows have a null id, or a tenth if it is a user's, while another column of "
+            "ids is full.",
+            "**Stops**, unless `--episode` named the column.",
         ),
         (
             "lone-events",
             "Nearly every episode has one event.",
-            "**Stops** a build: check `--episode` and `--gap`.",
+            "**Stops** a build of 20 events or more: check `--episode` and `--gap`.",
         ),
         (
             "user-ids",
@@ -257,11 +260,13 @@ class Remedy:
 
     said: str
     flags: Mapping[str, Any] = field(default_factory=dict)  # as the keywords of `build`
+    rereads: bool = True  # the flags change the episodes, so a store needs a rebase for them
 
     def worded(self, needs_rebase: bool = False) -> str:
         if not self.flags:
             return f"{self.said}."
-        return f"{self.said}, give {spelt(self.flags)}{' --rebase now' * needs_rebase}."
+        rebase = " --rebase now" * (needs_rebase and self.rereads)
+        return f"{self.said}, give {spelt(self.flags)}{rebase}."
 
 
 @dataclass(frozen=True)

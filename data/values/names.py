@@ -83,6 +83,10 @@ def words(name: str) -> list[str]:
     return re.split(r"[\s_.:@-]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower())
 
 
+def is_usual_order(name: str) -> bool:
+    return bool(candidates("order", [name]))
+
+
 def is_timely(name: str) -> bool:
     """Whether the name suggests that the column holds times."""
     parts = words(name)

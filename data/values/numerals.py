@@ -12,7 +12,7 @@ from spectrail.data.values.arrays import UnreadableError
 from spectrail.data.values.canonical import NUMBER
 
 _NO_VALUE = r"(?i)^\s*(|\?|#?n/?a|nan|nat|null|<na>|\\N|#(div/0|value|ref|num)!)\s*$"
-_NO_ORDER = rf"{_NO_VALUE}|^(-|none)$"  # these two may be symbols, but never times
+_NO_ORDER = rf"{_NO_VALUE}|^(-|none|0000-00-00[ 0:.]*)$"  # these may be symbols, but never times
 _GROUP_MARK = "[ '\u2019\u00a0\u202f]"
 
 
@@ -64,7 +64,8 @@ def _spelt_with(point: str) -> str:
     """The pattern of numbers with this decimal mark, and perhaps with grouped thousands."""
     group = f"(?:{_GROUP_MARK}|[{_other(point)}])"
     whole = f"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:{group}[0-9]{{3}})+)"
-    return f"^[-+\u2212]?(?:{whole}(?:[{point}][0-9]*)?|[{point}][0-9]+)(?:[eE][-+]?[0-9]+)?$"
+    size = f"(?:{whole}(?:[{point}][0-9]*)?|[{point}][0-9]+)"
+    return f"^(?:[-+\u2212]?{size}(?:[eE][-+]?[0-9]+)?|[(]{size}[)])$"
 
 
 def _other(point: str) -> str:
@@ -79,10 +80,10 @@ def decimal_mark(texts: pa.Array) -> str | None:
 
 
 def with_decimal_point(texts: pa.Array, file_mark: Callable[[], str | None]) -> pa.Array:
-    """Numbers such as 1.234,5 respelt as 1234.5. Other text is left as it is."""
+    """1.234,5 respelt as 1234.5, and an accountant's (12) as -12. Other text is left as it is."""
     point = decimal_mark(texts) or file_mark()
     if point is None:
-        unclear = matches(texts, "^[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}$")
+        unclear = matches(texts, "^[-+(]?[1-9][0-9]{0,2}[.,][0-9]{3}[)]?$")
         if unclear.any():
             raise UnreadableError(
                 f"nothing shows whether the mark in {texts[int(unclear.argmax())].as_py()!r} "
@@ -90,10 +91,10 @@ def with_decimal_point(texts: pa.Array, file_mark: Callable[[], str | None]) -> 
                 "for thousands, and the file with commas between its columns"
             )
         point = "."
-    if not matches(texts, f"{_GROUP_MARK}|[\u2212,{_other(point)}]").any():
+    if not matches(texts, f"{_GROUP_MARK}|[\u2212(,{_other(point)}]").any():
         return texts
-    bare = pc.replace_substring_regex(texts, f"{_GROUP_MARK}|[{_other(point)}]", "")
-    bare = pc.replace_substring(pc.replace_substring(bare, ",", "."), "\u2212", "-")
+    bare = pc.replace_substring_regex(texts, f"{_GROUP_MARK}|[){_other(point)}]", "")
+    bare = pc.replace_substring_regex(pc.replace_substring(bare, ",", "."), "[\u2212(]", "-")
     return pc.if_else(arrays.from_numpy(matches(texts, _spelt_with(point))), bare, texts)
 
 

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from spectrail.data.values import arrays, dates, numerals
 from spectrail.data.values.arrays import UnreadableError
 from spectrail.data.values.canonical import NUMBER, canonical
+from spectrail.data.values.durations import parse_durations
 from spectrail.data.values.numerals import matches
 
 EPOCH_UNITS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}  # as --date-format takes them
@@ -18,6 +19,9 @@ EPOCH_FORMATS = (*EPOCH_UNITS, "epoch")  # the last tells each number's unit by 
 _TRUTH = "(?i)^(true|false)$"
 _CODE = r"^(-?0[0-9]|\+|[0-9]+[eE][0-9]+$|-?[0-9]{19})"  # looks like a number, but is a name
 _WITH_UNIT = r"^(\p{Sc} ?-?[0-9][0-9.,]*|-?[0-9][0-9.,]*( ?[\p{Sc}%]| [^0-9 ]{1,4}))$"
+YEAR_1990 = 63 * 10**16  # nanoseconds since 1970
+_UNSET_CLOCK = 10**8  # a device that never learnt the time counts seconds from 1970, up to 1973
+_MOSTLY = 0.75
 _MANY = 50  # distinct numbers, above which a column surely holds measurements
 
 
@@ -52,7 +56,7 @@ def to_times(array: pa.Array, spelling: Spelling, strict: bool = True) -> pa.Arr
     date_format = None if spelling.date_format in EPOCH_FORMATS else spelling.date_format
     if not arrays.is_number(array.type):
         array = _texts(array, "a date")
-    if not date_format and (unit or _begins_with_epochs(array)):
+    if not date_format and (spelling.date_format or _begins_with_epochs(array)):
         if arrays.is_number(array.type):
             return _since_epoch(array, unit)
         with suppress(UnreadableError):
@@ -72,18 +76,28 @@ def to_times(array: pa.Array, spelling: Spelling, strict: bool = True) -> pa.Arr
 
 
 def to_clocks(array: pa.Array) -> pa.Array:
-    """Times of day as nanoseconds."""
+    """Times of day, or durations, as nanoseconds."""
     if pa.types.is_time(array.type) or pa.types.is_duration(array.type):
         return arrays.plain(array)
     array = array.cast(pa.string()) if pa.types.is_integer(array.type) else array
     texts = numerals.without_markers(_texts(arrays.plain(array), "a time of day"))
-    return _whole(texts, dates.parse_clocks(texts), "is not a time of day, such as 13:05:07")
+    return _whole(texts, clocks_in(texts), "is not a time of day or a duration, such as 13:05:07")
+
+
+def clocks_in(texts: pa.Array) -> pa.Array:
+    """As `to_clocks`, with null for text that is neither."""
+    clocks = dates.parse_clocks(texts)
+    if clocks.null_count > texts.null_count:
+        return pc.coalesce(clocks, parse_durations(texts))
+    return clocks
 
 
 def are_recent_epochs(numbers: np.ndarray) -> bool:
-    """Whether the numbers, zeros aside, are all times after 1990 when counted from 1970."""
+    """Whether the numbers are times after 1990 when counted from 1970, but for unset clocks."""
     numbers = np.nan_to_num(numbers[numbers != 0].astype(float))
-    return len(numbers) > 0 and bool((numbers * epoch_scales(numbers) > 63 * 10**16).all())
+    is_recent = numbers * epoch_scales(numbers) > YEAR_1990
+    is_mostly = is_recent.sum() > _MOSTLY * len(numbers)
+    return bool(is_mostly and (is_recent | (numbers < _UNSET_CLOCK)).all())
 
 
 def to_ids(array: pa.Array) -> pa.Array:
@@ -106,6 +120,8 @@ def text_stands_for(texts: pa.Array, spelling: Spelling) -> type | None:
         return None
     if matches(texts, _TRUTH).all():
         return bool
+    if matches(texts, r"^\(").all():
+        return str  # labels such as (1) and (2), and not debts alone
     if (
         len(texts) <= _MANY
         and spelling.decimal_mark() == "."
@@ -183,7 +199,8 @@ def epoch_scales(numbers: np.ndarray) -> np.ndarray:
 
 def _begins_with_epochs(array: pa.Array) -> bool:
     numbers = arrays.to_numpy(numerals.as_numbers(array.drop_null()[:64]).drop_null())
-    return len(numbers) > 0 and bool(epoch_scales(numbers[numbers != 0]).all())
+    scales = epoch_scales(numbers[numbers != 0])
+    return len(numbers) > 0 and np.count_nonzero(scales) >= _MOSTLY * len(scales)
 
 
 def _since_epoch(array: pa.Array, unit: int | None) -> pa.Array:
@@ -194,7 +211,9 @@ def _since_epoch(array: pa.Array, unit: int | None) -> pa.Array:
     scales = np.array([unit]) if unit else np.unique(epoch_scales(ends))
     if len(scales) > 1:
         scales = epoch_scales(numbers)
-    unfit = (scales == 0) & (numbers != 0) if not scales.all() else False
+    if not scales.all():
+        scales = np.where(np.abs(numbers) < _UNSET_CLOCK, EPOCH_UNITS["s"], epoch_scales(numbers))
+    unfit = scales == 0
     if unit and np.abs(ends.astype(float)).max() * unit >= 2**63:
         unfit = np.abs(numbers.astype(float)) * unit >= 2**63
     if np.any(unfit):

@@ -53,9 +53,7 @@ COMPRESSORS = {
 }
 SAME = {
     **{f"separator {s!r}": csv_text(ROWS, delimiter=s) for s in ",;\t| "},
-    **{
-        name: TEXT.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252")
-    },
+    **{name: TEXT.encode(name) for name in ("utf-8-sig", "utf-16", "utf-32")},
     "crlf": TEXT.replace("\n", "\r\n"),
     "cr": TEXT.replace("\n", "\r"),
     "mixed line ends": TEXT.replace("\n", "\r\n", 9),
@@ -167,12 +165,15 @@ def test_a_cell_that_spoils_a_column_of_numbers_is_named(tmp_path, caplog, stray
     assert f"'price' looks like numbers, but values such as '{stray}'" in caplog.text
 
 
-def test_other_encodings_take_a_flag(tmp_path, caplog):
+def test_other_encodings_take_a_flag(tmp_path):
     path = write(tmp_path / "log.csv", "episode,observation\na,Баре\n".encode("cp1251"))
     assert episodes(path, encoding="cp1251") == {"a": ["Баре"]}
-    assert "--encoding" not in caplog.text
-    episodes(path)
-    assert "--encoding" in caplog.text
+    with pytest.raises(InputError, match=r"log\.csv: it is not in utf-8.*0xc1.*--encoding"):
+        episodes(path)
+    unmarked = write(tmp_path / "wide.csv", TEXT.encode("utf-16-le"))
+    with pytest.raises(InputError, match="--encoding utf-16-le"):
+        episodes(unmarked)
+    assert episodes(unmarked, encoding="utf-16-le") == TRUTH
     with pytest.raises(InputError, match="not in ascii"):
         episodes(path, encoding="ascii")
     with pytest.raises(InputError, match="'klingon' is not known"):

@@ -58,7 +58,6 @@ def test_markers_among_numbers_are_null_ids(tmp_path, marker):
         (['"5 inch', "", 'nail 5"'], "--quote none", {"quote": "none"}),
         (['"open', "", ""], "--quote none", {"quote": "none"}),
         (["", r'"say \"x\",\"y\""', ""], r"--escape '\'", {"escape": "\\"}),
-        (["", r'"say \"x\""', ""], r"--escape '\'", {"escape": "\\"}),
         (["", r"x\,y", ""], r"--escape '\'", {"escape": "\\"}),
         (["", "'x,y'", ""], '--quote "\'"', {"quote": "'"}),
     ],
@@ -66,14 +65,18 @@ def test_markers_among_numbers_are_null_ids(tmp_path, marker):
 def test_other_quoting_is_named_and_can_be_given(tmp_path, caplog, notes, advice, flags):
     rows = (f"1,{symbol},{note}" for symbol, note in zip("abc", notes, strict=True))
     path = log_of(tmp_path, "session,event,note", *rows)
-    try:
+    with pytest.raises(InputError) as refusal:
         episodes(path)
-        said = caplog.text
-    except InputError as refusal:
-        said = str(refusal)
-    assert advice in said
-    caplog.clear()
+    assert advice in str(refusal.value)
     assert (episodes(path, **flags), caplog.text) == (RIGHT, "")
+
+
+def test_escaped_quotes_stop_only_in_a_column_that_is_read(tmp_path):
+    path = log_of(tmp_path, "session,event,note", "1,a,", r'1,b,"say \"x\""', "1,c,")
+    assert episodes(path) == RIGHT
+    with pytest.raises(InputError, match="--accept escaped-quotes"):
+        episodes(path, observation=("note",))
+    assert episodes(path, observation=("note",), escape="\\") == {"1": ['say "x"']}
 
 
 def test_lines_within_a_value_and_paths_that_end_in_a_backslash_are_no_fault(tmp_path, caplog):
@@ -109,7 +112,7 @@ def test_true_causes(tmp_path, name, content, cause):
 
 def test_a_given_encoding_is_strict(tmp_path):
     path = write(tmp_path / "log.csv", "session,event\n1,café\n".encode("cp1252"))
-    assert episodes(path) == episodes(path, encoding="cp1252") == {"1": ["café"]}
+    assert episodes(path, encoding="cp1252") == {"1": ["café"]}
     for encoding in ("utf-8", "ascii"):
         with pytest.raises(InputError, match=encoding):
             episodes(path, encoding=encoding)
@@ -127,7 +130,6 @@ def test_compressed_files_vouch_for_their_plain_kin(tmp_path, names):
 @pytest.mark.parametrize(
     ("first", "day", "said"),
     [
-        ("EUR,,", "2026-01-0", "row of units"),
         ("7,x,46030", "4602", "serial dates, such as 46030"),
         ("NA,x,", "2026-01-0", None),
     ],

@@ -33,7 +33,7 @@ def twin(tmp_path_factory):
 def spreadsheet(folder):
     rows = [row | {"timestamp": f"{row['timestamp']:%d.%m.%Y %H:%M:%S}"} for row in ROWS]
     text = csv_text([{k.title(): v for k, v in row.items()} for row in rows], delimiter=";")
-    content = f"Export;;;;\n;;;;\n{text}".replace("\n", "\r\n").encode("cp1252")
+    content = f"Export;;;;\n;;;;\n{text}".replace("\n", "\r\n").encode("utf-8-sig")
     return str(write(folder / "export.csv", content)), {}
 
 

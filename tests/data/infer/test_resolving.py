@@ -91,7 +91,7 @@ def test_a_users_lists_are_not_joined_unasked(tmp_path):
     [
         ("episode,observation\n", {}, "no rows"),
         ("id,kind,what\n1,session,event\n2,a,b\n", {}, "'id', 'kind', 'what'"),
-        ('episode,observations\n1,"[1, 2]"\n', {}, "lists that were turned into text"),
+        ('episode,observations\n1,"[1, 2]"\n', {}, "lists as text.*--split"),
         ("episode,step,observation\n1,cart,a\n", {}, "'cart' is not.*--order none"),
         ("episode,step,observation\n1,,a\n", {}, "has no values.*--order none"),
         ("0,1,0\n1,1,0\n", {"family": "tree"}, "header row"),

@@ -65,7 +65,7 @@ WHOLE = {
 def test_a_file_is_cut_only_between_rows(small_basis, tmp_path, kind):
     content = (CUT | WHOLE)[kind]
     assert len(content) > 2 * lines.PART_BYTES
-    build(tmp_path, small_basis, content)
+    build(tmp_path, small_basis, content, encoding="cp1252" if kind == "windows-1252" else None)
     assert_holds(tmp_path / "store", episodes_in(ROWS))
     assert (len(units_of(tmp_path / "store")) > 1) == (kind in CUT)
 

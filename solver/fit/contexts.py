@@ -1,17 +1,19 @@
-"""The sketch as the solvers read it: n-gram counts, and the mean future of each context."""
+"""The sketch as the solvers read it: n-gram counts, and the summed future of each context."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
+from spectrail.solver.core.codes import Codes
 from spectrail.solver.core.statistic import Sketch
 from spectrail.solver.fit.substrings import Ngrams
-from spectrail.solver.statistics.contexts.sums import ContextSums
+from spectrail.solver.statistics.contexts.sums import FEATURES, LASTS, POSITIONS, ContextSums
 from spectrail.solver.strings.matcher import ROOT, Matcher
 
 
 @dataclass(frozen=True)
 class Contexts:
+    codes: Codes
     ngrams: Ngrams  # the basis's contexts, and each of them followed by the end
     futures: np.ndarray  # float64 (nodes, d): summed over `ngrams.totals` positions
 
@@ -27,32 +29,47 @@ def summed(basis: ContextSums, sketch: Sketch) -> np.ndarray:
 
 
 def read_contexts(basis: ContextSums, sums: np.ndarray) -> Contexts:
-    n_symbols, trie, size = basis.n_symbols, basis.contexts, len(sums)
-    # Subtracting stretches of long episodes is inexact at their edges.
-    counts = np.maximum(sums[:, 0], 0)
-    ends = np.clip(sums[:, 1], 0, counts)
-    cuts = ends * basis.open_ends
+    """From what `summed` gives. A position at which an episode was cut off predicts nothing."""
+    # Subtracting stretches of long episodes is inexact at their edges, hence the clipping.
+    positions = np.maximum(sums[:, POSITIONS], 0)
+    lasts, none = np.clip(sums[:, LASTS], 0, positions), np.zeros(len(sums))
+    ends, cuts = (lasts, none) if basis.codes.has_end else (none, lasts)
     if basis.running:
-        sums, cuts = sums[:, :-1], np.clip(sums[:, -1], 0, counts - ends)
-    ending = np.zeros(size, bool) if basis.open_ends else ends > 0
-    for level in reversed(trie.levels):
-        ending[trie.suffix[level][ending[level]]] = True
-    ending[ROOT] = True
-    enders = np.flatnonzero(ending)
+        sums, cuts = sums[:, :-1], np.clip(sums[:, -1], 0, positions - lasts)
+    ended = _contexts_before_an_end(basis, ends)
+    matcher, order = _with_ends(basis, ended)
 
-    prefix = np.append(trie.prefix, enders)
-    last = np.where(trie.last > n_symbols, n_symbols + 2, trie.last)
-    last = np.append(last, np.full(len(enders), n_symbols + 1))
-    order = np.lexsort((last, prefix, np.append(trie.lengths, trie.lengths[enders] + 1)))
-    prefix, last = np.argsort(order)[prefix[order]], last[order]
-    prefix[ROOT], last[ROOT] = -1, 0
-    matcher = Matcher.linked(prefix, last)
-
-    def arranged(of_contexts: np.ndarray, of_ends: np.ndarray) -> np.ndarray:
+    def by_node(of_contexts: np.ndarray, of_ends: np.ndarray | None = None) -> np.ndarray:
+        if of_ends is None:
+            of_ends = np.zeros((len(ended), *of_contexts.shape[1:]))
         return np.concatenate([of_contexts, of_ends])[order]
 
-    arrivals = arranged(counts, ends[enders] * (not basis.open_ends))
-    arrivals[[ROOT, matcher.start(True)]] = 0
-    totals = arranged(counts - cuts, np.zeros(len(enders)))
-    futures = arranged(sums[:, 2:], np.zeros((len(enders), sums.shape[1] - 2)))
-    return Contexts(Ngrams(matcher, arrivals, totals), futures * (totals > 0)[:, None])
+    counts = by_node(positions, ends[ended])
+    counts[[ROOT, matcher.start(True)]] = 0  # no event leads to these
+    totals = by_node(positions - cuts)
+    futures = by_node(sums[:, FEATURES]) * (totals > 0)[:, None]
+    return Contexts(basis.codes, Ngrams(matcher, counts, totals), futures)
+
+
+def _contexts_before_an_end(basis: ContextSums, ends: np.ndarray) -> np.ndarray:
+    """Those after which an episode ended, with all their suffixes and the empty one."""
+    has_ended = ends > 0
+    for level in reversed(basis.contexts.levels):
+        has_ended[basis.contexts.suffix[level][has_ended[level]]] = True
+    has_ended[ROOT] = True
+    return np.flatnonzero(has_ended)
+
+
+def _with_ends(basis: ContextSums, ended: np.ndarray) -> tuple[Matcher, np.ndarray]:
+    """A matcher of the contexts and of the `ended` ones with an end, and its nodes' order in those.
+
+    The basis spells the start mark with the end's code, since its strings never have both.
+    """
+    trie, codes = basis.contexts, basis.codes
+    prefix = np.append(trie.prefix, ended)
+    last = np.where(trie.last == codes.end, codes.start, trie.last)
+    last = np.append(last, np.full(len(ended), codes.end))
+    order = np.lexsort((last, prefix, np.append(trie.lengths, trie.lengths[ended] + 1)))
+    prefix, last = np.argsort(order)[prefix[order]], last[order]
+    prefix[ROOT], last[ROOT] = -1, 0
+    return Matcher.linked(prefix, last), order

@@ -143,17 +143,18 @@ class Basis:
 
 
 def _of_symbols(pilot: Episodes, codes: Codes, options: BasisOptions) -> list[Any]:
-    n_symbols, effort = codes.n_symbols, effort_named(options.effort)
+    effort = effort_named(options.effort)
     events = max(options.events, len(pilot.symbols))
     if options.method == "paper":
-        return [choose_paper_sums(pilot, n_symbols, options)]
+        return [choose_paper_sums(pilot, codes, options)]
     if options.catalogue:
-        common = min(DENSE_ITEMS, n_symbols)
-        dense = replace(choose_context_sums(pilot.pooled(common), common, options), pools=True)
-        pairs = PairCounts.chosen(pilot, events, n_symbols, effort)
+        common = Codes(min(DENSE_ITEMS, codes.n_symbols), has_end=codes.has_end)
+        dense = choose_context_sums(pilot.pooled(common.n_symbols), common, options)
+        dense = replace(dense, pools=True)
+        pairs = PairCounts.chosen(pilot, events, codes, effort)
         ngrams = NgramCounts.chosen(pilot, events, codes, effort, CATALOGUE_NGRAM_SHARE)
         return [dense, pairs, ngrams] if ngrams.order > 2 else [dense, pairs]  # bigrams are pairs
-    dense = choose_context_sums(pilot, n_symbols, options)
-    if options.method == "best" and n_symbols > FEWEST_FOR_NGRAMS:
+    dense = choose_context_sums(pilot, codes, options)
+    if options.method == "best" and codes.n_symbols > FEWEST_FOR_NGRAMS:
         return [dense, NgramCounts.chosen(pilot, events, codes, effort)]
     return [dense]

@@ -15,19 +15,22 @@ from spectrail.jit import kernel
 from spectrail.solver.core.codes import Codes
 from spectrail.solver.core.contracts import Packed
 from spectrail.solver.core.effort import EFFORTS, Effort
-from spectrail.solver.core.episodes import Episodes
+from spectrail.solver.core.episodes import Episodes, offsets_of
 from spectrail.solver.core.holdout import Holdout
 from spectrail.solver.core.statistic import Arrays, Counted
 from spectrail.solver.statistics import sparse
 from spectrail.solver.statistics.item_rows import best_of_rows, widest_row
 
-LAGS = 10
+LAGS = 10  # events on each side; the tenth weighs a fifth of the first
 FEWEST_COUNTED = 16  # occurrences of an item whose pairs count, however many items there are
 NEXT, LATER, PREVIOUS, EARLIER, FACT = range(5)  # kinds; LATER and EARLIER are from lag 2
 KIND_BITS = 3
 SEEN, ENDED, REPEATED = range(3)  # facts, in the other item's place
-UNIT = 16  # the weight of a pair at lag 1
+UNIT = 16  # the weight of a pair at lag 1, so that those of the others are integers too
+# A pair weighs lag^-0.7. These weights and _SCATTER are part of the format.
 _LAG_WEIGHTS = np.round(UNIT * np.maximum(np.arange(LAGS + 1), 1) ** -0.7).astype(np.int64)
+_SCATTER = 40_503  # 2^16 over the golden ratio, so that items are counted in different episodes
+_SHRINKAGE = 2  # added to a row's total, so that one lone pair gets a third and not all of it
 _MOST_HALVINGS = 15  # a draw has 16 bits
 
 
@@ -40,16 +43,9 @@ class PairCounts:
     radius = LAGS
 
     @classmethod
-    def chosen(cls, pilot: Episodes, events: int, n_symbols: int, effort: Effort) -> "PairCounts":
-        seen = np.bincount(pilot.pooled(n_symbols).symbols, minlength=n_symbols + 1)[:n_symbols]
-        # Codes go by frequency, so neighbours tell how common an item is that the pilot missed.
-        widths = np.arange(n_symbols) // 16 + 1
-        low, high = (
-            np.arange(n_symbols) - widths + 1,
-            np.minimum(np.arange(n_symbols) + widths, n_symbols),
-        )
-        passed = np.append(0, seen.cumsum())
-        expected = (passed[high] - passed[low]) / (high - low) * events / len(pilot.symbols) + 1
+    def chosen(cls, pilot: Episodes, events: int, codes: Codes, effort: Effort) -> "PairCounts":
+        """Rates that cap every item alike, so that about `effort.paired_events` count."""
+        expected = _smoothed_counts(pilot, codes) * events / len(pilot.symbols) + 1
         cap = max(widest_row(expected, effort.paired_events), FEWEST_COUNTED)
         halvings = np.clip(
             np.round(np.log2(np.maximum(expected / cap, 1))), 0, _MOST_HALVINGS
@@ -94,7 +90,9 @@ class PairCounts:
         values[:, [LATER, EARLIER]] += values[:, [NEXT, PREVIOUS]]
         offsets = np.append(np.flatnonzero(is_row[is_cell]), len(values))
         if len(values):
-            values /= np.repeat(np.add.reduceat(values, offsets[:-1]) + 2, np.diff(offsets), axis=0)
+            values /= np.repeat(
+                np.add.reduceat(values, offsets[:-1]) + _SHRINKAGE, np.diff(offsets), axis=0
+            )
         most = int(share * EFFORTS[effort].kept_pairs)
         rows = best_of_rows(offsets, other[is_cell], values, most)
         return rows | {
@@ -105,6 +103,7 @@ class PairCounts:
         }
 
     def _facts(self, batch: Episodes) -> Iterator[Counted]:
+        """How often each item came, came last in its episode, and came twice running."""
         symbols, known = batch.symbols, len(self.halvings)
         again = np.append(symbols[1:] == symbols[:-1], False)
         lasts = batch.offsets[1:][batch.lengths > 0] - 1
@@ -122,6 +121,18 @@ class PairCounts:
             yield Counted(high, low, np.append(counts[counts > 0], new_counts))
 
 
+def _smoothed_counts(pilot: Episodes, codes: Codes) -> np.ndarray:
+    """Each item's count in the pilot, as the mean over the codes within a sixteenth of its own.
+
+    Codes go by frequency, so neighbours tell how common an item is that the pilot missed.
+    """
+    items = np.arange(codes.n_symbols)
+    seen = np.bincount(pilot.pooled(codes.n_symbols).symbols, minlength=len(items))[: len(items)]
+    first, stop = items - items // 16, np.minimum(items + items // 16 + 1, len(items))
+    passed = offsets_of(seen)
+    return (passed[stop] - passed[first]) / (stop - first)
+
+
 @kernel()
 def _list_pairs(
     symbols: np.ndarray,
@@ -131,14 +142,19 @@ def _list_pairs(
     event: int,
     keys: np.ndarray,
 ) -> tuple[int, int]:
-    """The keys and weights of the events from `event` on, until `keys` is full."""
+    """The keys and weights of the events from `event` on, until `keys` is full.
+
+    Returns the next event and the number of keys. The code `known` is other, which has no pairs,
+    and higher codes are new items. An item that was halved h times is counted in one episode of
+    2^h, with 2^h times the weight.
+    """
     known, size, episode = len(halvings), 0, 0
     while event < len(symbols) and size + 2 * LAGS <= keys.shape[1]:
         while offsets[episode + 1] <= event:
             episode += 1
         item = np.int64(symbols[event])
         halved = np.int64(halvings[item]) if item < known else 0
-        is_drawn = (draws[event] ^ (item * 40_503 >> 3)) & ((1 << halved) - 1) == 0
+        is_drawn = (draws[event] ^ (item * _SCATTER >> 3)) & ((1 << halved) - 1) == 0
         first, stop = (
             max(offsets[episode], event - LAGS),
             min(offsets[episode + 1], event + LAGS + 1),

@@ -20,18 +20,18 @@ from spectrail.solver.statistics.contexts.choose import (
     check_options,
     marked,
 )
+from spectrail.solver.statistics.sparse import GOLDEN_RATIO, mix
 from spectrail.solver.strings.automaton import NO_END, NO_START, Automaton, frame
 from spectrail.solver.strings.substrings import frequent_substrings
 from spectrail.solver.strings.trie import Trie
 
-DIM = 30
-TEST_LENGTH = 4
+DIM = 30  # small, since each history has a row of so many sums for every symbol
+TEST_LENGTH = 4  # each symbol of a test costs a column of Φ at every position
 HISTORIES = 500  # or twice the dimension if that is more; fewer if the sketch would not fit
 # Entries of Φ stay within ±211, and a future begins with at most 1,000 tests. So a position adds
 # less than 2^18 to a cell, and int64 holds 3 * 10^13 positions.
 DEVIATION = 64
 QUANTILES = 1024  # so that 64 random bits make six entries of Φ
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # SplitMix64's increment
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,8 +42,7 @@ class PaperSums:
     "successors"[h, o] is ΦP_{T,o,h}. A position whose tests run past a cut is left out.
     """
 
-    n_symbols: int
-    open_ends: bool
+    codes: Codes
     test_length: int
     dim: int  # of the model
     histories: Trie  # code V + 1 is the start mark
@@ -55,6 +54,14 @@ class PaperSums:
     columns = frozenset[str]()
 
     methods = ("paper",)
+
+    @property
+    def n_symbols(self) -> int:
+        return self.codes.n_symbols
+
+    @property
+    def open_ends(self) -> bool:
+        return not self.codes.has_end
 
     @property
     def radius(self) -> int:
@@ -70,8 +77,8 @@ class PaperSums:
     def add(self, sketch: Sketch, batch: Episodes, sign: int = 1) -> None:
         if any(sketch[name].shape != shape for name, shape in self._shapes.items()):
             raise ValueError("The sketch was made under another basis")
-        ended = batch.ended & (not self.open_ends)
-        text = frame(batch, self.n_symbols, ended)
+        ended = batch.ended & self.codes.has_end
+        text = frame(batch, self.codes)
         stops = batch.position_offsets[1:] - 1
         ahead = np.repeat(stops, batch.lengths + 1) - np.arange(len(text) - 1)
         counted = np.repeat(ended, batch.lengths + 1) | (ahead > self.test_length)
@@ -108,8 +115,7 @@ class PaperSums:
     def unpack(cls, packed: Packed, codes: Codes) -> "PaperSums":
         meta, arrays = packed.meta, packed.arrays
         return cls(
-            codes.n_symbols,
-            not codes.has_end,
+            codes,
             meta["test_length"],
             meta["dim"],
             from_stored(Trie, arrays, "history_"),
@@ -133,24 +139,24 @@ class PaperSums:
         rows, columns = len(self.histories), self.dim if self.tests is None else len(self.tests) - 1
         return {
             "histories": (rows, 2 + columns),
-            "successors": (rows, self.n_symbols + 1, columns),
+            "successors": (rows, self.codes.other + 1, columns),
         }
 
     @cached_property
     def _forwards(self) -> Automaton:
-        return Automaton(self.histories, self.n_symbols, backwards=False)
+        return Automaton(self.histories, self.codes, backwards=False)
 
     @cached_property
     def _backwards(self) -> Automaton:
         assert self.tests is not None
-        return Automaton(self.tests, self.n_symbols, backwards=True)
+        return Automaton(self.tests, self.codes, backwards=True)
 
 
-def choose_paper_sums(pilot: Episodes, n_symbols: int, options: BasisOptions) -> PaperSums:
-    check_options(options, n_symbols)
-    text = frame(pilot, n_symbols, pilot.ended & (not options.open_ends))
+def choose_paper_sums(pilot: Episodes, codes: Codes, options: BasisOptions) -> PaperSums:
+    check_options(options, codes)
+    text = frame(pilot, codes)
     dim, length = options.dim or DIM, options.max_test_length or TEST_LENGTH
-    cells = TABLE_BYTES // (8 * (n_symbols + 2))  # histories times columns
+    cells = TABLE_BYTES // (8 * codes.n_outcomes)  # histories times columns
     fewest, wanted = max(dim, 3), max(HISTORIES, 2 * dim)  # histories
     tests, columns = None, dim
     if options.projection == "none":
@@ -158,21 +164,21 @@ def choose_paper_sums(pilot: Episodes, n_symbols: int, options: BasisOptions) ->
         shorter = [] if options.max_test_length else range(length, 1, -1)
         tries = [(size, cells // wanted - 2) for size in shorter]
         tries.append((options.max_test_length or 1, cells // fewest - 2))
-        tests, length = _every_test(text, n_symbols, tries)
+        tests, length = _every_test(text, codes, tries)
         columns = len(tests) - 1
     rows = min(wanted, cells // (columns + 2))
     if rows < fewest:
         raise InputError(
-            f"--method paper keeps {columns:,} sums for each history and each of {n_symbols:,} "
-            f"symbols, so {fewest:,} histories would pass the limit of {TABLE_BYTES >> 20} MiB. "
-            "Lower --dim or --max-symbols."
+            f"--method paper keeps {columns:,} sums for each history and each of "
+            f"{codes.n_symbols:,} symbols, so {fewest:,} histories would pass the limit of "
+            f"{TABLE_BYTES >> 20} MiB. Lower --dim or --max-symbols."
         )
     histories, _ = frequent_substrings(
-        marked(text[:-1], n_symbols, NO_START),
-        n_symbols + 2,
+        marked(text[:-1], codes, NO_START),
+        codes.n_outcomes,
         rows - 2,
         LONGEST_CONTEXT,
-        required=np.array([n_symbols + 1]),
+        required=np.array([codes.end]),
     )
     logging.getLogger("spectrail").info(
         "The paper's basis has %d histories and %s tests up to length %d.",
@@ -183,8 +189,7 @@ def choose_paper_sums(pilot: Episodes, n_symbols: int, options: BasisOptions) ->
     normal = NormalDist(0, DEVIATION)
     quantiles = [round(normal.inv_cdf((rank + 0.5) / QUANTILES)) for rank in range(QUANTILES)]
     return PaperSums(
-        n_symbols,
-        options.open_ends,
+        codes,
         length,
         dim,
         histories,
@@ -194,12 +199,12 @@ def choose_paper_sums(pilot: Episodes, n_symbols: int, options: BasisOptions) ->
     )
 
 
-def _every_test(text: np.ndarray, n_symbols: int, tries: list[tuple[int, int]]) -> tuple[Trie, int]:
+def _every_test(text: np.ndarray, codes: Codes, tries: list[tuple[int, int]]) -> tuple[Trie, int]:
     """All the pilot's tests up to a length, for the first (length, room) that holds them."""
-    futures = marked(text[:0:-1], n_symbols, NO_END)
+    futures = marked(text[:0:-1], codes, NO_END)
     for length, room in tries:
         tests, _ = frequent_substrings(
-            futures, n_symbols + 2, max(room, 0) + 1, length, np.zeros(0, int), least_count=1
+            futures, codes.n_outcomes, max(room, 0) + 1, length, np.zeros(0, int), least_count=1
         )
         if len(tests) - 1 <= room:
             return tests, length
@@ -208,14 +213,6 @@ def _every_test(text: np.ndarray, n_symbols: int, tries: list[tuple[int, int]]) 
         f"{length} would pass the sketch's limit of {TABLE_BYTES >> 20} MiB. Lower "
         "--max-test-length, --dim or --max-symbols, or use --projection gaussian."
     )
-
-
-@kernel()
-def _mix(bits: np.uint64) -> np.uint64:
-    """SplitMix64's output function."""
-    bits = (bits ^ bits >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ bits >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-    return bits ^ bits >> np.uint64(31)
 
 
 @kernel()
@@ -236,11 +233,11 @@ def add_projected(
         is_successor = text[position] < end and counted[position - 1]
         if not (counted[position] or is_successor):
             continue
-        test = _mix(salt + _GOLDEN)
+        test = mix(salt + GOLDEN_RATIO)
         for at in range(position + 1, position + 1 + test_length):
-            test = _mix(test + _GOLDEN + np.uint64(min(text[at], end)))
+            test = mix(test + GOLDEN_RATIO + np.uint64(min(text[at], end)))
             for column in range(0, dim, 6):
-                bits = _mix(test + _GOLDEN * np.uint64(column + 2))
+                bits = mix(test + GOLDEN_RATIO * np.uint64(column + 2))
                 for part in range(6):
                     rank = bits >> np.uint64(10 * part) & np.uint64(QUANTILES - 1)
                     feature[np.uint64(column + part)] += quantiles[rank]

@@ -33,7 +33,7 @@ class RewardSums:
         return cls(codes, packed.meta["after"])
 
     def empty_sketch(self) -> Sketch:
-        return {self.name: np.zeros((self.codes.n_symbols + 1, 5), np.int64)}
+        return {self.name: np.zeros((self.codes.other + 1, 5), np.int64)}
 
     def add(self, sketch: Sketch, batch: Episodes, sign: int = 1) -> None:
         if len(batch.symbols):

@@ -1,7 +1,8 @@
 """Find the longest context and the longest test at every position of a batch.
 
 Both automata read one *text*: the episodes end to end, with a boundary code before, between and
-after them. Position p lies between text[p] and text[p + 1].
+after them. Position p lies between text[p] and text[p + 1]. They are Aho-Corasick automata:
+the state is the longest string of the set that the text so far ends with.
 """
 
 from itertools import pairwise
@@ -9,49 +10,54 @@ from itertools import pairwise
 import numpy as np
 
 from spectrail.jit import kernel
+from spectrail.solver.core.codes import Codes
 from spectrail.solver.core.episodes import Episodes
 from spectrail.solver.strings.scratch import Allocate
 from spectrail.solver.strings.trie import Trie
 
-# A boundary's code is V + 1, plus these flags for the marks that it lacks.
+# A boundary's code is the end's, plus these flags for the marks that it lacks.
 NO_START, NO_END = 1, 2
-_DENSE_CELLS = 3_000_000
+_DENSE_CELLS = 6_000_000  # 24 MB. On PocMan, a table of 16 MB is twice as fast as a sparse one.
 _NARROW_SYMBOLS = 30_000  # up to here, codes and contexts fit in 16 bits
 _STRETCH = 1056  # not a power of two, which would put all eight stretches in one cache set
+_COPIED = 64  # events of an episode that are copied whether or not it has so many
 _HALF, _LOW = np.uint64(32), np.uint64(0xFFFFFFFF)
 _VACANT = _LOW << _HALF
 
 
-def frame(
-    episodes: Episodes, n_symbols: int, ended: np.ndarray, empty: Allocate = np.empty
-) -> np.ndarray:
-    """The text of the episodes, with an end mark after those that `ended`."""
+def frame(episodes: Episodes, codes: Codes, empty: Allocate = np.empty) -> np.ndarray:
+    """The text of the episodes."""
+    ended = episodes.ended & codes.has_end
     symbols = np.require(episodes.symbols, np.int32, "C").view(np.uint32)
     offsets = np.require(episodes.offsets, np.int64, "C").view()
     # Arrow's buffers are read-only, and numba would compile once for each kind.
     symbols.flags.writeable = offsets.flags.writeable = False
-    boundaries = np.full(len(offsets), n_symbols + 1, np.uint32)
+    boundaries = np.full(len(offsets), codes.end, np.uint32)
     boundaries[:-1] += ~episodes.started * np.uint32(NO_START)
     boundaries[1:] += ~ended * np.uint32(NO_END)
-    dtype = np.uint16 if n_symbols <= _NARROW_SYMBOLS else np.uint32
+    dtype = np.uint16 if codes.n_symbols <= _NARROW_SYMBOLS else np.uint32
     text = empty(len(symbols) + len(offsets), dtype)
     # The kernels index their tables with these codes, unchecked.
-    if not 0 <= _interleave(symbols, offsets, boundaries, text) <= n_symbols:
-        raise ValueError(f"Episodes must hold codes from 0 to {n_symbols}, and match their offsets")
+    if not 0 <= _interleave(symbols, offsets, boundaries, text) <= codes.other:
+        raise ValueError(
+            f"Episodes must hold codes from 0 to {codes.other}, and match their offsets"
+        )
     return text
 
 
 class Automaton:
     """Matches a trie forwards, or backwards if it holds its strings reversed."""
 
-    def __init__(self, trie: Trie, n_symbols: int, backwards: bool) -> None:
+    def __init__(self, trie: Trie, codes: Codes, backwards: bool) -> None:
         self._backwards = backwards
         self._dtype = np.uint16 if len(trie) <= 1 << 16 else np.uint32
-        root = np.zeros(n_symbols + 2 + NO_START + NO_END, self._dtype)
+        root = np.zeros(
+            codes.n_outcomes + NO_START + NO_END, self._dtype
+        )  # the state after each code
         singles = np.flatnonzero(trie.lengths == 1)
         root[trie.last[singles]] = singles
-        mark = n_symbols + 1
-        root[mark + (NO_START if backwards else NO_END)] = root[mark]
+        # A boundary is the mark of the episode that the walk enters, whatever it is to the other.
+        root[codes.end + (NO_START if backwards else NO_END)] = root[codes.end]
         has_row = np.bincount(trie.prefix[1:], minlength=len(trie)) > 0
         has_row[0] = True
         is_small = self._dtype is np.uint16 and has_row.sum() * len(root) <= _DENSE_CELLS
@@ -139,10 +145,10 @@ def _interleave(
         start, stop = offsets[episode - 1], offsets[episode]
         if not start <= stop <= len(symbols):
             return -1
-        if start + 64 <= len(symbols):  # copying too much costs less than guessing a short loop
-            for event in range(64):
+        if start + _COPIED <= len(symbols):  # too much costs less than guessing a short loop
+            for event in range(_COPIED):
                 text[np.uint64(start + event + episode)] = symbols[np.uint64(start + event)]
-            start += 64
+            start += _COPIED
         for event in range(start, stop):
             text[np.uint64(event + episode)] = symbols[np.uint64(event)]
         text[stop + episode] = boundaries[episode]
@@ -170,7 +176,11 @@ def _next(table: np.ndarray, heads: np.ndarray, state: np.uint64, code: np.uint3
 def _walk(
     table: np.ndarray, heads: np.ndarray, text: np.ndarray, step: int, found: np.ndarray
 ) -> None:
-    """Walk eight stretches at once, so that their cache misses overlap; then mend the joins."""
+    """Walk eight stretches at once, so that their cache misses overlap; then mend the joins.
+
+    Each stretch starts from the empty string, which is wrong only until the true state no longer
+    reaches back before it. The eight states have names, since an array would not stay in registers.
+    """
     s1, s2, s4 = np.uint64(_STRETCH), np.uint64(2 * _STRETCH), np.uint64(4 * _STRETCH)
     first = 0 if step > 0 else len(text) - 1
     blocks = len(text) // (8 * _STRETCH)

@@ -53,19 +53,19 @@ def frequent_substrings(
     is_required[required] = True
     occurrences, nodes = Occurrences(text, n_codes), np.zeros(1, int)
     found = [np.array([[0], [-1], occurrences.sizes, [0]])]  # rows: prefix, last, count, length
-    rivals = np.zeros(0, np.int64)
+    rivals = np.zeros(0, np.int64)  # the `most` highest counts so far, of strings not required
     numbered, least = 1, 1
     for length in range(1, longest + 1):
         parents, codes, counts = occurrences.split(every_code=length == 1)
         exempt = is_required[codes] & (length == 1)
         rivals = np.sort(np.concatenate([rivals, counts[~exempt & (counts >= least)]]))[-most:]
-        bar = int(rivals[0]) if len(rivals) == most else 0
+        bar = int(rivals[0]) if len(rivals) == most else 0  # a rarer string cannot be chosen
         kept = np.flatnonzero(exempt | (counts >= max(least, bar)))
         if not len(kept):
             break
         rows = [nodes[parents[kept]], codes[kept], counts[kept], np.full(len(kept), length)]
         found.append(np.stack(rows))
-        least = max(least_count, bar + 1)
+        least = max(least_count, bar + 1)  # a longer string is no commoner, and loses a tie
         growing = np.flatnonzero(counts[kept] >= least)
         occurrences.keep(kept[growing])
         nodes, numbered = numbered + growing, numbered + len(kept)
@@ -79,6 +79,7 @@ def frequent_substrings(
 
 
 def _link(prefix: np.ndarray, last: np.ndarray, lengths: np.ndarray) -> Trie:
+    """A string's suffix is its prefix's suffix, followed by its last code."""
     suffix = np.zeros(len(prefix), np.int32)
     trie = Trie(prefix.astype(np.int32), suffix, last.astype(np.int32), lengths.astype(np.int32))
     keys = (prefix << 32) + last
@@ -99,7 +100,10 @@ def _split(
     width: int,
     children: np.ndarray,
 ) -> int:
-    """Split each context's run of places by the next code, into rows (context, code, count)."""
+    """Split each context's run of places by the next code, into rows (context, code, count).
+
+    It is a counting sort of each run. `after` gets the places one further on, in the rows' order.
+    """
     tally = np.zeros(width, np.int64)
     seen = np.empty(width, np.int64)
     codes = np.empty(len(places), np.int32)
@@ -115,7 +119,7 @@ def _split(
                     seen[kinds] = code
                     kinds += 1
                 tally[code] += 1
-        if every_code or kinds * kinds > 4 * width:
+        if every_code or kinds * kinds > 4 * width:  # a scan then beats an insertion sort
             kinds = 0
             for code in range(width):
                 if every_code or tally[code]:
@@ -129,7 +133,7 @@ def _split(
         for i in range(kinds):
             count = tally[seen[i]]
             children[0, found], children[1, found], children[2, found] = context, seen[i], count
-            tally[seen[i]] = filled
+            tally[seen[i]] = filled  # from here on, where the code's next place goes
             filled += count
             found += 1
         for at in range(len(own)):

@@ -1,1 +1,1 @@
-"""The basis, and its dense statistic."""
+"""The CPSR's statistic: what it counts (`choose`, `projection`), and the counting (`sums`)."""

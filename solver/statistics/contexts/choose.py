@@ -1,34 +1,44 @@
-"""Choose a sequence basis from a pilot."""
+"""Choosing the contexts, the tests and the projection from a pilot."""
 
 import logging
+import math
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
 
 from spectrail.errors import InputError
+from spectrail.solver.core.codes import Codes
 from spectrail.solver.core.contracts import BasisOptions
 from spectrail.solver.core.episodes import Episodes
 from spectrail.solver.statistics.contexts import projection
+from spectrail.solver.statistics.contexts.panels import LINE, PANEL
 from spectrail.solver.statistics.contexts.sums import ContextSums
 from spectrail.solver.strings.automaton import NO_END, NO_START, frame
 from spectrail.solver.strings.substrings import BREAK, frequent_substrings
 from spectrail.solver.strings.trie import Trie
 
-CONTEXTS = 32_000  # beside the single symbols
-LONGEST_CONTEXT = 24
-TESTS = 4_000
-LONGEST_TEST = 12
-TEST_LENGTH_LIMIT = 1_000
-DIM = 96
-UNPROJECTED_TESTS = 400
-TABLE_BYTES = 1 << 28
+CONTEXTS = 32_000  # beside the single symbols; with 30,000 of those, all still fit in 16 bits
+LONGEST_CONTEXT = 24  # with the longest test, it bounds how far from a seam a stitch must read
+TESTS = 4_000  # so that their features stay in a core's own cache: 512 kB
+LONGEST_TEST = 12  # a longer one would weigh under a five-hundredth of a single symbol
+TEST_LENGTH_LIMIT = 1_000  # of --max-test-length
+UNPROJECTED_TESTS = 400  # with --projection none each is a column, and the table then has 100 MB
+TABLE_BYTES = 1 << 28  # every task holds one
 MOST_SYMBOLS = 500_000  # each has a row in the table
 PROJECTIONS = ("learned", "gaussian", "none")
-_ALL_PAIRS_UP_TO = 32  # symbols
+
+DIM = PANEL  # unless the pilot or the log's size speaks for another
+FEWEST_TO_NARROW = 1_000_000  # events in the pilot; a smaller log is quick at any dimension
+# With --method cpsr, the dimension may reach the root of the events over this. On 3 million events
+# of PocMan that is 256, where the loss is least at a rank of about 200.
+ROOT_EVENTS_PER_DIM = 7
+WIDEST = {"quick": DIM, "standard": 256, "thorough": 384}  # 256 operators take 134 MB at rank 256
+
+_ALL_PAIRS_UP_TO = 32  # symbols, whose pairs are then a thirtieth of the contexts at most
 
 
-def check_options(options: BasisOptions, n_symbols: int) -> None:
+def check_options(options: BasisOptions, codes: Codes) -> None:
     if options.projection not in PROJECTIONS:
         raise InputError(
             f"--projection {options.projection} is unknown. Use one of {', '.join(PROJECTIONS)}."
@@ -38,66 +48,83 @@ def check_options(options: BasisOptions, n_symbols: int) -> None:
     length = options.max_test_length
     if length is not None and not 1 <= length <= TEST_LENGTH_LIMIT:
         raise InputError(f"--max-test-length must be from 1 to {TEST_LENGTH_LIMIT}, not {length}.")
-    if n_symbols > MOST_SYMBOLS:
+    if codes.n_symbols > MOST_SYMBOLS:
         raise InputError(
-            f"There are {n_symbols:,} symbols, counting each once per action, and the limit is "
-            f"{MOST_SYMBOLS:,}. Lower --max-symbols."
+            f"There are {codes.n_symbols:,} symbols, counting each once per action, and the limit "
+            f"is {MOST_SYMBOLS:,}. Lower --max-symbols."
         )
 
 
-def check_table_fits(rows: int, columns: int, fix: str) -> None:
-    if 8 * rows * columns > TABLE_BYTES:
-        raise InputError(
-            f"The sketch would have {rows:,} rows of {columns:,} sums, which is "
-            f"{8 * rows * columns >> 20:,} MiB; the limit is {TABLE_BYTES >> 20} MiB. {fix}"
-        )
-
-
-def choose_context_sums(pilot: Episodes, n_symbols: int, options: BasisOptions) -> ContextSums:
-    check_options(options, n_symbols)
-    text = frame(pilot, n_symbols, pilot.ended & (not options.open_ends))
+def choose_context_sums(pilot: Episodes, codes: Codes, options: BasisOptions) -> ContextSums:
+    check_options(options, codes)
+    text = frame(pilot, codes)
     with ThreadPoolExecutor(1) as pool:
-        beside = options.threads > 1 and pool.submit(_choose_contexts, text, n_symbols)
-        tests, test_counts = _choose_tests(text, n_symbols, options)
-        contexts, context_counts = beside.result() if beside else _choose_contexts(text, n_symbols)
+        beside = options.threads > 1 and pool.submit(_choose_contexts, text, codes)
+        tests, test_counts = _choose_tests(text, codes, options)
+        contexts, context_counts = beside.result() if beside else _choose_contexts(text, codes)
     n_tests = len(tests) - 1  # the empty test has no column
-    dim = n_tests if options.projection == "none" else min(n_tests, options.dim or DIM)
     room = TABLE_BYTES // (8 * len(contexts)) - 2
-    if options.dim is None and options.projection != "none":
-        dim = min(dim, room)
-    check_table_fits(len(contexts), 2 + dim, f"Give --dim {room} or less, or lower --max-symbols.")
+    dim = n_tests if options.projection == "none" else min(n_tests, options.dim or min(DIM, room))
+    if dim > room:
+        raise InputError(
+            f"The sketch would have {len(contexts):,} rows of {2 + dim:,} sums, which is "
+            f"{8 * len(contexts) * (2 + dim) >> 20:,} MiB; the limit is {TABLE_BYTES >> 20} MiB. "
+            f"Give --dim {room} or less, or lower --max-symbols."
+        )
 
-    weights = projection.string_weights(tests, test_counts, 1e-3)
+    floor = test_counts[0] * projection.TEST_FLOOR + 1
+    weights = projection.string_weights(tests.lengths, test_counts, floor)
     weights[0] = 0
-    basis = ContextSums(n_symbols, options.open_ends, contexts, tests, np.zeros((0, 0), np.int16))
+    sums = ContextSums(codes, contexts, tests, np.zeros((0, 0), np.int16))
     rng = np.random.default_rng(options.seed % 2**64)
     if dim == n_tests:
         columns = np.eye(len(tests), dim, k=-1)
     elif options.projection == "gaussian":
         columns = projection.gaussian_columns(len(tests), dim, rng)
     else:
-        pairs = basis.pairs_of(pilot)
-        matrix = projection.history_test_matrix(contexts, context_counts, tests, pairs)
-        columns = projection.learned_columns(matrix, weights, dim, rng)
-    return replace(basis, features=projection.integer_features(tests, weights, columns))
+        longest = sums.pairs_of(pilot)
+        hankel = projection.Hankel.of(contexts, context_counts, tests, weights, longest)
+        matrix = hankel.matrix()
+        if options.dim is None:
+            dim = min(_dimension(hankel, matrix, len(pilot.symbols), options), n_tests, room)
+        columns = projection.learned_columns(matrix, dim, rng)
+    return replace(sums, features=projection.integer_features(tests, weights, columns))
 
 
-def _choose_contexts(text: np.ndarray, n_symbols: int) -> tuple[Trie, np.ndarray]:
-    codes, singles = marked(text[:-1], n_symbols, NO_START), np.arange(n_symbols + 2)
-    return frequent_substrings(codes, n_symbols + 2, CONTEXTS, LONGEST_CONTEXT, singles)
+def _dimension(
+    hankel: projection.Hankel, matrix: np.ndarray, pilot_events: int, options: BasisOptions
+) -> int:
+    """Enough columns for the learned ones to hold the log's rank, in whole cache lines.
+
+    Only `--method cpsr` goes beyond DIM: the other models gain nothing from the slower sketch.
+    """
+    events = max(options.events, pilot_events)
+    least, most = LINE if pilot_events >= FEWEST_TO_NARROW else DIM, DIM
+    if options.method == "cpsr":
+        supported = LINE * round(math.sqrt(events) / ROOT_EVENTS_PER_DIM / LINE)
+        most = min(max(supported, DIM), WIDEST[options.effort])
+    if least == most:
+        return most
+    rank = projection.expected_rank(matrix, hankel.noise(), events / max(pilot_events, 1))
+    return max(LINE * math.ceil(min(rank / projection.LEARNED_SHARE, most) / LINE), least)
 
 
-def _choose_tests(
-    text: np.ndarray, n_symbols: int, options: BasisOptions
-) -> tuple[Trie, np.ndarray]:
+def _choose_contexts(text: np.ndarray, codes: Codes) -> tuple[Trie, np.ndarray]:
+    """Every single code is one, so that the automaton can always go on."""
+    pasts, singles = marked(text[:-1], codes, NO_START), np.arange(codes.n_outcomes)
+    return frequent_substrings(pasts, codes.n_outcomes, CONTEXTS, LONGEST_CONTEXT, singles)
+
+
+def _choose_tests(text: np.ndarray, codes: Codes, options: BasisOptions) -> tuple[Trie, np.ndarray]:
+    """Every outcome is one, if that leaves half of the room. If not, only the end must be."""
     most = TESTS
     if options.projection == "none":
         most = min(options.dim or UNPROJECTED_TESTS, TESTS)
-    singles = np.arange(n_symbols + (1 if options.open_ends else 2))
-    required = singles if len(singles) <= most // 2 else singles[n_symbols + 1 :][: most - 1]
+    outcomes = np.arange(codes.n_outcomes if codes.has_end else codes.end)
+    required = outcomes if len(outcomes) <= most // 2 else outcomes[codes.end :][: most - 1]
     tests, counts = frequent_substrings(
-        marked(text[:0:-1], n_symbols, NO_END),
-        n_symbols + 2,
+        marked(text[:0:-1], codes, NO_END),
+        codes.n_outcomes,
         most - len(required),
         options.max_test_length or LONGEST_TEST,
         required,
@@ -109,21 +136,23 @@ def _choose_tests(
     return tests, counts
 
 
-def marked(text: np.ndarray, n_symbols: int, lacks_mark: int) -> np.ndarray:
-    """The text with each boundary turned into a break, then the mark if it has one."""
-    mark = n_symbols + 1
-    boundaries = np.flatnonzero(text >= mark)
-    codes = text.astype(np.int32)
-    codes[boundaries] = np.where((codes[boundaries] - mark) & lacks_mark, BREAK, mark)
-    return np.concatenate([np.insert(codes, boundaries, BREAK), _padding(n_symbols)])
+def marked(text: np.ndarray, codes: Codes, lacks_mark: int) -> np.ndarray:
+    """A framed text with each boundary turned into a break, and then the mark if it has one.
+
+    `lacks_mark` is NO_START for a text that runs forwards, and NO_END for one that runs backwards.
+    """
+    boundaries, result = np.flatnonzero(text >= codes.end), text.astype(np.int32)
+    result[boundaries] = np.where((result[boundaries] - codes.end) & lacks_mark, BREAK, codes.end)
+    return np.concatenate([np.insert(result, boundaries, BREAK), _padding(codes)])
 
 
-def _padding(n_symbols: int) -> np.ndarray:
+def _padding(codes: Codes) -> np.ndarray:
     """Made-up short strings, so that a tiny pilot still gives a basis that a larger log can use."""
-    codes = np.arange(n_symbols + 1)
-    if n_symbols < _ALL_PAIRS_UP_TO:
-        strings = np.tile(np.stack(np.meshgrid(codes, codes), axis=-1).reshape(-1, 2), (2, 1))
+    symbols = np.arange(codes.other + 1)
+    if codes.n_symbols < _ALL_PAIRS_UP_TO:  # each twice, as a substring must repeat to be chosen
+        pairs = np.stack(np.meshgrid(symbols, symbols), axis=-1).reshape(-1, 2)
+        strings = np.tile(pairs, (2, 1))
     else:
-        strings = codes[:, None]
+        strings = symbols[:, None]
     broken = np.pad(strings, ((0, 0), (1, 0)), constant_values=BREAK)
     return np.append(broken, BREAK).astype(np.int32)

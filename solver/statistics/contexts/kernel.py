@@ -13,11 +13,11 @@ import numpy as np
 
 from spectrail.jit import kernel
 from spectrail.solver.core.vectors import prefetch
-from spectrail.solver.statistics.contexts.panels import PANEL, sum_rows
+from spectrail.solver.statistics.contexts.panels import LINE, PANEL, sum_packed_rows, sum_plain_rows
 
-_BIN_BITS = 8
-_ROOM = 1 << 23  # pairs, in all bins
-_LARGEST_BIN = 1 << 16
+_BIN_BITS = 8  # so that the ends of all bins, about 128, stay in the first cache
+_ROOM = 1 << 23  # pairs, in all bins: 32 MB
+_LARGEST_BIN = 1 << 16  # pairs, which are then sorted within a core's own cache
 _BLOCK = 2_048  # pairs placed before the bins are checked
 _U = np.uint64
 
@@ -69,7 +69,10 @@ def _place(
     stops: np.ndarray,
     full: int,
 ) -> int:
-    """Returns how many it placed before a bin was full."""
+    """Returns how many it placed before a bin was full.
+
+    A pair is one word: the context within its bin, above the 16 bits of the test.
+    """
     block, first, fullest = np.empty(_BLOCK, np.uint32), 0, np.uint32(0)
     while first < len(contexts) and fullest < full:
         count = min(_BLOCK, len(contexts) - first)
@@ -131,7 +134,10 @@ def _add_groups(
         for cell in range((context + 1) * width, (context + 2) * width, 8):
             prefetch(rows, cell)
         for panel in range(len(panels)):
-            sum_rows(panels, panel * panels.shape[1], tests, start, stop, total)
+            if panels.shape[2] == LINE:
+                sum_plain_rows(panels, 0, tests, start, stop, total)
+            else:
+                sum_packed_rows(panels, panel * panels.shape[1], tests, start, stop, total)
             column = 2 + panel * PANEL
             for j in range(min(PANEL, width - column)):
                 rows[context, _U(column + j)] += np.int32(sign * total[j])

@@ -1,6 +1,6 @@
 """The CPSR's statistic: for each context, the sum of the features of the futures after it."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -17,6 +17,8 @@ from spectrail.solver.strings.trie import Trie
 if TYPE_CHECKING:
     from spectrail.solver.strings.automaton import Automaton
 
+POSITIONS, LASTS, FEATURES = 0, 1, slice(2, None)  # the table's columns
+
 
 @dataclass(frozen=True, eq=False)
 class ContextSums:
@@ -27,8 +29,7 @@ class ContextSums:
     array `cuts` counts that.
     """
 
-    n_symbols: int
-    open_ends: bool
+    codes: Codes
     contexts: Trie  # code V + 1 is the start mark; symbol c alone is context c + 1
     tests: Trie  # each held reversed; code V + 1 is the end mark
     features: np.ndarray  # int16 (tests, d), by the longest test that a future begins with
@@ -41,6 +42,18 @@ class ContextSums:
     methods = ("best", "cpsr", "refined", "markov")
 
     @property
+    def n_symbols(self) -> int:
+        return self.codes.n_symbols
+
+    @property
+    def open_ends(self) -> bool:
+        return not self.codes.has_end
+
+    @property
+    def dim(self) -> int:
+        return self.features.shape[1]
+
+    @property
     def radius(self) -> int:
         return self.contexts.depth + self.tests.depth
 
@@ -50,11 +63,11 @@ class ContextSums:
         """The longest context and the longest test at each position."""
         from spectrail.solver.strings.automaton import frame
 
-        text = frame(episodes, self.n_symbols, episodes.ended & (not self.open_ends), empty)
+        text = frame(episodes, self.codes, empty)
         return self._forwards.match(text, empty), self._backwards.match(text, empty)
 
     def empty_sketch(self) -> Sketch:
-        sketch = {"table": np.zeros((len(self.contexts), 2 + self.features.shape[1]), np.int64)}
+        sketch = {"table": np.zeros((len(self.contexts), 2 + self.dim), np.int64)}
         if self.running:
             sketch["cuts"] = np.zeros((len(self.contexts), 1), np.int64)
         return sketch
@@ -65,7 +78,7 @@ class ContextSums:
         adder.flush()
 
     def adder(self, sketch: Sketch, sign: int) -> Adder[Episodes]:
-        if sketch["table"].shape != (len(self.contexts), 2 + self.features.shape[1]):
+        if sketch["table"].shape != (len(self.contexts), 2 + self.dim):
             raise ValueError("The sketch was made under another basis")
         return _ContextAdder(self, sketch, sign)
 
@@ -77,8 +90,7 @@ class ContextSums:
     @classmethod
     def unpack(cls, packed: Packed, codes: Codes) -> "ContextSums":
         return cls(
-            packed.meta["n_symbols"],
-            not codes.has_end,
+            replace(codes, n_symbols=packed.meta["n_symbols"]),
             from_stored(Trie, packed.arrays, "context_"),
             from_stored(Trie, packed.arrays, "test_"),
             np.ascontiguousarray(packed.arrays["features"]),
@@ -100,16 +112,18 @@ class ContextSums:
     def _forwards(self) -> "Automaton":
         from spectrail.solver.strings.automaton import Automaton
 
-        return Automaton(self.contexts, self.n_symbols, backwards=False)
+        return Automaton(self.contexts, self.codes, backwards=False)
 
     @cached_property
     def _backwards(self) -> "Automaton":
         from spectrail.solver.strings.automaton import Automaton
 
-        return Automaton(self.tests, self.n_symbols, backwards=True)
+        return Automaton(self.tests, self.codes, backwards=True)
 
 
 class _ContextAdder:
+    """It holds back what it can, so that the table's rows are touched seldom."""
+
     def __init__(self, basis: ContextSums, sketch: Sketch, sign: int) -> None:
         from spectrail.solver.statistics.contexts.kernel import Bins
 
@@ -124,7 +138,7 @@ class _ContextAdder:
         contexts, tests = basis.pairs_of(batch, self._scratch.reuse())
         self._bins.add(contexts, tests)
         stops = batch.position_offsets[1:] - 1
-        last = contexts[stops if basis.open_ends else stops[batch.ended]]
+        last = contexts[stops[batch.ended] if basis.codes.has_end else stops]
         self._ends += np.bincount(last, minlength=len(self._ends))
         if self._cuts is not None:
             np.add.at(self._cuts[:, 0], contexts[stops[~batch.ended]], self._sign)
@@ -132,5 +146,5 @@ class _ContextAdder:
     def flush(self) -> None:
         self._bins.flush()
         rows = np.flatnonzero(self._ends)
-        self._table[rows, 1] += self._sign * self._ends[rows]
+        self._table[rows, LASTS] += self._sign * self._ends[rows]
         self._ends[rows] = 0

@@ -13,6 +13,7 @@ from spectrail.errors import InputError
 from spectrail.solver.core.contracts import BasisOptions
 from spectrail.solver.core.episodes import Episodes
 from spectrail.solver.fit.contexts import summed
+from spectrail.solver.statistics.contexts import choose
 from spectrail.solver.statistics.contexts.kernel import Bins
 from spectrail.solver.statistics.contexts.panels import FEATURE_LIMIT, as_panels
 
@@ -60,16 +61,17 @@ def test_moments_count_every_occurrence():
         assert ends[row] == text.count(word + ".")
 
 
+@pytest.mark.parametrize("dim", [32, 96])
 @pytest.mark.parametrize("extreme", [FEATURE_LIMIT, -FEATURE_LIMIT])
-def test_no_counter_overflows_below_ten_trillion_events(extreme):
+def test_no_counter_overflows_below_ten_trillion_events(extreme, dim):
     positions = 2 * 10**13  # every event an episode of its own
     batch = 1_200_003  # far more than the kernel's 16-bit sums can hold
-    table = np.array([[1, 0] + [extreme] * 96]) * (positions - batch)
+    table = np.array([[1, 0] + [extreme] * dim]) * (positions - batch)
     zeros = np.zeros(batch, np.uint16)
-    bins = Bins(table, as_panels(np.full((1, 96), extreme, np.int16)), 1)
+    bins = Bins(table, as_panels(np.full((1, dim), extreme, np.int16)), 1)
     bins.add(zeros, zeros)
     bins.flush()
-    assert table[0].tolist() == [positions, 0] + [positions * extreme] * 96
+    assert table[0].tolist() == [positions, 0] + [positions * extreme] * dim
 
 
 @pytest.mark.parametrize("rows", [1, 256, 257, 70_000])
@@ -150,6 +152,32 @@ def test_threads_share_a_basis_and_a_pickled_copy_agrees():
         together = list(pool.map(lambda log: sketch_of(basis, log)["table"], logs))
     copy = pickle.loads(pickle.dumps(basis))
     assert np.array_equal(together, [sketch_of(copy, log)["table"] for log in logs])
+
+
+def markov_chain(states, events):
+    """Each symbol has three followers of its own, so the rank is about the number of symbols."""
+    rng = np.random.default_rng(0)
+    followers, symbols = rng.integers(0, states, (states, 3)), np.zeros((50, events // 50), int)
+    symbols[0] = rng.integers(0, states, events // 50)
+    for step in range(1, 50):
+        symbols[step] = followers[symbols[step - 1], rng.integers(0, 3, events // 50)]
+    return Episodes.whole(symbols.T.ravel(), np.arange(0, events + 1, 50))
+
+
+def test_the_dimension_follows_the_rank_and_the_size_of_the_log(monkeypatch):
+    monkeypatch.setattr(choose, "TESTS", 400)
+    monkeypatch.setattr(choose, "CONTEXTS", 400)
+
+    def dim(states, events, method="best", **flags):
+        options = BasisOptions(method, events=events, open_ends=True, **flags)
+        return first_statistic(markov_chain(states, 100_000), states, options).dim
+
+    assert dim(8, 10**6) == 96  # the pilot is too small to rule anything out
+    monkeypatch.setattr(choose, "FEWEST_TO_NARROW", 100_000)
+    assert [dim(8, 10**6), dim(8, 10**6, "cpsr"), dim(8, 10**6, dim=50)] == [32, 32, 50]
+    assert dim(30, 10**6) == 64
+    assert dim(64, 10**9) == 96
+    assert [dim(64, events, "cpsr") for events in (10**5, 10**6, 10**9)] == [96, 128, 256]
 
 
 def test_the_basis_ignores_the_order_of_the_pilot():

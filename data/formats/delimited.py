@@ -135,6 +135,10 @@ class DelimitedSource(Source):
         advice = self._quoting.advice(row)
         return f"{advice} Else" if advice else "The file may be cut short; if not,"
 
+    @cached_property
+    def _breaks_lines(self) -> bool:
+        return self._quoting.breaks_lines_as_a_rule(self._lines.head, self._dialect.separator)
+
     def _check_quotes(self, block: bytes, columns: list[pa.Array]) -> None:
         """These are read without a fault, but not as they were meant."""
         if b'"' not in block:
@@ -144,9 +148,9 @@ class DelimitedSource(Source):
         if row and any(pc.match_substring(column, "\\").true_count for column in columns):
             said = f"a backslash stands before a quotation mark, as in {_shown(row.decode())}."
             found.append(Finding("escaped-quotes", said, (ESCAPE,)))
-        if block.count(b"\n" if b"\n" in block else b"\r") > len(columns[0]) and (
-            row := quoting.swallowing_row(block, separator, len(self.names), len(columns[0]))
-        ):
+        has_breaks = block.count(b"\n" if b"\n" in block else b"\r") > len(columns[0])
+        is_odd = has_breaks and not self._breaks_lines
+        if is_odd and (row := quoting.swallowing_row(block, separator, len(self.names))):
             said = f"the quote in {_shown(row.decode())} swallows the next rows into one value."
             found.append(Finding("stray-quotes", said, (NO_QUOTE,)))
         for finding in found:

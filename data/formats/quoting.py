@@ -52,17 +52,23 @@ class Quoting:
         lines = islice((line for line in block.splitlines() if b'\\"' in line), _LINES_TO_TRY)
         return next((x for x in lines if escaped.fullmatch(x) and not doubled.fullmatch(x)), None)
 
-    def swallowing_row(self, block: bytes, separator: str, width: int, rows: int) -> bytes | None:
+    def breaks_lines_as_a_rule(self, head: bytes, separator: str) -> bool:
+        """Whether half the rows have a quoted value of several lines, which is then no accident."""
+        values = self._of_several_lines(head, separator)
+        rows = head.count(b"\n") - sum(value[0].count(b"\n") for value in values)
+        return len(values) >= max(5, rows / 2)
+
+    def _of_several_lines(self, block: bytes, separator: str) -> list[re.Match[bytes]]:
+        mark, newline = re.escape(separator), b"\n" if b"\n" in block else b"\r"
+        values = re.finditer(rf'(?<![^{mark}\r\n])"(?:[^"]|"")*+"'.encode(), self.masked(block))
+        return list(islice((each for each in values if newline in each[0]), 20 * _LINES_TO_TRY))
+
+    def swallowing_row(self, block: bytes, separator: str, width: int) -> bytes | None:
         """A whole row that opens a quoted value, in which only other whole rows follow."""
         if self.is_given or width < 2:
             return None
-        mark = re.escape(separator)
-        values = re.finditer(rf'(?<![^{mark}\r\n])"(?:[^"]|"")*+"'.encode(), self.masked(block))
         newline = b"\n" if b"\n" in block else b"\r"
-        long_ones = list(islice((each for each in values if newline in each[0]), _LINES_TO_TRY))
-        if len(long_ones) >= 10 and 2 * len(long_ones) > min(rows, _LINES_TO_TRY):
-            return None  # it is the rule in this file, and no accident
-        for value in long_ones:
+        for value in self._of_several_lines(block, separator):
             start = block.rfind(newline, 0, value.start()) + 1
             stop = block.find(newline, value.end())
             lines = list(filter(None, block[start:stop].splitlines()))

@@ -61,7 +61,11 @@ def main():
     parser.add_argument("--peer", help="the `spectrail` command of another version")
     parser.add_argument("--tries", type=int, default=3, help="of a command; the best counts")
     parser.add_argument("--port", type=int, default=8765)
+    parser.add_argument("--quick", action="store_true", help="a tiny log, to try the script")
     options = parser.parse_args()
+    options.large = "sequences/sepsis" if options.quick else "sequences/msnbc"
+    if options.quick:
+        options.sets, options.histories, options.draws, options.tries = [options.large], 5, 200, 1
     with scratch() as options.work:
         options.stores = options.stores or options.work
         for name in options.only:
@@ -71,7 +75,8 @@ def main():
 def built(options, name, command=SPECTRAIL, suffix=""):
     store = options.stores / f"{Path(name).name}{suffix}"
     if not store.exists():
-        measure([*command, "build", options.data / name / "train.parquet", "--store", store])
+        log, effort = options.data / name / "train.parquet", ["--effort", "quick"] * options.quick
+        measure([*command, "build", log, "--store", store, *effort])
     return store
 
 
@@ -159,7 +164,7 @@ def outcomes(options):
 
 
 def scoring(options):
-    name = "sequences/msnbc"
+    name = options.large
     store, log = built(options, name), options.data / name / "train.parquet"
     target = spectrail.load(store).symbols[2]
     cases = {
@@ -177,7 +182,7 @@ def scoring(options):
 
 
 def solving(options):
-    name, copy = "sequences/msnbc", options.work / "solved"
+    name, copy = options.large, options.work / "solved"
     cases = {"`solve`": (SPECTRAIL, built(options, name))}
     if options.peer:
         cases["The peer"] = [options.peer], built(options, name, [options.peer], "-peer")
@@ -206,7 +211,7 @@ def side_by_side(options, run, cases):
 
 
 def server(options):
-    name, script, bodies = "sequences/msnbc", options.work / "wrk.lua", options.work / "bodies"
+    name, script, bodies = options.large, options.work / "wrk.lua", options.work / "bodies"
     script.write_text(REQUESTS)
     drawn = histories_of(options.data / name / "test.parquet", 100_000)
     distinct = list(dict.fromkeys(map(tuple, drawn)))

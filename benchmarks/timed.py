@@ -1,10 +1,11 @@
 """Times and attributes: accuracy on public logs and on known truth, and the cost of sketching.
 
-python benchmarks/timed.py --data DIR [--only taxi bpi12w sepsis loans sketching]
+python benchmarks/timed.py --data DIR [--only taxi bpi12w sepsis loans sketching] [--quick]
 """
 
 import argparse
 import statistics
+import sys
 import time
 from collections import defaultdict
 from pathlib import Path
@@ -19,6 +20,8 @@ from harness import scratch, table
 import spectrail
 
 DAY = 86_400
+QUICK = "--quick" in sys.argv
+SCALE = 0.02 if QUICK else 1
 
 
 def episodes_in(rows: pa.Table, episode="episode", order="time") -> list[list[dict]]:
@@ -29,7 +32,7 @@ def episodes_in(rows: pa.Table, episode="episode", order="time") -> list[list[di
 
 
 def built(logs, folder: Path, **flags) -> spectrail.SequenceModel:
-    spectrail.build(logs, store=folder / "store", **flags)
+    spectrail.build(logs, store=folder / "store", effort="quick" if QUICK else None, **flags)
     return spectrail.load(folder / "store")
 
 
@@ -96,8 +99,8 @@ def _auc(scores: np.ndarray, truth: np.ndarray) -> float:
 
 def loans(data: Path, folder: Path) -> None:
     """At the start of a case, against a million cases of the simulator."""
-    spectrail.simulate("loans", events=200_000, days=60, out=folder / "log")
-    spectrail.simulate("loans", events=5_000_000, seed=1, out=folder / "truth")
+    spectrail.simulate("loans", events=int(200_000 * SCALE), days=60, out=folder / "log")
+    spectrail.simulate("loans", events=int(5_000_000 * SCALE), seed=1, out=folder / "truth")
     model = built(folder / "log", folder, time="time", attribute=["segment", "amount", "channel"])
     truth, rows = pq.read_table(folder / "truth"), []
     for segment in ("private", "business"):
@@ -120,7 +123,7 @@ def loans(data: Path, folder: Path) -> None:
 
 def sketching(data: Path, folder: Path) -> None:
     """Ten million events in order of time, which is read with the flag and without."""
-    spectrail.simulate("hmm", events=10_000_000, out=folder / "steps")
+    spectrail.simulate("hmm", events=int(10_000_000 * SCALE), out=folder / "steps")
     log, random = pq.read_table(folder / "steps"), np.random.default_rng(0)
     times = 1_767_225_600_000 + np.exp(random.normal(4, 2, len(log))).astype(np.int64).cumsum()
     log = log.drop_columns("step").append_column("time", pa.array(times, pa.timestamp("ms")))
@@ -144,6 +147,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, default=Path(), help="the folder of public data sets")
     parser.add_argument("--only", nargs="+", choices=sections, default=list(sections))
+    parser.add_argument("--quick", action="store_true", help="tiny sizes, to try the script")
     arguments = parser.parse_args()
     for chosen in arguments.only:
         with scratch() as working:

@@ -31,7 +31,7 @@ class _Conveniences:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the file that `spectrail.export` writes, and `spectrail.load` reads."""
         stored = self._info["stored"]
-        write_archive(path, stored.meta, stored.arrays)
+        write_archive(path, stored.meta, stored.arrays, self._info["mode"])
 
     def _repr_html_(self) -> str:
         from spectrail.reports.card import model_html
@@ -73,7 +73,8 @@ def fit(data: Any, **options: Any) -> SequenceModel | TreeModel:
         if options.get(name):
             raise InputError(f"`fit` keeps no store, so it takes no `{name}`. Use `build`.")
     options.pop("store", None)
-    with tempfile.TemporaryDirectory(prefix="spectrail-") as store:
+    with tempfile.TemporaryDirectory(prefix="spectrail-") as folder:
+        store = os.path.join(folder, "store")  # which takes the mode of the logs, as the model does
         result = build(as_log(data, options.get("family")), store, **options)
         model = load(store)
     model._info["result"] = result

@@ -12,7 +12,9 @@ from collections import defaultdict
 
 from spectrail.storage.objects import Entry, Objects
 
-_IN_GROUP = re.compile(r"groups/[0-9]+/[^/]+(?=/)")
+FOLDERS = ("groups", "manifests")
+# Exact, since what it matches may be deleted, and the folder may hold other things.
+_IN_GROUP = re.compile(r"groups/[0-9]{6,}/[^/]+-[0-9a-f]{12}(?=/)")
 
 
 def generation_folder(generation: int) -> str:

@@ -27,6 +27,13 @@ def read(objects: Objects, number: int) -> dict[str, Any]:
     return current_manifest(saved, fields["format"])
 
 
+def overwrite(objects: Objects, number: int, fields: dict[str, Any]) -> None:
+    """For an erasure, and never of the newest. The number stays taken."""
+    key, content = key_of(number), sealed.seal(sealed.header() | fields)[0]
+    if objects.get(key) != content:
+        objects.put(key, content)
+
+
 def write(objects: Objects, number: int, fields: dict[str, Any]) -> bool:
     """False if another writer took the number first."""
     return objects.create(key_of(number), sealed.seal(sealed.header() | fields)[0])

@@ -2,19 +2,23 @@
 
 import os
 import secrets
+import stat
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple, Protocol
 
 from spectrail.errors import InputError, SpectrailError
+from spectrail.storage.credentials import refuse_credentials
+from spectrail.storage.permissions import OPEN, mode_of
 from spectrail.storage.remote import connect, explain, first_line, is_denied, is_remote, local_path
 
 TEMPORARY = ".tmp-"  # in the name of a local file that is still being written
 PART_BYTES = 8 << 20  # a larger object goes up in parts, each of which has its own time limit
 _MOST_PARTS = 10_000  # S3's limit
-_DELETED_AT_ONCE = 1_000
-_CREATE_PAUSES = (0.05, 0.1, 0.2, 0.5, 1, 2, 4, 8)  # seconds
+_DELETED_AT_ONCE = 1_000  # S3's limit for one request
+# Seconds, which in all outlast another writer's request.
+_CREATE_PAUSES = (0.05, 0.1, 0.2, 0.5, 1, 2, 4, 8)
 
 
 class Entry(NamedTuple):
@@ -58,18 +62,39 @@ def absolute(location: str | os.PathLike[str]) -> str:
     if not url:
         raise InputError("The path is empty. Name a folder, a file or a URL.")
     if is_remote(url):
+        refuse_credentials(url)
         return url.rstrip("/")
     return os.path.abspath(os.path.expanduser(local_path(url)))
 
 
-def open_objects(location: str | os.PathLike[str]) -> Objects:
+def open_objects(location: str | os.PathLike[str], mode: int | None = None) -> Objects:
+    """What is written in a local folder gets `mode`, and by default is as open as the folder."""
     url = absolute(location)
-    return Bucket(url) if is_remote(url) else Folder(url)
+    return Bucket(url) if is_remote(url) else Folder(url, mode)
+
+
+def split_location(url: str, mode: int | None = None) -> tuple[Objects, str]:
+    """The folder that holds an `absolute` file or object, and its name there."""
+    folder, name = url.rsplit("/", 1) if is_remote(url) else os.path.split(url)
+    if is_remote(url) and not is_remote(folder):
+        raise InputError(f"{url} is a bucket. Name a file in it.")
+    return open_objects(folder, mode), name
+
+
+def write_file(url: str, content: bytes, mode: int) -> None:
+    """One that is replaced keeps its own mode, as far as `mode` allows."""
+    objects, name = split_location(url, mode)
+    had = os.stat(url).st_mode if os.path.isfile(url) else None
+    if had is None:
+        objects.put(name, content)
+    else:
+        split_location(url, mode & had | stat.S_IRWXU)[0].put(name, content)
+        os.chmod(url, mode & had)  # the umask may have taken some of it
 
 
 class Folder:
-    def __init__(self, url: str) -> None:
-        self.url = url
+    def __init__(self, url: str, mode: int | None = None) -> None:
+        self.url, self._mode = url, mode
 
     def get(self, key: str, start: int = 0, stop: int | None = None) -> bytes | None:
         try:
@@ -87,7 +112,7 @@ class Folder:
 
     def stage(self, key: str, content: bytes) -> None:
         try:
-            with open(_create_file(f"{self.url}/{key}", durable=False), "wb") as file:
+            with open(_create_file(f"{self.url}/{key}", self._mode_for(key), False), "wb") as file:
                 file.write(content)
         except OSError as error:
             raise self._failure(key, "written", error) from error
@@ -151,7 +176,7 @@ class Folder:
         path = f"{self.url}/{key}"
         temporary = f"{path}{TEMPORARY}{secrets.token_hex(4)}"
         try:
-            with open(_create_file(temporary, durable=True), "wb") as file:
+            with open(_create_file(temporary, self._mode_for(key), durable=True), "wb") as file:
                 file.write(content)
                 file.flush()
                 os.fsync(file.fileno())
@@ -163,6 +188,12 @@ class Folder:
             with suppress(OSError):
                 os.unlink(temporary)
 
+    def _mode_for(self, key: str) -> int:
+        if self._mode is not None:
+            return self._mode
+        top, is_nested, _ = key.partition("/")
+        return mode_of(self.url) & (mode_of(f"{self.url}/{top}") if is_nested else OPEN)
+
     def _failure(self, key: str, verb: str, error: OSError) -> SpectrailError:
         return SpectrailError(
             f"{self.url}/{key} cannot be {verb}: {error.strerror or error}. Check the disk's free "
@@ -170,22 +201,22 @@ class Folder:
         )
 
 
-def _create_file(path: str, durable: bool) -> int:
+def _create_file(path: str, mode: int, durable: bool) -> int:
     flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
     for _ in range(4):  # another process may remove the folder while it is still empty
         try:
-            return os.open(path, flags, 0o666)
+            return os.open(path, flags, mode & 0o666)
         except FileNotFoundError:
             with suppress(FileNotFoundError):
-                _make_folder(os.path.dirname(path), durable)
-    return os.open(path, flags, 0o666)
+                _make_folder(os.path.dirname(path), mode, durable)
+    return os.open(path, flags, mode & 0o666)
 
 
-def _make_folder(path: str, durable: bool) -> None:
+def _make_folder(path: str, mode: int, durable: bool) -> None:
     if not os.path.isdir(parent := os.path.dirname(path)):
-        _make_folder(parent, durable)
+        _make_folder(parent, mode, durable)
     with suppress(FileExistsError):
-        os.mkdir(path)
+        os.mkdir(path, mode)
     if durable:
         _sync(parent)
 

@@ -17,9 +17,9 @@ from spectrail.records import stored_as
 
 blosc.use_threads = False  # its thread pool takes a lock that every caller shares
 
-CHUNK_BYTES = 1 << 19
+CHUNK_BYTES = 1 << 19  # large enough to compress well, and small enough to fetch for a few rows
 _INDEX_ROW = 16  # a chunk's offset and length
-_CRC = 4
+_CRC = 4  # bytes of a CRC-32C
 
 
 @stored_as("shape dtype chunk_rows compressor size sha256")

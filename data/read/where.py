@@ -1,5 +1,6 @@
 """The conditions of --where, tested on values, on folders and on row groups' statistics."""
 
+import hashlib
 import math
 import operator
 import re
@@ -24,9 +25,24 @@ _CONDITION = re.compile(
     re.IGNORECASE | re.DOTALL,
 )
 _JOINED = re.compile(r"\s(and|or|&&?|\|\|?)\s.*([=<>]|\s(in|is)\s)", re.IGNORECASE)
+_HIDDEN = re.compile(
+    r"hidden-(?P<kind>texts|numbers):(?P<salt>[0-9a-f]{8}):(?P<digests>[-0-9a-f]+)"
+)
 _ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _KERNELS = {"<": "less", "<=": "less_equal", ">": "greater", ">=": "greater_equal"}
 _CALENDAR = ("month", "day", "hour", "minute", "week")  # folders pad these with zeros
+
+
+@dataclass(frozen=True)
+class _Hidden:
+    salt: str
+    digests: frozenset[str]
+
+    def has(self, array: pa.Array) -> np.ndarray:
+        coded = array.dictionary_encode()
+        texts = arrays.as_text(coded.dictionary).to_pylist()
+        listed = np.array([_digest(self.salt, text) in self.digests for text in texts], bool)
+        return arrays.is_true(arrays.from_numpy(listed).take(coded.indices))
 
 
 @dataclass(frozen=True)
@@ -38,6 +54,7 @@ class Condition:
     texts: tuple[str, ...] = ()  # the values, in canonical text
     numbers: tuple[float, ...] = ()  # the same, if all are numbers
     times: tuple[int, ...] = ()  # their sort keys, if all are dates
+    hidden: "_Hidden | None" = None  # the values, if they are known only by their hashes
 
     def passes(self, array: pa.Array, spelling: typed.Spelling) -> np.ndarray:
         """A mask for a plain array."""
@@ -51,7 +68,8 @@ class Condition:
             )
         comparable, targets = self._comparable(array, spelling)
         if self.test not in _ORDERINGS:
-            is_among = self._is_among(comparable, targets)
+            hidden = self.hidden
+            is_among = hidden.has(comparable) if hidden else self._is_among(comparable, targets)
             return is_among if self.test == "in" else ~is_among & arrays.is_valid(array)
         if comparable.type == pa.string():
             target = arrays.from_texts(targets)[0]
@@ -61,7 +79,7 @@ class Condition:
 
     def may_pass(self, bounds: pa.Array | None) -> bool:
         """Whether a value between these two could pass."""
-        if bounds is None or self.test not in ("in", *_ORDERINGS):
+        if bounds is None or self.hidden or self.test not in ("in", *_ORDERINGS):
             return True
         targets: tuple
         if bounds.type == pa.string():  # text sorts unlike the numbers and dates that it spells
@@ -125,11 +143,35 @@ def parse_condition(text: str) -> Condition:
         test = {"=": "in", "==": "in", "!=": "not in", "<>": "not in"}.get(match["sign"], "")
         test, given = test or match["sign"], [match["value"]]
     texts = tuple(canonical(_unquoted(value)) for value in given)
+    if test in ("in", "not in") and (hashed := _HIDDEN.fullmatch(texts[0])):
+        hidden = _Hidden(hashed["salt"], frozenset(hashed["digests"].split("-")))
+        # A stand-in number makes `_comparable` treat the column as it would for the real ones.
+        return Condition(column, test, texts, (0,) * (hashed["kind"] == "numbers"), (), hidden)
     numbers: list[Any] = [
         number_of(text) if integer_of(text) is None else integer_of(text) for text in texts
     ]
     are_numbers = not any(map(math.isnan, numbers))
     return Condition(column, test, texts, tuple(numbers) * are_numbers, _times(texts, text))
+
+
+def with_values_hidden(text: str, salt: str) -> str:
+    """The same condition, with salted hashes in place of the values that it lists.
+
+    Bounds and dates name nobody, and stay as they are.
+    """
+    condition = parse_condition(text)
+    if condition.test not in ("in", "not in") or condition.times or condition.hidden:
+        return text
+    values = {*condition.texts, *map(canonical, condition.numbers)}
+    digests = "-".join(sorted(_digest(salt, value) for value in values))
+    column = _CONDITION.fullmatch(text.strip())["column"]  # type: ignore[index]
+    kind = "numbers" if condition.numbers else "texts"
+    return f"{column} {condition.test} (hidden-{kind}:{salt}:{digests})"
+
+
+def _digest(salt: str, text: str) -> str:
+    """Of 96 bits, so that none of a billion values passes for a listed one."""
+    return hashlib.blake2b(text.encode(), digest_size=12, salt=salt.encode()).hexdigest()
 
 
 def _times(texts: tuple[str, ...], condition: str) -> tuple[int, ...]:

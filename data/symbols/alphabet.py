@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from spectrail.data.symbols.naming import Naming
 from spectrail.data.symbols.vocabulary import Bins, Vocabulary
 from spectrail.errors import InputError
 
@@ -43,6 +44,7 @@ class Alphabet:
         distinct_share: float = 0.0,
         rare: str | None = None,
         new_share: float = 1.0,
+        unnamed: int = 0,
     ) -> None:
         self._columns = tuple(columns)
         # For a compound: each symbol's index in each column's vocabulary.
@@ -52,6 +54,7 @@ class Alphabet:
         self.distinct_share = distinct_share  # distinct values / values, in the pilot
         self._rare = rare  # a Bloom filter of the pooled values
         self.new_share = new_share  # of the events that count as other, those that `is_new` flags
+        self.unnamed = unnamed  # of the pooled, those too rare to be named; it is not saved
 
     @classmethod
     def from_pilot(
@@ -60,14 +63,19 @@ class Alphabet:
         max_symbols: int | Callable[[np.ndarray], int],
         bins: int | None,
         weights: np.ndarray | None = None,
+        naming: Naming = Naming.NOTHING,
+        owners: np.ndarray | None = None,
     ) -> "Alphabet":
-        """The commonest symbols first. Columns of more than `bins` distinct numbers are binned."""
+        """The commonest symbols first. Columns of more than `bins` distinct numbers are binned.
+
+        `weights` and `owners` have an entry for each row of the batches; see naming.py.
+        """
         from spectrail.data.symbols.census import take_census
 
         if bins is not None and not 2 <= bins <= MAX_BINS:
             raise InputError(f"--bins must be from 2 to {MAX_BINS:,}, not {bins:,}.")
         most = max_symbols if callable(max_symbols) else lambda counts: max_symbols
-        return cls(**take_census(batches, most, bins, weights))
+        return cls(**take_census(batches, most, bins, weights, naming, owners))
 
     def resized(self, size: int, more: Sequence[Any] = ()) -> "Alphabet":
         """With only its first `size` symbols, and then `more`. Not for bins."""

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from spectrail.data.symbols.naming import Naming
 from spectrail.data.symbols.vocabulary import Bins, Vocabulary
 from spectrail.data.values import arrays
 from spectrail.data.values.numerals import as_numbers
@@ -37,6 +38,8 @@ def take_census(
     most: Callable[[np.ndarray], int],
     bins: int | None,
     weights: np.ndarray | None,
+    naming: Naming,
+    owners: np.ndarray | None,
 ) -> dict[str, Any]:
     """The arguments of an `Alphabet`. `most` says how many to keep, given the falling counts."""
     columns = [_survey(chunks, bins) for chunks in zip(*batches, strict=True)]
@@ -50,7 +53,11 @@ def take_census(
     counts = np.bincount(keys, None if weights is None else weights[present]).astype(np.int64)
     distinct = int(np.count_nonzero(counts))
     ranked = np.argsort(-counts, kind="stable")[:distinct]
-    kept, pooled = np.split(ranked, [most(counts[ranked])])
+    room, unnamed = most(counts[ranked]), ranked[:0]
+    if owners is not None and not all(column.bins for column in columns):
+        may_be_named = naming.allows(keys, counts, owners[present])[ranked]
+        ranked, unnamed = ranked[may_be_named], ranked[~may_be_named]
+    kept, pooled = np.split(ranked, [room])
     example = np.zeros(len(counts), np.int64)
     example[keys] = np.arange(len(keys))
     parts = [c.vocabulary(r[example[kept]]) for c, r in zip(columns, ranks, strict=True)]
@@ -58,14 +65,22 @@ def take_census(
     return {
         "columns": [part[0] for part in parts],
         "symbols": symbols,
-        "pooled": len(pooled),
+        "pooled": len(pooled) + len(unnamed),
+        "unnamed": len(unnamed),
         "distinct_share": distinct / max(int(counts.sum()), 1),
-        **_rare(columns, [each[example[pooled]] for each in ranks], counts[pooled]),
+        **_rare(
+            columns, [each[example[pooled]] for each in ranks], counts[pooled], counts[unnamed]
+        ),
     }
 
 
-def _rare(columns: list[_Column], ranks: list[np.ndarray], counts: np.ndarray) -> dict[str, Any]:
-    """What is kept of the pooled symbols, which are given commonest first."""
+def _rare(
+    columns: list[_Column], ranks: list[np.ndarray], counts: np.ndarray, unnamed: np.ndarray
+) -> dict[str, Any]:
+    """What is kept of the pooled symbols, which are given commonest first.
+
+    Those that may not be named, whose counts are `unnamed`, are not even remembered as hashes.
+    """
     if not len(counts):
         return {}
     from spectrail.data.symbols.rare import MOST_REMEMBERED, remember
@@ -74,7 +89,8 @@ def _rare(columns: list[_Column], ranks: list[np.ndarray], counts: np.ndarray) -
     spelt = [column.spelt.take(arrays.from_numpy(each[:MOST_REMEMBERED])) for column, each in pairs]
     # Good and Turing: new symbols will be as common as those that were seen once.
     new = np.count_nonzero(counts[:MOST_REMEMBERED] == 1) + counts[MOST_REMEMBERED:].sum()
-    return {"rare": remember(spelt), "new_share": float((new + 1) / (counts.sum() + 1))}
+    share = (new + unnamed.sum() + 1) / (counts.sum() + unnamed.sum() + 1)
+    return {"rare": remember(spelt), "new_share": float(share)}
 
 
 def _survey(chunks: Sequence[pa.Array], bins: int | None) -> _Column:

@@ -75,8 +75,10 @@ class ReadSettings(Flags):
         "Start a new episode after a longer pause, such as 30m.", "SPAN", families=_SEQUENCE
     )
     idle: str | None = _rows(
-        "An episode has ended only if the log goes on this long after it.",
-        "SPAN",
+        "An episode has ended only if the log goes on this long after it. Inferred by default.",
+        "SPAN|auto|none",
+        keeps_none=True,
+        parse=lambda text: {"auto": None, "none": "none"}.get(text.lower(), text),
         families=_SEQUENCE,
         in_shape=True,
     )
@@ -127,6 +129,11 @@ class ReadSettings(Flags):
         """The values of every flag whose argument is shown as COL."""
         flags = (each for each in declared_in(ReadSettings) if each.metavar == "COL")
         return [name for each in flags for name in several(getattr(self, each.name))]
+
+    @property
+    def read(self) -> "ReadSettings":
+        """These alone, as the reading code takes them. To it, --idle none is as no --idle."""
+        return self.part(ReadSettings, idle=None if self.idle == "none" else self.idle)
 
     @property
     def pause(self) -> str | None:

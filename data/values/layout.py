@@ -1,6 +1,6 @@
 """Which columns of a log play which part. Cheap to import, since every model holds a layout."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from spectrail.data.values.flags import ReadSettings as ReadSettings
@@ -12,7 +12,7 @@ from spectrail.records import from_stored, retyped, stored_as, to_stored
 @stored_as(
     "settings episode order observation action columns is_list order_kind gap day_first clock "
     "numbers booleans folder_columns then_by then_kinds unique unnests numeric_ids "
-    "fraction_digits idle time time_kind attributes reward"
+    "fraction_digits idle time time_kind attributes reward usual_idle"
 )
 @dataclass(frozen=True)
 class Layout:
@@ -43,6 +43,7 @@ class Layout:
     time_kind: str | None = None  # as `order_kind`, or "clock" for times of day and durations
     attributes: tuple[str, ...] = ()
     reward: str | None = None
+    usual_idle: float | None = None  # inferred with the basis; `idle` too if many were running
     excluded: Any = field(default=None, compare=False, repr=False)  # one build's `Excluded`
 
     @property
@@ -72,6 +73,12 @@ class Layout:
     def compares_rows(self) -> bool:
         """Whether events need more than their order to find their place in an episode."""
         return bool(self.then_by or self.unique)
+
+    def telling_ends(self, usual_idle: float | None) -> "Layout":
+        """With an inferred idle duration, if the order is a time and no flag tells the ends."""
+        if self.order_kind != "time" or self.tells_ends:
+            return self
+        return replace(self, idle=usual_idle)
 
     def to_json(self) -> dict[str, Any]:
         return retyped(to_stored(self), list) | {"settings": self.settings.to_json()}

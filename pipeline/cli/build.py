@@ -11,7 +11,7 @@ from spectrail.cli.options import with_flags_of
 from spectrail.cli.output import AsJson, say, say_json, say_table, tell
 from spectrail.cli.wording import counted
 
-HELD_BACK = 3
+HELD_BACK = 3  # the exit code, after those of a failure and of a wrong call
 _QUESTIONS = {"tree": "--given COL=VALUE --target COL"}  # where `predict` takes no history
 
 

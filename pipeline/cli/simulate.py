@@ -11,7 +11,7 @@ import spectrail
 from spectrail.cli.output import AsJson, say, say_json, say_table, tell
 from spectrail.cli.wording import counted
 
-_DEMO_EVENTS = 50_000
+_DEMO_EVENTS = 50_000  # enough for steady predictions, and solved in seconds
 # The first two end on one page, and only their pasts tell the visitors apart.
 _DEMO_HISTORIES = (
     ("home", "product", "product", "cart"),

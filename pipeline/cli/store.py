@@ -11,7 +11,7 @@ from spectrail.cli.output import AsJson, say, say_json, say_table, tell
 from spectrail.flags import flag
 from spectrail.options.table import OPTIONS
 
-_VERSIONS_SHOWN = 10
+_VERSIONS_SHOWN = 10  # to fit a screen; the JSON has more
 
 
 @options.with_flags_of("solve")
@@ -150,7 +150,9 @@ def clean(
     keep: Annotated[
         int | None,
         typer.Option(
-            help="Versions to keep, beside the served one.", metavar="N", show_default="7"
+            help="Versions to keep, beside the served one.",
+            metavar="N",
+            show_default="as for build",
         ),
     ] = None,
     as_json: AsJson = False,

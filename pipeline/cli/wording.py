@@ -31,7 +31,9 @@ def loss(nats: float | None, family: str) -> str:
 def totals(result: dict[str, Any]) -> str:
     item = terms(result["family"]).item
     episodes = f" in {counted(result['episodes'], 'episode')}" if item == "event" else ""
-    episodes += f" ({result['running']:,} still running)" if result["running"] else ""
+    if result["running"]:
+        rule = f" by --idle {result['idle']}" if result["idle"] else ""
+        episodes += f" ({result['running']:,} still running{rule})"
     return f"{counted(result['events'], item)}{episodes}, from {counted(result['files'], 'file')}"
 
 

@@ -15,7 +15,8 @@ from spectrail.state.manifest import Store, Version
 from spectrail.storage import manifests
 from spectrail.storage.archive import from_archive
 from spectrail.storage.groups import Group
-from spectrail.storage.objects import absolute, open_objects
+from spectrail.storage.objects import absolute, split_location
+from spectrail.storage.permissions import mode_of_source
 from spectrail.storage.remote import is_remote
 from spectrail.workers.families.registry import FAMILIES
 from spectrail.workers.fit.stored import read_model, read_trial
@@ -33,13 +34,15 @@ def load(model: Location, version: int | None = None) -> SequenceModel | TreeMod
 
 def load_as(classes: Mapping[str, type], model: Location, version: int | None) -> Any:
     """As `load`, with the class of each family given."""
-    return _with_group(model, version, partial(_as_model, classes))
+    loaded = _with_group(model, version, partial(_as_model, classes))
+    loaded._info["mode"] = mode_of_source(absolute(model))  # for `save`
+    return loaded
 
 
 def export(model: Location, out: Location, version: int | None = None) -> dict[str, Any]:
     """Write a model as one self-contained file, which holds no episode ids."""
     meta, arrays = _with_group(model, version, lambda g, n: (g.meta | {"version": n}, g.read_all()))
-    return write_archive(out, meta, arrays)
+    return write_archive(out, meta, arrays, mode_of_source(absolute(model)))
 
 
 def held_out(store: Location, version: int | None = None) -> tuple[Any, Any]:
@@ -71,8 +74,10 @@ def _with_group(
     url = absolute(model)
     store, content = Store(url), None
     if os.path.isfile(url) or (is_remote(url) and not manifests.newest_number(store.objects)):
-        folder, _, name = url.rpartition("/")
-        content = None if folder.endswith("/") else open_objects(folder or "/").get(name)
+        is_bucket = url.count("/") == 2 and is_remote(url)
+        if not is_bucket:
+            objects, name = split_location(url)
+            content = objects.get(name)
     if content is None:
         return _with_version(
             store, version, lambda v: use(Group.at(store.objects, v.model), v.version)

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from spectrail.data.values.flags import ReadSettings
 from spectrail.data.values.times import DAY, parse_duration
 from spectrail.errors import InputError
 from spectrail.flags import check_choice, declared_in, flag
@@ -34,10 +33,6 @@ class Settings(SavedOptions):
         settings = replace(base, **given)
         settings._check()
         return settings
-
-    @property
-    def read(self) -> ReadSettings:
-        return self.part(ReadSettings)
 
     @property
     def window_days(self) -> int | None:
@@ -71,14 +66,14 @@ class Settings(SavedOptions):
             raise InputError("--method paper knows only symbols. Leave out --time and --attribute.")
         if self.action_timing == "after" and self.action is None:
             raise InputError("--action-timing needs the column of actions. Give --action COL.")
-        if self.ends == "open" and (self.idle or self.end_symbol):
+        if self.ends == "open" and (self.read.idle or self.end_symbol):
             raise InputError(
                 "--ends open counts no end, so --idle and --end-symbol could do nothing. Give "
                 "--ends observed with them."
             )
-        if (self.max_flagged or 0) >= 1:
+        if (self.max_flagged or 0) > 1:
             raise InputError(
-                f"--max-flagged is a share below 1, such as 0.04, not {self.max_flagged:g}."
+                f"--max-flagged is a share such as 0.04, or 1, not {self.max_flagged:g}."
             )
         if self.window is not None and parse_duration(self.window) % DAY:
             raise InputError(f"--window {self.window} is not whole days. Give one such as 30d.")

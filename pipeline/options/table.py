@@ -32,8 +32,9 @@ def _absolute(location: str) -> str:
 
 def _source(location: str) -> str:
     from spectrail.data.sources.files import normalise_sources
+    from spectrail.storage.credentials import refuse_credentials
 
-    return normalise_sources([location])[0]
+    return normalise_sources([refuse_credentials(location)])[0]
 
 
 def _newick(path: str) -> str:
@@ -50,7 +51,7 @@ class SavedOptions(ReadSettings):
     """Those that a store remembers, beside the flags for reading rows that it inherits.
 
     `score` and `evaluate` apply those by themselves. One from here that they take is either
-    `fixed`, or is applied by its family's `work`.
+    `fixed`, or is applied by name, in `scores` or by its family's `work`.
     """
 
     action_timing: str = option(
@@ -71,6 +72,13 @@ class SavedOptions(ReadSettings):
     )
     max_symbols: int | None = _symbols(
         "Keep the commonest symbols and pool the rest.", "N", fixed=True
+    )
+    name_rare: bool = option(
+        "basis",
+        "Shaping",
+        "Name even the symbols that only one episode has.",
+        default=False,
+        families=_SEQUENCE,
     )
     ends: str = _symbols(
         "open: episodes were cut off, so ends do not count.",
@@ -112,7 +120,16 @@ class SavedOptions(ReadSettings):
         parse=_source,
     )
     max_flagged: float | None = _upkeep(
-        "Hold the model back if the served one flags more of the new data.", "SHARE"
+        "Hold the model back if the served one flags more of the new data. About 0.03 by default; "
+        "1 never does.",
+        "SHARE",
+    )
+    keep: int = _upkeep("Versions to keep, beside the served one; 7 by default.", "N", default=7)
+    permissions: str = _upkeep(
+        "What is written is no more open than the logs (the default), or follows the umask alone.",
+        default="logs",
+        choices=("logs", "umask"),
+        commands="build score",
     )
     rebase: str = _upkeep(  # "now" holds for one run, and is never saved
         "When to choose a new basis.", default="auto", choices=("auto", "never", "now")

@@ -1,11 +1,19 @@
 """One self-contained HTML page about a store's model."""
 
 import os
+import re
 from typing import Any
 
 from spectrail.errors import InputError
 from spectrail.flags import command
-from spectrail.storage.objects import absolute, open_objects
+from spectrail.storage.objects import absolute, split_location, write_file
+from spectrail.storage.permissions import mode_of_source
+
+# How every release's page has begun.
+_OUR_HEAD = re.compile(
+    rb'<!doctype html>\s<html lang="en"><head>.*Content-Security-Policy.*<title>Spectrail: '
+)
+_HEAD_BYTES = 1_024  # which holds that
 
 
 @command()
@@ -30,8 +38,12 @@ def report(
             f"{os.fspath(store)} is a file. A report needs the store, which holds the held-out "
             "data and the earlier versions."
         )
+    objects, name = split_location(url)
+    if (head := objects.get(name, 0, _HEAD_BYTES)) and not _OUR_HEAD.match(head):
+        raise InputError(
+            f"{os.fspath(out)} exists, and is not a Spectrail report. Remove it, or change --out."
+        )
     page, number = render(absolute(store), version)
-    folder, _, name = url.replace(os.sep, "/").rpartition("/")
     content = page.encode(errors="replace")
-    open_objects(folder or "/").put(name, content)
+    write_file(url, content, mode_of_source(absolute(store)))
     return {"out": os.fspath(out), "version": number, "bytes": len(content)}

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
@@ -61,6 +62,6 @@ def read_settings(model: Any, flags: LogFlags) -> ReadSettings:
     if flags.where is None and own.where:
         logger.info(
             "Keeping only rows with %s, as the model did. To keep all, add --where none.",
-            " and ".join(own.where),
+            re.sub(r"hidden-\w+:[-:0-9a-f]+", "hidden values", " and ".join(own.where)),
         )
-    return replace(own, reward=None, **changes)
+    return replace(own, reward=None, **changes).read

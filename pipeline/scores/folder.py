@@ -13,6 +13,7 @@ from spectrail.errors import InputError, SpectrailError
 from spectrail.runner.runner import Runner
 from spectrail.scores.logs import SPILL_PREFIX
 from spectrail.storage.objects import TEMPORARY, Objects, absolute, open_objects
+from spectrail.storage.permissions import mode_after
 from spectrail.workers.scores.parts import PART
 
 SUCCESS = "_SUCCESS"
@@ -20,7 +21,7 @@ STARTED = "_STARTED"
 _SIGNATURE = {"written_by": "spectrail score"}
 
 
-@dataclass(frozen=True)
+@dataclass
 class ScoreFolder:
     objects: Objects
     leftovers: list[str]  # the working files of runs that were killed
@@ -52,9 +53,14 @@ class ScoreFolder:
     def url(self) -> str:
         return self.objects.url
 
+    def mode_within(self, most: int) -> int:
+        """That of the new scores, which are no more open than those that they replace."""
+        return most & mode_after([f"{self.url}/{key}" for key in self._parts()], self.url)
+
     @contextmanager
-    def replacing(self, runner: Runner) -> Iterator[None]:
+    def replacing(self, runner: Runner, mode: int) -> Iterator[None]:
         """Clear out earlier scores, `_SUCCESS` first, and the new ones too if writing fails."""
+        self.objects = open_objects(self.url, mode)
         self.objects.delete([SUCCESS])
         self.objects.delete([*self._parts(), *self.leftovers])
         try:

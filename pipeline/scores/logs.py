@@ -19,7 +19,9 @@ from spectrail.runner.regroup import regrouped
 from spectrail.runner.runner import Runner, open_runner
 from spectrail.runner.units import MOST_UNIT_EVENTS, cut_units, survey
 from spectrail.scores.flags import LogFlags, read_settings
+from spectrail.storage.credentials import refuse_credentials
 from spectrail.storage.objects import absolute, open_objects
+from spectrail.storage.permissions import OPEN, mode_after
 from spectrail.workers.families.registry import FAMILIES
 from spectrail.workers.scores.parts import Asked, Work
 from spectrail.workers.scores.sources import PROBE, Logged, Spilled, spill_unit
@@ -35,7 +37,7 @@ Result = TypeVar("Result")
 
 SPILL_PREFIX = "_sorting-"  # readers of a folder of Parquet pass over it
 UNIT_EVENTS = 1_000_000  # small, since a model takes far longer over an event than a sketch does
-MOST_UNITS = 20_000
+MOST_UNITS = 20_000  # beyond these, units grow instead, so that the graph of tasks stays small
 MOST_RANGES = 64  # of ids, unless there are many threads; each reads a little of every spill
 
 
@@ -50,6 +52,7 @@ class Prepared:
     weights: list[int]  # about how many events each source holds
     nulls: int = 0  # rows dropped while the sources were made
     text_ids: bool = False
+    mode: int = OPEN  # the most that what is written of it may allow
 
     def check(self, parts: Sequence[Totals]) -> Totals:
         """Sum up what the tasks counted, and say what the user should know of it."""
@@ -103,10 +106,15 @@ def apply_to_log(
             logger.warning("%s", finding.worded())
         # A temporary folder is often small, or in memory, and a cluster's workers cannot see it.
         scratch = absolute(flags.scratch) if flags.scratch else out or temporary
+        follows_logs = not is_table(logs) and flags.permissions != "umask"
+        sources = [file.url for file in files] if follows_logs else []
+        mode, sorting = mode_after(sources, out or temporary), mode_after(sources, scratch)
         while sizes:
             try:
-                with _prepared(work, runner, sizes, flags.unit_events, scratch) as prepared:
-                    return use(prepared), skipped
+                with _prepared(
+                    work, runner, sizes, flags.unit_events, scratch, sorting
+                ) as prepared:
+                    return use(replace(prepared, mode=mode)), skipped
             except BadFileError as error:  # some of its rows may have been used, so start again
                 left = {file: groups for file, groups in sizes.items() if file.url != error.url}
                 if len(left) == len(sizes):
@@ -123,7 +131,7 @@ def as_sources(logs: Any) -> list[str]:
     sources = list(logs) if isinstance(logs, list | tuple) else [logs]
     if not sources or not all(isinstance(source, str | os.PathLike) for source in sources):
         raise InputError("`logs` must be a path, a glob or a URL, a list of them, or a table.")
-    return [os.fspath(source) for source in sources]
+    return [refuse_credentials(os.fspath(source)) for source in sources]
 
 
 def _files(logs: Any, temporary: str, out: str | None) -> list[LogFile]:
@@ -148,6 +156,7 @@ def _prepared(
     sizes: dict[LogFile, Sequence[int]],
     unit_events: int | None,
     scratch: str,
+    mode: int,
 ) -> Iterator[Prepared]:
     files, events = list(sizes), sum(map(sum, sizes.values()))
     numbers = {file: number for number, file in enumerate(files)}
@@ -166,7 +175,7 @@ def _prepared(
     folder = f"{SPILL_PREFIX}{secrets.token_hex(4)}"
     objects, spill = open_objects(scratch), Place(f"{scratch}/{folder}", 0)
     try:
-        spill.objects.put(PROBE, b"")
+        open_objects(spill.store, mode).put(PROBE, b"")  # the spills take its folder's mode
         done = runner.map(
             spill_unit, logged, work.grouping, spill, label="Sorting", weights=weights
         )

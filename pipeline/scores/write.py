@@ -3,6 +3,7 @@
 import logging
 import math
 import os
+from dataclasses import replace
 from numbers import Real
 from typing import Any
 
@@ -80,9 +81,10 @@ def score(
         solved = log.runner.map(_solved, list(goals.values()), loaded._predictor)
         outcomes, alignment = dict(zip(goals, solved, strict=True)), loaded._info.get("alignment")
         output = Output(folder.url, names, calibration, *wanted, events, outcomes, alignment)
+        output = replace(output, mode=folder.mode_within(log.mode))
         log.work.check(output)
         tasks = list(enumerate(log.sources))
-        with folder.replacing(log.runner):
+        with folder.replacing(log.runner, output.mode):
             written = log.runner.map(
                 write_scores, tasks, log.work, output, label="Scoring", weights=log.weights
             )

@@ -15,8 +15,6 @@ from spectrail.storage.groups import Ref
 from spectrail.storage.objects import Objects, open_objects
 from spectrail.storage.upgrade.hashes import inputs_of
 
-MOST_KEPT = 30  # versions, beside the served one
-
 
 class Overtaken(Exception):
     """Another build committed first, so this one starts again from its manifest."""
@@ -121,6 +119,14 @@ class Manifest:
         return from_stored(cls, saved | parsed)
 
     @property
+    def inferred_idle(self) -> str | None:
+        """The idle duration that the sketch was made with, if no flag gave it."""
+        settings, facts, layout = self.settings, self.sketched.basis_facts, self.sketched.layout
+        is_free = settings.idle is None and settings.ends != "open" and not layout.tells_ends
+        is_used = is_free and layout.order_kind == "time" and facts.get("many_running")
+        return facts["idle"] if is_used else None
+
+    @property
     def is_solved(self) -> bool:
         """Whether a build has already made a model of this sketch, with these flags."""
         return bool(self.served and self.solved and self.solved["of"] == self._inputs)
@@ -207,6 +213,7 @@ class Store:
                 self._without(newest, damaged) if newest else Manifest(0, 0, "", settings, sketched)
             )
             manifest = replace(start, generation=after + 1, settings=settings, sketched=sketched)
+            manifest = manifest.keeping(settings.keep)
             if manifest.is_solved:  # the same rows in other files, which are then nothing new
                 manifest = manifest.marked_solved()
             if committed := self._commit(manifest, after):

@@ -14,7 +14,7 @@ from spectrail.storage.groups import Group
 if TYPE_CHECKING:
     import zarr
 
-MOST_LISTED = 90  # versions, beside those that are kept
+MOST_LISTED = 90  # versions, beside those that are kept: a quarter, at one request each
 _VERSION_KEYS = (
     "version created method events episodes loss baseline_loss candidates drift held_back"
 )
@@ -31,6 +31,7 @@ def summary(manifest: Manifest) -> dict[str, Any]:
         "events": sketched.events,
         "episodes": sketched.episodes,
         "running": sketched.running,
+        "idle": manifest.inferred_idle or manifest.settings.read.idle,
         "nulls": sketched.nulls,
         "unknown_share": sketched.unknown / max(sketched.events, 1),
         "skipped_files": sketched.skipped,
@@ -58,7 +59,8 @@ def status(store: str | os.PathLike[str]) -> dict[str, Any]:
         versions[manifest.served.version] = manifest.served
     return summary(manifest) | {
         "updated": manifest.created,
-        "settings": manifest.settings.to_json(),
+        "settings": manifest.settings.to_json()
+        | {"idle": manifest.inferred_idle or manifest.settings.idle},
         "versions": [describe(versions[number], manifest) for number in sorted(versions)],
     }
 

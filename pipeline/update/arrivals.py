@@ -14,11 +14,11 @@ from spectrail.update.plan import Plan
 
 log = logging.getLogger("spectrail")
 
-REMEMBERED = 15  # arrivals
-FEWEST = 3  # of anything, to say what is usual
-SMALL = 1 / 4  # of a quiet night
-LONG = 2.5  # times the usual wait
-SHORTEST_SILENCE = 3600  # seconds
+REMEMBERED = 15  # arrivals: two weeks of nights, with their weekends
+FEWEST = 3  # of anything, to say what is usual; of fewer, the median is one oddity
+SMALL = 1 / 4  # of a quiet night, which a holiday seldom falls below
+LONG = 2.5  # times the usual wait, so that one missed delivery passes and two do not
+SHORTEST_SILENCE = 3600  # seconds, so that builds run in quick succession do not warn
 
 Arrivals = list[list[int]]  # seconds since 1970, and the events gained, or 0 if that is not known
 

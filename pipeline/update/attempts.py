@@ -6,15 +6,17 @@ from dataclasses import replace
 
 from spectrail.errors import BadFileError, DamagedError, InputError, SpectrailError
 from spectrail.runner.runner import Runner
-from spectrail.state.manifest import Manifest, Overtaken, Store
+from spectrail.state.manifest import Manifest, Overtaken, Sketched, Store
 from spectrail.state.status import summary
+from spectrail.state.upkeep import free_after_build
 from spectrail.storage import manifests
+from spectrail.storage.groups import Ref
+from spectrail.update.arrivals import with_tonight
 from spectrail.update.checks import check_episodes, check_reading
-from spectrail.update.commit import commit
-from spectrail.update.execute import execute
+from spectrail.update.execute import Mirrored, execute
 from spectrail.update.inventory import BadFiles
 from spectrail.update.mirror import Tally
-from spectrail.update.plan import plan_build
+from spectrail.update.plan import Plan, plan_build
 from spectrail.update.request import Request
 from spectrail.update.result import BuildResult
 from spectrail.update.versions import add_version, run_solver
@@ -22,7 +24,7 @@ from spectrail.workers.task.spans import ChangedFileError
 
 log = logging.getLogger("spectrail")
 
-_TRIES_ON_A_CHANGING_FILE = 3
+_TRIES_ON_A_CHANGING_FILE = 3  # one that changes so often is still being written
 
 
 class Attempts:
@@ -72,10 +74,11 @@ class Attempts:
         mirrored = execute(plan, self._runner, tally)
         check_episodes(plan, mirrored.total)
         with tally.timing("reduce"):
-            manifest = commit(plan, mirrored, tally.scratch)
+            manifest = _commit(plan, mirrored, tally.scratch)
         self._number, self._rebased = manifest.number, mirrored.rebased or self._rebased
         self._request = replace(self._request, rebase_now=False)  # it is done, and saved
         if no_solve or manifest.is_solved:
+            free_after_build(store, manifest)
             return self._result(manifest, plan.settings.family)
         with tally.timing("solve"):
             solved = run_solver(
@@ -84,6 +87,7 @@ class Attempts:
             manifest = add_version(
                 store, manifest, plan.settings, solved, by_build=True, serve=True
             )
+        free_after_build(store, manifest)
         assert manifest.latest
         result = self._result(manifest, plan.settings.family)
         return replace(result, solved=True, drift=manifest.latest.drift)
@@ -117,3 +121,42 @@ class Attempts:
             figures=latest.figures if latest else None,
             baseline_loss=latest.baseline_loss if latest else None,
         )
+
+
+def _commit(plan: Plan, mirrored: Mirrored, scratch: list[Ref]) -> Manifest:
+    """Make the new sum the store's, by writing the next manifest, and then delete `scratch`.
+
+    Raises `Overtaken` if another build got there first.
+    """
+    before, counts = plan.before, mirrored.catalog.counts()
+    catalog = replace(mirrored.catalog, excluded=plan.layout.excluded_digest)
+    is_same = catalog == plan.catalog and not plan.damaged
+    sketched = Sketched(
+        layout=replace(plan.layout, excluded=None),
+        shape=plan.shape,
+        basis=mirrored.basis,
+        basis_facts=mirrored.facts,
+        catalog=before.sketched.catalog if before and is_same else catalog.write(plan.place),
+        total=mirrored.total.ref,
+        layers=mirrored.total.layers,
+        digest=mirrored.total.digest,
+        files=len(plan.inventory.live),
+        events=mirrored.total.events,
+        episodes=mirrored.total.episodes,
+        unknown=counts.unknown,
+        nulls=counts.nulls,
+        skipped=plan.skipped,
+        running=mirrored.total.running,
+        arrivals=with_tonight(plan, mirrored),
+    )
+    if (
+        before
+        and not plan.mends
+        and (before.sketched, before.settings) == (sketched, plan.settings)
+        and before.settings.accept == plan.settings.accept
+    ):
+        return before
+    store = Store(plan.place.store)
+    manifest = store.commit_sketch(before, plan.after, plan.settings, sketched, plan.damaged)
+    plan.place.delete(scratch)
+    return manifest

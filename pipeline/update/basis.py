@@ -17,13 +17,14 @@ from spectrail.storage import sealed
 from spectrail.storage.groups import Group, Ref, faults_of
 from spectrail.storage.layout import generation_folder
 from spectrail.storage.upgrade.hashes import choice_of
+from spectrail.workers.episodes.idle import with_inferred_idle
 from spectrail.workers.families.registry import FAMILIES
 from spectrail.workers.fit.census import count_unit
 from spectrail.workers.fit.pilot import RowGroup, choose_basis, no_events
 from spectrail.workers.task.family import PilotOptions
 from spectrail.workers.task.job import Job, Place
 
-MOST_PILOT_GROUPS = 10_000  # that the pilot's task may choose from
+MOST_PILOT_GROUPS = 10_000  # that the pilot's task may choose from, which keeps its message small
 
 
 def obtain_basis(
@@ -45,6 +46,7 @@ def obtain_basis(
         settings.bins,
         settings.action_timing,
         bool(settings.ids_per_file),
+        settings.name_rare,
     )
     source = settings.basis_from and Store(settings.basis_from).current().sketched.basis
     files = [f"{span.file.name} {span.fingerprint}" for span, _ in work]
@@ -91,7 +93,13 @@ def _chosen(
     units = cut_units(work, None)
     weights = [unit.events for unit in units]
     counted = runner.map(
-        count_unit, units, place, layout, label="Counting symbols", weights=weights
+        count_unit,
+        units,
+        place,
+        layout,
+        options.ids_per_file,
+        label="Counting symbols",
+        weights=weights,
     )
     basis = choose(counted)
     place.delete(counted)
@@ -100,6 +108,8 @@ def _chosen(
 
 
 def job_for(place: Place, settings: Settings, basis: Ref, layout: Layout) -> Job:
+    if layout.order_kind == "time" and settings.idle is None and settings.ends != "open":
+        layout = with_inferred_idle(layout, place.open(basis).meta["facts"])
     flags = bool(settings.ids_per_file), settings.ends == "open"
     return Job(place.store, place.generation, FAMILIES[settings.family], basis, layout, *flags)
 

@@ -6,22 +6,27 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from spectrail.data.values.times import DAY
-from spectrail.workers.episodes.ending import FEWEST_EPISODES, cutoff_of
+from spectrail.workers.episodes.ending import cutoff_of
+from spectrail.workers.episodes.idle import FEWEST_EPISODES
 from spectrail.workers.sums.total import Total
 from spectrail.workers.task.job import Job
 from spectrail.workers.task.receipts import Receipt
 
 log = logging.getLogger("spectrail")
 
-MOST_RUNNING = 0.85  # of the episodes
+MOST_RUNNING = 0.85  # of the episodes; with more, under a sixth of them teach an end
 
 
 def as_of(units: Sequence[Receipt], job: Job) -> Job:
     """The job for a log of these units."""
     if job.layout.idle is None:
         return job
+    return replace(job, log_end=end_of(units))
+
+
+def end_of(units: Sequence[Receipt]) -> int | None:
     ends = (span.latest for unit in units for span in unit.spans if span.latest is not None)
-    return replace(job, log_end=max(ends, default=None))
+    return max(ends, default=None)
 
 
 def crossed(units: Sequence[Receipt], before: Job, now: Job) -> tuple[list[Receipt], list[Receipt]]:

@@ -19,6 +19,7 @@ from spectrail.runner.runner import Runner, open_runner
 from spectrail.runner.units import check_unit_events
 from spectrail.state.manifest import Store
 from spectrail.storage import manifests
+from spectrail.storage.credentials import refuse_credentials
 from spectrail.storage.layout import fresh_path
 from spectrail.update.attempts import Attempts
 from spectrail.update.request import Request
@@ -65,7 +66,7 @@ def _sources(
             raise InputError(
                 f"`logs` must be paths, or an Arrow, pandas or Polars table, not {logs!r:.60}."
             )
-        yield normalise_sources(paths), None
+        yield tuple(map(refuse_credentials, normalise_sources(paths))), None
         return
     with tempfile.TemporaryDirectory(prefix="spectrail-") as folder:
         table = write_table(logs, folder)

@@ -10,6 +10,8 @@ from spectrail.state import audit
 from spectrail.state.catalog import Catalog
 from spectrail.state.manifest import Manifest, Store
 from spectrail.storage.groups import Ref
+from spectrail.storage.layout import FOLDERS
+from spectrail.storage.permissions import close_store, mode_after
 from spectrail.update import guards
 from spectrail.update.age import (
     facts_of_the_log,
@@ -26,7 +28,8 @@ from spectrail.workers.episodes.ending import warn_of_unknown_end_symbols
 from spectrail.workers.fit.judge import broken_by_counts
 from spectrail.workers.fit.pilot import no_events
 from spectrail.workers.sums.total import Total
-from spectrail.workers.task.receipts import Counts
+from spectrail.workers.task.names import count_unused_names
+from spectrail.workers.task.receipts import Counts, SpanCounts
 
 log = logging.getLogger("spectrail")
 
@@ -41,6 +44,7 @@ class Mirrored:
 
 
 def execute(plan: Plan, runner: Runner, tally: Tally) -> Mirrored:
+    _keep_as_private_as_the_logs(plan)
     if plan.before is None or plan.is_afresh:
         return _afresh(plan, runner, tally)
     sketched = plan.before.sketched
@@ -49,7 +53,7 @@ def execute(plan: Plan, runner: Runner, tally: Tally) -> Mirrored:
     mirrored = _mirror(plan, sketched.basis, sketched.basis_facts, total, runner, tally)
     if mirrored.total == total:
         _look_for_damage(plan, plan.before, runner)
-    elif mirrored.total.digest != total.digest and (reason := _aged(plan, plan.before, mirrored)):
+    elif reason := _reason_for_a_new_basis(plan, plan.before, mirrored):
         log.warning("Rebasing, which reads the whole log again: %s.", reason)
         changes = find_changes(Catalog(), plan.inventory, [], (), plan.request.unit_events, runner)
         # If the log has symbols that the basis lacks, a pilot could miss them again.
@@ -59,6 +63,12 @@ def execute(plan: Plan, runner: Runner, tally: Tally) -> Mirrored:
         log.warning("%s", advice)
         return replace(mirrored, facts={n: v for n, v in mirrored.facts.items() if n != "advice"})
     return mirrored
+
+
+def _keep_as_private_as_the_logs(plan: Plan) -> None:
+    if plan.settings.permissions == "logs" and plan.request.table is None:
+        read = (span.file.url for unit in plan.changes.unread for span in unit.spans)
+        close_store(plan.place.store, mode_after(read, plan.place.store), FOLDERS)
 
 
 def _afresh(plan: Plan, runner: Runner, tally: Tally, census: bool = False) -> Mirrored:
@@ -94,6 +104,13 @@ def _mirror(
     total = old if is_sound and plan.catalog.units else None
     with tally.timing("sketch"):
         job = job_for(plan.place, plan.settings, basis, plan.layout)
+        if old is None and job.layout.idle and not plan.layout.idle:
+            log.info(
+                "Many episodes are still running, so one counts as ended only after a silence of "
+                "%s, and the model lags the log by as much. To change that, give --idle a "
+                "duration, or none.",
+                facts["idle"],
+            )
         if plan.settings.end_symbol:
             warn_of_unknown_end_symbols(plan.layout, job.coder)
         mirror = Mirror(plan, job, runner, tally)
@@ -127,14 +144,13 @@ def _no_events(plan: Plan) -> InputError:
     return no_events(plan.layout, logs)
 
 
-def _aged(plan: Plan, before: Manifest, mirrored: Mirrored) -> str | None:
-    """The reason for a new basis, if one is needed and may be chosen."""
-    catalog, served, settings = mirrored.catalog, before.served, plan.settings
-    # Builds that solve nothing must not dilute tonight's files with their own.
-    nights = map(catalog.fresh_files, sorted({before.solved_generation, before.generation}))
-    reasons = (reason_to_rebase(mirrored.facts, catalog, n) for n in nights)
-    if (reason := next(filter(None, reasons), None)) is None:
+def _reason_for_a_new_basis(plan: Plan, before: Manifest, mirrored: Mirrored) -> str | None:
+    """If one is needed, and may be chosen."""
+    # Another store's basis never claimed to name only what this log has.
+    erased = None if plan.settings.basis_from else _erased(plan, mirrored)
+    if (reason := erased or _aged(plan, before, mirrored)) is None:
         return None
+    catalog, served, settings = mirrored.catalog, before.served, plan.settings
     # One broken night must not fill the vocabulary with its rubbish.
     if (
         served
@@ -151,4 +167,37 @@ def _aged(plan: Plan, before: Manifest, mirrored: Mirrored) -> str | None:
     else:
         return reason
     log.warning("The basis no longer fits: %s. %s", reason, advice)
+    return None
+
+
+def _aged(plan: Plan, before: Manifest, mirrored: Mirrored) -> str | None:
+    if mirrored.total.digest == before.sketched.digest:
+        return None
+    catalog = mirrored.catalog
+    # Builds that solve nothing must not dilute tonight's files with their own.
+    nights = map(catalog.fresh_files, sorted({before.solved_generation, before.generation}))
+    reasons = (reason_to_rebase(mirrored.facts, catalog, n) for n in nights)
+    return next(filter(None, reasons), None)
+
+
+def _erased(plan: Plan, mirrored: Mirrored) -> str | None:
+    """If rows were deleted, as opposed to expiring, and the basis names what only they had."""
+    inventory = plan.inventory
+    days = [live.known.day for live in inventory.live.values() if live.known.day is not None]
+    oldest = min(days, default=None)
+
+    def was_deleted(span: SpanCounts) -> bool:
+        if live := inventory.live.get(span.name):
+            return live.known.fingerprint != span.fingerprint
+        known = plan.catalog.files[span.name]
+        is_oldest = known.day is not None and oldest is not None and known.day < oldest
+        return not (is_oldest or inventory.is_expiring(known) or plan.skipped)
+
+    deleted = [
+        unit
+        for unit in plan.changes.removed
+        if unit.ref.path in plan.outdated or any(map(was_deleted, unit.spans))
+    ]
+    if unused := count_unused_names(plan.place, mirrored.catalog.units, deleted):
+        return f"{unused:,} of the basis's symbols or values came only from rows that were deleted"
     return None

@@ -10,12 +10,15 @@ from spectrail.storage.layout import fresh_path
 from spectrail.update.inventory import Inventory
 from spectrail.workers.task.job import Place
 
+LEAST_LEFT = 1 / 2  # of the events; people seldom delete more, but a disk that is not mounted does
+LEAST_IN_WINDOW = 1 / 50  # less than one day of a month, so an ordinary window never leaves so few
+
 
 def check_shrinking(catalog: Catalog, inventory: Inventory, events: int) -> None:
     """What the window lets go does not count as having vanished."""
     known = catalog.files | inventory.known
     spans = [span for span in catalog.spans if not inventory.is_expiring(known[span.name])]
-    if 2 * events < (had := sum(span.events for span in spans)):
+    if events < LEAST_LEFT * (had := sum(span.events for span in spans)):
         example = next((span for span in spans if not inventory.holds(span)), spans[0]).name
         raise InputError(
             f"The log has shrunk from {had:,} events to {events:,}; for one, {example} is gone or "
@@ -26,7 +29,7 @@ def check_shrinking(catalog: Catalog, inventory: Inventory, events: int) -> None
 
 def check_window_jump(catalog: Catalog, inventory: Inventory, events: int) -> None:
     """A few rows with a late date must not make the whole log expire."""
-    if inventory.window and 50 * events < (had := catalog.counts().events):
+    if inventory.window and events < LEAST_IN_WINDOW * (had := catalog.counts().events):
         last = date(1970, 1, 1) + timedelta(inventory.window[1])
         raise InputError(
             f"The window now ends on {last}, and would keep {events:,} of {had:,} events. Has some "

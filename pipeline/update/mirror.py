@@ -79,7 +79,8 @@ class Mirror:
     def read(self) -> list[Receipt]:
         """The units that are new to the total."""
         changes, settings = self.changes, self._settings
-        must_spill = settings.keep_missing or self._job.layout.settings.pause is not None
+        layout = self._job.layout
+        must_spill = settings.keep_missing or bool(layout.gap or layout.idle)
         read = self._read(changes.unread, self._spills or must_spill, "Sketching")
         resumed = sum(unit.events for unit in changes.adopted if unit.ref.path not in self._own)
         added = [*changes.adopted, *read]

@@ -99,6 +99,8 @@ def settle_layout(
         if name not in _RESOLVED
         and (getattr(settings, name) or None) != (getattr(saved, name) or None)
     ]
+    if replace(manifest, settings=settings).inferred_idle != manifest.inferred_idle:
+        changed.append("idle")
     if settings.basis_from not in (None, saved.basis_from):
         changed.insert(0, "basis_from")
     if not changed and settings.read != saved.read:

@@ -35,6 +35,7 @@ class BuildResult:
     warnings: Sequence[str] = ()
 
     running: int = 0  # of the episodes, by --idle or --end-symbol
+    idle: str | None = None  # as given, or as inferred if many were running
     store: str | None = field(default=None, compare=False, repr=False)  # for the picture alone
 
     def to_json(self) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import replace
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from spectrail.errors import DamagedError, InputError
@@ -9,7 +10,7 @@ from spectrail.flags import command
 from spectrail.options.settings import SAVED, Settings
 from spectrail.options.table import options_of
 from spectrail.runner.messages import with_warnings
-from spectrail.state.manifest import MOST_KEPT, Kept, Manifest, Overtaken, Store, Version, now
+from spectrail.state.manifest import Kept, Manifest, Overtaken, Store, Version, now
 from spectrail.state.status import describe, summary
 
 if TYPE_CHECKING:
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
     from spectrail.state.catalog import Catalog
     from spectrail.workers.fit.alarms import Night
     from spectrail.workers.fit.solve import Solved
+
+USUAL_NIGHTS = 14  # two of each weekday
 
 
 @command(options_of("solve"))
@@ -81,7 +84,9 @@ def run_solver(
     from spectrail.runner.runner import usable_cores
     from spectrail.update.age import parts_of_the_night
     from spectrail.update.basis import job_for
-    from spectrail.update.closing import as_of
+    from spectrail.update.closing import end_of
+    from spectrail.update.lost import lost_symbols
+    from spectrail.workers.fit.alarms import Limit
     from spectrail.workers.fit.align import Before
     from spectrail.workers.fit.condense import condense_shard, count_held_out
     from spectrail.workers.fit.judge import Incumbent
@@ -97,10 +102,11 @@ def run_solver(
         fresh = catalog.fresh_files(manifest.solved_generation)
         usual, night = Counts(served.events, served.unknown, served.nulls), catalog.counts(fresh)
         refs, days = (served.model, served.trial), parts_of_the_night(manifest, catalog)
-        watched = _nights_to_watch(store, manifest, catalog, settings), settings.max_flagged
+        limit = Limit.of(settings.max_flagged, _accepted_shares(store, manifest, served))
+        watched = _nights_to_watch(store, manifest, catalog), limit
         incumbent = Incumbent(served.version, *refs, served.loss, usual, night, days, *watched)
     job = job_for(Place(store.url, manifest.generation), settings, sketched.basis, sketched.layout)
-    job = as_of(catalog.units, job)
+    job = replace(job, log_end=end_of(catalog.units))
     options = settings.solve_options(runner.threads if runner.is_local else min(usable_cores(), 2))
     if not runner.is_local and runner.threads > 1:
         from spectrail.runner.spread import on_workers
@@ -119,12 +125,21 @@ def run_solver(
     asked = job, plan, options, saved, incumbent, before
     solved = runner.call(solve_sketch, sketched.total, parts, *asked, label="Solving")
     job.delete(scratch + parts)
+    if served and incumbent and any(span.symbols for span in catalog.spans):
+        generation = store.manifest(served.manifest).generation
+        if lost := lost_symbols(catalog, generation, job.coder.observations):
+            return replace(solved, held_back="; and ".join(filter(None, [solved.held_back, lost])))
     return solved
 
 
-def _nights_to_watch(
-    store: Store, manifest: Manifest, catalog: "Catalog", settings: Settings
-) -> list["Night"]:
+def _accepted_shares(store: Store, manifest: Manifest, served: Version) -> list[float]:
+    """The flagged shares of the last nights that the served version has learnt."""
+    learnt = (each for each in store.history(manifest) if each.version <= served.version)
+    shares = ((each.drift or {}).get("flagged_share") for each in islice(learnt, USUAL_NIGHTS))
+    return [share for share in shares if share is not None]
+
+
+def _nights_to_watch(store: Store, manifest: Manifest, catalog: "Catalog") -> list["Night"]:
     """Tonight, and the nights that a version is held back for, which no calm night may excuse."""
     from spectrail.workers.fit.alarms import Night
 
@@ -134,7 +149,7 @@ def _nights_to_watch(
         return Night(generations, files, catalog.counts(files).events)
 
     nights = [night([[manifest.solved_generation, manifest.generation]])]
-    if manifest.held_back and settings.max_flagged:
+    if manifest.held_back:
         held = next((version for version in store.history(manifest) if version.held_back), None)
         nights += [night(held.suspect)] if held and held.suspect else []
     return nights
@@ -181,6 +196,6 @@ def add_version(
             manifest = replace(manifest, held_back=reason)
         if by_build or manifest.served is version:
             manifest = manifest.marked_solved()
-        return manifest.keeping(MOST_KEPT)
+        return manifest.keeping(settings.keep)
 
     return store.amend(with_version)

@@ -74,6 +74,11 @@ def released_shard_digest(*columns: Any) -> bytes:
     return digest.digest()
 
 
+def stranger_key(label: str) -> str:
+    """Stands for a value that the basis lacks, in a manifest, which outlives the log's rows."""
+    return _hashed([label])[:12]
+
+
 def _later_flags(settings: Any) -> list[tuple[Option, Any]]:
     """The flags that came after format 1 and are set, by name, with their values."""
     options = {option.name: option for option in declared_in(settings)}

@@ -9,6 +9,9 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+from spectrail.storage.credentials import without_credentials
+from spectrail.storage.upgrade.hashes import stranger_key
+
 Json = dict[str, Any]
 
 # A sum of format 1 held the one statistic of its basis, whichever of these that was.
@@ -48,7 +51,16 @@ def current_manifest(saved: Json, format: int) -> Json:
         facts |= {"strangers": {}, "unlisted_share": facts["unknown_share"]}
     if facts["sparse"]:  # the total's group held the sparse counts too
         sketched = sketched | {"layers": [sketched["total"]]}
-    return saved | {"sketched": sketched | {"basis_facts": {"unlisted_share": 0.0} | facts}}
+    facts["strangers"] = {stranger_key(label): n for label, n in facts["strangers"].items()}
+    settings = saved["settings"] | {
+        "logs": list(map(without_credentials, saved["settings"]["logs"]))
+    }
+    if settings["basis_from"]:
+        settings["basis_from"] = without_credentials(settings["basis_from"])
+    settings["exclude"] = list(map(without_credentials, settings.get("exclude", ())))
+    sketched = sketched | {"basis_facts": {"unlisted_share": 0.0, "item_share": 0.0} | facts}
+    sketched["skipped"] = list(map(without_credentials, sketched["skipped"]))
+    return saved | {"settings": settings, "sketched": sketched}
 
 
 def current_meta(meta: Json, format: int) -> Json:
@@ -80,4 +92,6 @@ def current_catalog(
 
 
 def _current_facts(facts: Json) -> Json:
-    return {"complete": True, "sparse": False} | {n: v for n, v in facts.items() if n != "told"}
+    # Their units did not note which episodes have a new item, so it is named once it comes twice.
+    unstated = {"complete": True, "sparse": False, "naming": "events"}
+    return unstated | {name: value for name, value in facts.items() if name != "told"}

@@ -35,7 +35,7 @@ from spectrail.data.symbols.event_coder import EventCoder
 from spectrail.data.values import arrays
 from spectrail.data.values import names as spelling
 
-ROW_BITS = 40  # of a place
+ROW_BITS = 40  # of a place: a trillion rows in each of eight million files
 
 Columns = dict[str, Any]
 

@@ -6,16 +6,14 @@ event is *late*: a next event may show, but an end cannot. So no step after a la
 
 import json
 import logging
-import math
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from spectrail.data.read.order import key_before, order_numbers
+from spectrail.data.read.order import key_before
 from spectrail.data.symbols.alphabet import Alphabet
 from spectrail.data.symbols.event_coder import EventCoder
 from spectrail.data.values.layout import Layout
-from spectrail.data.values.times import spelt_duration
 from spectrail.errors import InputError
 from spectrail.solver.core.episodes import Episodes, offsets_of
 from spectrail.workers.episodes.columns import Columns, rows_of
@@ -24,9 +22,6 @@ from spectrail.workers.episodes.pieces import Pieces
 log = logging.getLogger("spectrail")
 
 LATE = "late"  # the column
-LARGE_SHARE = 0.1  # of the episodes
-FEWEST_EPISODES = 30
-_MOST_PAUSES = 100_000
 
 
 @dataclass(frozen=True)
@@ -96,44 +91,6 @@ def warn_of_unknown_end_symbols(layout: Layout, coder: EventCoder) -> None:
                 "spelling; if it is new to the log, build once with --rebase now.",
                 text,
             )
-
-
-def warn_if_cut_off(pieces: Pieces, offsets: np.ndarray, layout: Layout, is_whole: bool) -> None:
-    """For a pilot whose episodes are all taken as finished. `offsets` are those of its episodes."""
-    bounds = np.unique(offsets)
-    if pieces.order is None or len(bounds) <= FEWEST_EPISODES or bounds[-1] != len(pieces.order):
-        return
-    firsts = pieces.order[bounds[:-1]]
-    if layout.order_kind != "time" and 2 * np.sum(
-        firsts == np.sort(firsts)[len(firsts) // 2]
-    ) > len(firsts):
-        return  # steps, or times since each episode's start
-    has_next = np.ones(events := len(pieces.order), bool)
-    has_next[bounds[1:] - 1] = False
-    if not len(rows := np.flatnonzero(has_next)):
-        return
-    rows = rows[:: len(rows) // _MOST_PAUSES + 1]
-    before, after, begun, last = (
-        order_numbers(pieces.order[at], layout)
-        for at in (rows, rows + 1, bounds[:-1], bounds[1:] - 1)
-    )
-    pauses = np.sort(after - before)
-    # The odds of running: that an event has a next, and that it takes longer than the log shows.
-    longer = 1 - pauses.searchsorted(last.max() - last, "right") / len(pauses)
-    odds = longer * (events / len(last) - 1)
-    share = float(np.mean(odds / (1 + odds)))
-    if not is_whole and share:  # a part of the log has more edges than the whole
-        share = min(share, 2 * float(np.mean(last - begun)) / (last.max() - begun.min()))
-    if share >= LARGE_SHARE:
-        usual = float(np.quantile(pauses[pauses > 0], 0.99))
-        idle = spelt_duration(usual) if layout.order_kind == "time" else f"{usual:.2g}"
-        log.warning(
-            "About %d%% of the episodes touch the end of the log, and may still be running. Each "
-            "would teach the model a false end. Give --end-symbol, or --idle with the longest "
-            "usual pause (99%% are within %s), and --rebase now if the store exists.",
-            math.floor(100 * share + 0.5),
-            idle,
-        )
 
 
 def _code(text: str, alphabet: Alphabet) -> int:

@@ -8,6 +8,7 @@ import numpy as np
 from spectrail.data.read import batches
 from spectrail.data.read.selection import row_numbers
 from spectrail.data.values import ids
+from spectrail.data.values.layout import Layout
 from spectrail.solver.core.episodes import offsets_of
 from spectrail.workers.episodes import columns
 from spectrail.workers.episodes.pieces import Pieces
@@ -35,7 +36,11 @@ def read_pieces(
             codes = rule.coder.encode(batch)
             count.note(codes, len(codes), rule.coder.count_unknown(batch, codes))
             count.nulls += int(batch.nulls)
-            if rule.layout.idle and batch.keys is not None and len(batch.keys):
+            if (
+                (rule.layout.idle or rule.layout.usual_idle)
+                and batch.keys is not None
+                and len(batch.keys)
+            ):
                 latest = int(batch.keys.max())
                 count.latest = latest if count.latest is None else max(count.latest, latest)
             if watch:
@@ -54,7 +59,7 @@ def pieces_of(
     file_number: int = 0,
 ) -> Pieces:
     """The runs of one id in a batch of the file `name`."""
-    key, check, offsets = _runs(batch, name, rule)
+    key, check, offsets = _runs(batch, name, rule.layout, rule.ids_per_file)
     wanted, codes = rule.columns | rule.attributes, np.ascontiguousarray(codes, np.int32)
     events = columns.event_columns(wanted, batch, codes, rule.coder) | batch.columns
     events |= columns.attribute_columns(batch, rule.coder)
@@ -70,10 +75,20 @@ def pieces_of(
     return replace(pieces, order=order, events=pieces.events | shared)
 
 
-def _runs(batch: batches.EventBatch, name: str, rule: EpisodeRule) -> tuple[np.ndarray, ...]:
+def owners_of(
+    batch: batches.EventBatch, name: str, layout: Layout, ids_per_file: bool
+) -> np.ndarray:
+    """For each event of a batch of the file `name`, an integer that stands for its id."""
+    key, check, offsets = _runs(batch, name, layout, ids_per_file)
+    return np.repeat(ids.mixed(key) ^ check, np.diff(offsets))
+
+
+def _runs(
+    batch: batches.EventBatch, name: str, layout: Layout, ids_per_file: bool
+) -> tuple[np.ndarray, ...]:
     """Each run's key and check, and the offsets of their events."""
-    salt = ids.file_salt(name) if rule.ids_per_file else 0
-    if batch.ids is None and rule.layout.is_list:
+    salt = ids.file_salt(name) if ids_per_file else 0
+    if batch.ids is None and layout.is_list:
         rows, offsets = row_numbers(batch.rows), batch.offsets
         if offsets is None:  # the lists were unnested
             rows, starts = np.unique(rows, return_index=True)

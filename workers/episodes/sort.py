@@ -7,7 +7,7 @@ import numpy as np
 from spectrail.jit import kernel
 from spectrail.solver.core.episodes import offsets_of, spread
 
-_INSERTION_UP_TO = 128  # items in one range; longer ones go to NumPy
+_INSERTION_UP_TO = 128  # items in one range. Longer ones go to NumPy, whose fixed cost they repay
 
 
 def sort_ids(key: np.ndarray, check: np.ndarray, source: np.ndarray) -> np.ndarray:

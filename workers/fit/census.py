@@ -2,27 +2,34 @@
 
 from collections.abc import Iterable, Sequence
 
+import numpy as np
+
 from spectrail.data.read.batches import EventBatch, read_events
 from spectrail.data.symbols.event_coder import MAX_ACTIONS, MAX_ITEMS, Census
 from spectrail.data.symbols.tally import ValueTally
 from spectrail.data.values.layout import Layout
 from spectrail.storage.groups import Ref
+from spectrail.workers.episodes.read import owners_of
 from spectrail.workers.task.job import Place
 from spectrail.workers.task.spans import Unit
 
 
-def count_batches(batches: Iterable[EventBatch]) -> Census:
+def count_batches(batches: Iterable[tuple[EventBatch, np.ndarray]]) -> Census:
+    """Each batch comes with the owners of its events."""
     census = _empty()
-    for batch in batches:
-        census.observations.add(batch.observation)
+    for batch, owners in batches:
+        census.observations.add(batch.observation, owners=owners)
         if batch.action is not None:
             census.actions.add((batch.action,))
     return census
 
 
-def count_unit(unit: Unit, place: Place, layout: Layout) -> Ref:
-    spans = (read_events(span.file, layout, span.groups, span.days) for span in unit.spans)
-    census = count_batches(batch for batches in spans for batch in batches)
+def count_unit(unit: Unit, place: Place, layout: Layout, ids_per_file: bool) -> Ref:
+    census = count_batches(
+        (batch, owners_of(batch, span.file.name, layout, ids_per_file))
+        for span in unit.spans
+        for batch in read_events(span.file, layout, span.groups, span.days)
+    )
     arrays = census.observations.to_arrays("observations") | census.actions.to_arrays("actions")
     return place.writer("scratch").finish({}, arrays)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from spectrail.solver.core.calibration import Calibration
 from spectrail.storage.groups import Ref
-from spectrail.workers.fit.alarms import FALSE_ALARM_RATE, Alarms, Night
+from spectrail.workers.fit.alarms import FALSE_ALARM_RATE, Alarms, Limit, Night
 from spectrail.workers.fit.stored import Trial, read_model, read_trial
 from spectrail.workers.task.family import Losses, Measure
 from spectrail.workers.task.job import Job
@@ -31,7 +31,7 @@ class Incumbent:
     night: Counts
     days: Sequence[Counts]  # parts of the night, which are judged singly
     watched: Sequence[Night]  # tonight, and then any earlier nights that caused a hold
-    most_flagged: float | None
+    most_flagged: Limit
 
 
 def broken_by_counts(days: Sequence[Counts], usual: Counts) -> str | None:
@@ -54,7 +54,7 @@ class Judge:
         coder: Any,
         incumbent: Incumbent,
         fresh: Any,
-        items_of: Callable[[Night], Any],
+        items_of: Callable[[frozenset[str]], Any],
     ) -> None:
         """`fresh` holds the sampled items that draw on the night's files, in the new `coder`."""
         self._new_coder = coder
@@ -78,7 +78,9 @@ class Judge:
             items = measure.translated(items, coder, self._coder)
             return measure.as_scored(served, self._coder, items)
 
-        self._alarms = [Alarms.of(n, items_of(n), evidence_of, scale) for n in incumbent.watched]
+        self._alarms = [
+            Alarms.of(n, items_of(n.files), evidence_of, scale) for n in incumbent.watched
+        ]
 
     @property
     def suspect(self) -> list[list[int]]:
@@ -115,8 +117,8 @@ class Judge:
             if alarms.exceeds(most):
                 return (
                     f"the served model flags {alarms.share:.1%} of {what} data at a false-alarm "
-                    f"rate of {FALSE_ALARM_RATE:g}, and --max-flagged is {most:g}; --exclude can "
-                    "leave flagged episodes out"
+                    f"rate of {FALSE_ALARM_RATE:g}, and --max-flagged is {most.share:.2g}; "
+                    "--exclude can leave flagged episodes out"
                 )
         return None
 

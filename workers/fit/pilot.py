@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from spectrail.data.read import batches as reading
+from spectrail.data.symbols.naming import Naming
 from spectrail.data.values import arrays, ids
 from spectrail.data.values.layout import Layout
 from spectrail.errors import InputError
@@ -21,12 +22,12 @@ from spectrail.workers.task.family import Family, PilotOptions
 from spectrail.workers.task.job import Place
 from spectrail.workers.task.spans import Span
 
-PILOT_EVENTS = 2_000_000
-PILOT_BYTES = 160 << 20  # of the values that it holds
-_PLACES = 32  # row groups drawn on, at least
-_OVERREAD = 6  # rows read for each one kept, at most
-_BATCH = 32_768
-_READERS = 4
+PILOT_EVENTS = 2_000_000  # read in about a second; a context of one event in 100,000 shows 20 times
+PILOT_BYTES = 160 << 20  # of the values that it holds, so that long symbols cannot fill the memory
+_PLACES = 32  # row groups drawn on, at least, so that no one day or shard shapes the basis
+_OVERREAD = 6  # rows read for each one kept, at most, which bounds the time that it takes
+_BATCH = 32_768  # rows: enough to hold whole episodes, and to show whether ids take turns
+_READERS = 4  # threads, each of which holds a decoded batch
 
 RowGroup = tuple[Span, int]  # one row group, and its events
 _Drawn = tuple[Span, Any]  # and a batch of it
@@ -49,6 +50,8 @@ def choose_basis(
         "pilot": chosen.size,
         "full_pilot": chosen.wanted,
         "complete": chosen.complete,
+        "naming": Naming.NOTHING.value,
+        **chosen.facts,
     }
     facts |= {"unknown_share": chosen.unknown / chosen.size, "new_share": chosen.once / chosen.size}
     packed, (coder, names) = chosen.basis.pack(), pack_coder(chosen.coder)

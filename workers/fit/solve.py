@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,6 @@ from threadpoolctl import threadpool_limits
 from spectrail.solver.core.calibration import Calibration, Evidence
 from spectrail.solver.core.contracts import Solution, SolveOptions, Sums
 from spectrail.storage.groups import Group, Ref
-from spectrail.workers.fit.alarms import Night
 from spectrail.workers.fit.align import Before, alignment
 from spectrail.workers.fit.condense import read_condensed
 from spectrail.workers.fit.judge import Incumbent, Judge
@@ -49,10 +49,14 @@ def solve_sketch(
     coder, new_codes, sample = vocabulary_for(sample, plan, job, options.method)
     fresh = measure.bounded(sample.take(is_fresh))
 
-    def items_of(night: Night) -> Any:
-        if night.files == plan.fresh and not job.layout.idle:
+    @cache
+    def items_of(files: frozenset[str]) -> Any:
+        """As `score` sees them. Where few of a log's episodes run, most of a night's may."""
+        scored = replace(job, layout=job.layout.telling_ends(job.layout.usual_idle))
+        if files == plan.fresh and not scored.layout.idle:
             return fresh
-        every, is_own = job.family.ingest.sample(replace(plan, fresh=night.files, uncut=True), job)
+        wanted = replace(plan, fresh=files, uncut=True)
+        every, is_own = job.family.ingest.sample(wanted, scored)
         return measure.bounded(vocabulary_for(every, plan, job, options.method)[2].take(is_own))
 
     sums = Sums(_dense(job.open(total)), read_condensed(parts, job), new_codes)
@@ -72,6 +76,8 @@ def solve_sketch(
             if loss
             else {}
         )
+        if incumbent and not job.layout.idle:
+            fresh = items_of(incumbent.watched[0].files)
         judge = Judge(job, coder, incumbent, fresh, items_of) if incumbent else None
         held_back = judge.reason_to_hold_back(Trial(solution.trial, held_out)) if judge else None
     info = {"method": options.method, "settings": settings, "calibration": calibration}

@@ -7,6 +7,7 @@ import numpy as np
 
 from spectrail.data.symbols.alphabet import Alphabet
 from spectrail.data.symbols.event_coder import MAX_ITEMS, EventCoder
+from spectrail.data.symbols.naming import Naming
 from spectrail.data.symbols.tally import ValueTally
 from spectrail.data.values import arrays
 from spectrail.data.values.canonical import canonical
@@ -34,7 +35,10 @@ def vocabulary_for(
     values, codes = [], none
     if parts := tally.parts():
         weights = np.concatenate([counts for _, counts in parts])
-        values = Alphabet.from_pilot([each for each, _ in parts], MAX_ITEMS, None, weights).values
+        naming = Naming(job.open(job.basis_ref).meta["facts"]["naming"])
+        counted = weights, naming, np.concatenate(tally.owners())
+        values = Alphabet.from_pilot([each for each, _ in parts], MAX_ITEMS, None, *counted).values
+    if values:
         columns = zip(*values, strict=True) if known.width > 1 else [values]
         codes = coder.new_codes([arrays.from_texts(list(map(canonical, c))) for c in columns])
         # Of two names with one hash, the commoner takes the counts until the next basis.

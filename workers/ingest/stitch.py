@@ -19,7 +19,8 @@ from spectrail.workers.spill.runs import KeyRange
 from spectrail.workers.sums.total import Sum
 from spectrail.workers.task.job import Job
 
-EVENTS_AT_A_TIME = 3_000_000  # an id with more is merged in windows
+# As many as a run holds, for the same memory. An id with more is merged in windows.
+EVENTS_AT_A_TIME = 3_000_000
 _RUNS_AT_A_TIME = 128  # with more, take more events, since each run has a fixed cost each time
 
 
@@ -55,7 +56,7 @@ def stitch(keys: KeyRange, job: Job, change: Change) -> tuple[Ref | None, Suspic
 
 
 def _affected(
-    sources: Sources, changed_runs: int, keys: KeyRange, reach: int, horizon: int | None
+    sources: Sources, changed_runs: int, keys: KeyRange, radius: int, horizon: int | None
 ) -> Located:
     located = Located.sorted_from([locate(sources, n, keys, None) for n in range(changed_runs)])
     if not len(located) or changed_runs == len(sources.runs):
@@ -68,7 +69,7 @@ def _affected(
     if sources.has_event_ids:  # an event may repeat one that is any distance away
         return located
     changed = sources.run_of[located.source] < changed_runs
-    return located[near_changes(located, changed, sources, reach, horizon)]
+    return located[near_changes(located, changed, sources, radius, horizon)]
 
 
 def _add(
@@ -89,14 +90,16 @@ def _add(
     difference.add_pieces(without, -sign)
 
 
-def _add_giant(difference: Sum, sign: int, ids: Located, sources: Sources, reach: int) -> None:
-    """S(A + B) = S(A) + S(T + B) - S(T), where T is the last `reach` events of A."""
+def _add_giant(difference: Sum, sign: int, ids: Located, sources: Sources, radius: int) -> None:
+    """S(A + B) = S(A) + S(T + B) - S(T), where T is the last `radius` events of A."""
     tail = None
     for window in merged(ids, sources):
         if tail is not None:
             difference.add_pieces(tail, -sign)
             window = Pieces.concatenate([tail, window]).joined()
         difference.add_pieces(window, sign)
-        tail = window.events_at(np.arange(max(len(window.symbols) - reach, 0), len(window.symbols)))
+        tail = window.events_at(
+            np.arange(max(len(window.symbols) - radius, 0), len(window.symbols))
+        )
     if tail is None and len(ids):  # only empty lists
         difference.add_pieces(Pieces.single(np.zeros(0, np.int32), None), sign)

@@ -15,13 +15,16 @@ from spectrail.data.values import arrays
 from spectrail.data.values.layout import Layout, ReadSettings
 from spectrail.solver.core.calibration import Calibration, Evidence
 from spectrail.storage.objects import open_objects
+from spectrail.storage.permissions import OPEN
 from spectrail.workers.episodes.columns import ROW_BITS
 from spectrail.workers.episodes.rule import EpisodeRule
 from spectrail.workers.scores.totals import Totals
 
 PART = re.compile(r"scores-[0-9]{6}-[0-9]{4,}\.parquet")
-PART_BYTES = 32 << 20  # of rows held before they are written
-STRANGEST = 5  # rows handed back, to be shown
+# Of rows that a task holds before it writes them. It bounds the task's memory, and makes parts
+# large enough to read well.
+PART_BYTES = 32 << 20
+STRANGEST = 5  # rows handed back, which fit on the screen below the summary
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,7 @@ class Output:
     events: bool = False  # a row for each event, in place of one for each episode
     outcomes: Mapping[str, Any] = field(default_factory=dict)  # solved, by column; None is null
     alignment: np.ndarray | None = None  # from the model's own state vectors to those written
+    mode: int = OPEN  # the most that a part may allow
 
     def file_and_row(self, places: np.ndarray) -> dict[str, pa.Array]:
         files, rows = map(arrays.from_numpy, np.divmod(places, 1 << ROW_BITS))
@@ -117,7 +121,7 @@ def evaluate_source(source: Any, work: Work) -> Totals:
 
 def write_scores(task: tuple[int, Any], work: Work, output: Output) -> Written:
     number, source = task
-    objects, written = open_objects(output.url), Written([], Totals(), [])
+    objects, written = open_objects(output.url, output.mode), Written([], Totals(), [])
     for rows in _parts(work.scores(source, output, written.totals)):
         sink = pa.BufferOutputStream()
         kept = rows.filter(rows["flagged"]) if output.flagged_only else rows

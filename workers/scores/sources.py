@@ -23,7 +23,9 @@ from spectrail.workers.task.receipts import Receipt, SpanCounts
 from spectrail.workers.task.spans import Span
 
 PROBE = "probe"  # written by the client, so that a worker can tell that it sees the same folder
-EVENTS_AT_A_TIME = 1_300_000  # an id with more is merged in windows
+# Just over a scoring task's share of the log, so that most are read at once. An id with more is
+# merged in windows.
+EVENTS_AT_A_TIME = 1_300_000
 
 
 @dataclass(frozen=True)

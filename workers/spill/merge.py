@@ -13,7 +13,7 @@ from spectrail.workers.spill.locate import Located, Sources
 from spectrail.workers.spill.probe import is_among
 from spectrail.workers.spill.runs import Run
 
-WINDOW = 1_000_000  # events
+WINDOW = 1_000_000  # events, which with their columns take some tens of megabytes
 MOST_EVENT_IDS = 20_000_000  # of one id, under --unique; each takes 8 bytes
 
 Mark = tuple[int, ...]  # an event's sort keys, and the rank of its source

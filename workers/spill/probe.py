@@ -12,7 +12,7 @@ from spectrail.workers.spill.runs import KeyRange, Run
 from spectrail.workers.task.job import Place
 from spectrail.workers.task.receipts import Receipt
 
-KEYS_AT_A_TIME = 4_000_000
+KEYS_AT_A_TIME = 4_000_000  # of 8 bytes, so that with their sorted copy they take 64 MB
 
 
 @dataclass(frozen=True)

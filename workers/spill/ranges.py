@@ -7,6 +7,8 @@ import numpy as np
 from spectrail.workers.spill.runs import HIGHEST, LOWEST, KeyRange, Run
 from spectrail.workers.task.receipts import Receipt
 
+_POINTS_A_TASK = 64  # that stand for the load, so that a range is right to a few percent
+
 
 def key_ranges(loads: Sequence[tuple[Receipt, int]], tasks: int) -> list[KeyRange]:
     """Ranges of about equal load, judged by each unit's quantiles. They cover every key."""
@@ -20,7 +22,7 @@ def key_ranges(loads: Sequence[tuple[Receipt, int]], tasks: int) -> list[KeyRang
         [load / (len(unit.keys) - 1) for unit, load in loads], len(quantiles[0]) - 1
     )
     # Spread each interval's load over enough points, at a random phase.
-    counts = np.ceil(weights * 64 * tasks / total).astype(np.int64)
+    counts = np.ceil(weights * _POINTS_A_TASK * tasks / total).astype(np.int64)
     owner = np.repeat(np.arange(len(counts)), counts)
     steps = np.arange(len(owner)) - np.repeat(np.cumsum(counts) - counts, counts)
     shares = (steps + 0.999 * np.random.default_rng(0).random(len(counts))[owner]) / counts[owner]

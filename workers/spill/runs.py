@@ -15,19 +15,23 @@ import numpy as np
 import pyarrow as pa
 
 from spectrail.data.values.ids import text_buffers
+from spectrail.jit import kernel
 from spectrail.records import from_stored, stored_as, to_stored
 from spectrail.solver.core.episodes import spread
 from spectrail.storage.groups import Group, GroupWriter
 from spectrail.workers.episodes.columns import Columns, Texts, concatenated, rows_of
 from spectrail.workers.episodes.pieces import Pieces
 from spectrail.workers.episodes.sort import copy_ranges, frozen
-from spectrail.workers.spill.narrow import narrowed, widened
 
+# Pieces that are compressed together: 64 kB of keys, the least that a reader of one id fetches.
 PIECE_CHUNK = 8_192
-EVENT_CHUNK = 32_768
+EVENT_CHUNK = 32_768  # events likewise, for a few of them to each piece
 LONG_PIECE = 65_536  # events; a longer piece is spilled, and is sampled from there in stretches
 _NO_ROWS = np.zeros(0, np.uint8)
 LOWEST, HIGHEST = -(2**63), 2**63 - 1
+_DIGITS = (9, 6, 3, 0)  # of a step: seconds, milliseconds, microseconds, or any integer
+_WORD = 2**64
+_PREVIEW = 64  # order keys, which rule out most wrong steps before all are divided
 
 KeyRange = tuple[int, int]  # both ends included
 
@@ -216,3 +220,44 @@ def _near_each_other(starts: np.ndarray, lengths: np.ndarray) -> Iterator[slice]
     far = np.flatnonzero(starts[1:] - (starts + lengths)[:-1] > 4 * EVENT_CHUNK) + 1
     bounds = [0, *far.tolist(), len(starts)]
     return map(slice, bounds[:-1], bounds[1:])
+
+
+def narrowed(order: np.ndarray, low: int, high: int) -> tuple[np.ndarray, int]:
+    """Unsigned counts and a step, such that order = low + counts * step.
+
+    Times are nanoseconds, but seldom that fine, so this stores them in far fewer bytes.
+    """
+    order = frozen(np.asarray(order, np.int64))
+    for digits in _DIGITS:
+        step = 10**digits
+        if any((value - low) % step for value in order[:_PREVIEW].tolist()):
+            continue
+        most = (high - low) // step
+        counts = np.empty(len(order), np.uint32 if most < 2**32 else np.uint64)
+        inverse = np.uint64(pow(5**digits, -1, _WORD))
+        if _divide(order, np.uint64(low % _WORD), np.uint64(digits), inverse, counts) <= most:
+            break
+    return counts.astype(np.min_scalar_type(most), copy=False), step
+
+
+def widened(counts: np.ndarray, low: int, step: int) -> np.ndarray:
+    order = np.multiply(counts, np.uint64(step), dtype=np.uint64)
+    order += np.uint64(low % _WORD)
+    return order.view(np.int64)
+
+
+@kernel()
+def _divide(
+    order: np.ndarray, low: np.uint64, twos: np.uint64, inverse: np.uint64, counts: np.ndarray
+) -> np.uint64:
+    """Returns the largest count, which is too large if any division was not exact.
+
+    Multiplying by the inverse of the step's odd part divides its multiples, and maps all other
+    numbers past their quotients. Rotating does the same for its twos.
+    """
+    largest = np.uint64(0)
+    for event in range(len(order)):
+        bits = (np.uint64(order[event]) - low) * inverse
+        count = bits >> twos | bits << (np.uint64(64) - twos & np.uint64(63))
+        counts[event], largest = count, max(largest, count)
+    return largest

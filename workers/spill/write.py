@@ -10,7 +10,9 @@ from spectrail.workers.episodes.pieces import Pieces
 from spectrail.workers.spill import runs
 from spectrail.workers.task.receipts import QUANTILES
 
-RUN_WEIGHT = 3_000_000  # events, or pieces, sorted in memory at a time
+# Events, or pieces, that are sorted in memory at a time. With their keys and copies that is about
+# 100 MB a thread.
+RUN_WEIGHT = 3_000_000
 
 
 class RunWriter:

@@ -9,7 +9,7 @@ import numpy as np
 from spectrail.storage.groups import Group
 from spectrail.workers.task.family import Family
 
-MOST_IN_JSON = 10_000
+MOST_IN_JSON = 10_000  # names in a list; every task parses the JSON, which so stays in milliseconds
 PREFIX = "coder_"
 
 

@@ -1,6 +1,6 @@
 """What the pipeline needs from a kind of model. Each has a package in `workers/families`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -39,6 +39,7 @@ class PilotOptions:
     bins: int | None
     action_timing: str
     ids_per_file: bool
+    name_rare: bool = False  # even what only one episode has
     census: Any = None  # the values of the whole log, if they were counted
 
 
@@ -52,6 +53,7 @@ class Chosen(NamedTuple):
     unknown: float  # of them, those that the coder has no name for
     once: int  # symbols that were seen just once
     complete: bool = True  # False if a census could find symbols that the coder lacks
+    facts: Mapping[str, Any] = {}  # more that the basis is to keep, as JSON
 
 
 class Ingest(Protocol):

@@ -10,13 +10,13 @@ from spectrail.records import from_stored, stored_as, to_stored
 from spectrail.storage.groups import Group, Ref
 from spectrail.workers.task.spans import Span
 
-QUANTILES = 8
-OPENING = 4_096  # codes
+QUANTILES = 8  # of its keys: enough to balance ranges of keys, and short in the catalog
+OPENING = 4_096  # codes; so many are alike only in a copy, and cost nothing to sum
 
 
 @stored_as(
     "name fingerprint first stop days events nulls unknown opening",
-    optional="strangers new latest",  # a catalog has very many of these records
+    optional="strangers new latest symbols",  # a catalog has very many of these records
 )
 @dataclass(slots=True)
 class SpanCounts:
@@ -33,7 +33,8 @@ class SpanCounts:
     # "the symbol 'x'", or "an unseen value in the column 'c'".
     strangers: dict[str, int] = field(default_factory=dict)
     new: int = 0  # events of a catalogue's items that came after its basis
-    latest: int | None = None  # with --idle, the greatest order key
+    latest: int | None = None  # with an idle duration, the greatest order key
+    symbols: list[int] = field(default_factory=list)  # the events of each of the commonest
 
     @classmethod
     def of(cls, span: Span) -> "SpanCounts":

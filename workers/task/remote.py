@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from spectrail.errors import SpectrailError
-from spectrail.storage.objects import open_objects
+from spectrail.storage.objects import split_location
 
 log = logging.getLogger("spectrail")
 
@@ -43,9 +43,9 @@ def run_task(
 
 def can_see(url: str) -> str | None:
     """None if the file can be read from here, else the reason."""
-    folder, _, name = url.rpartition("/")
     try:
-        found = open_objects(folder or "/").get(name, 0, 1)
+        objects, name = split_location(url)
+        found = objects.get(name, 0, 1)
     except SpectrailError as error:
         return str(error.__cause__ or error).partition("\n")[0]
     return "there is no such file there" if found is None else None

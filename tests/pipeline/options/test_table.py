@@ -51,7 +51,7 @@ def test_a_keyword_of_another_command_is_wrong_and_a_misspelt_one_is_named(tmp_p
 @pytest.mark.parametrize("flag", options_of("score"), ids=lambda each: each.name)
 def test_score_accepts_no_flag_that_it_then_ignores(flag):
     applied_by_the_family = {"action_timing", "ends", "ids_per_file"}
-    if flag.effect == "run" or flag.name in applied_by_the_family:
+    if flag.effect == "run" or flag.name in {*applied_by_the_family, "permissions"}:
         return
     own = Layout(ReadSettings())
     model = SimpleNamespace(family="sequence", _layout=own, _info={"settings": {}})

@@ -193,9 +193,9 @@ def test_purging_leaves_an_erased_id_nowhere(small_basis, tmp_path):
     with failing_write(10):  # leaves a unit that was never committed
         spectrail.build(store=store)
     (logs / "2.parquet").unlink()
+    assert is_stored()
     write(logs / "1.parquet", ROWS)
     spectrail.build(store=store)
-    assert is_stored()
     spectrail.clean(store, purge=True)
     assert not is_stored()
     assert_holds(store, episodes_in(ROWS))

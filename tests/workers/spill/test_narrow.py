@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from spectrail.workers.spill.narrow import narrowed, widened
+from spectrail.workers.spill.runs import narrowed, widened
 
 KEYS = st.integers(-(2**63), 2**63 - 1)
 

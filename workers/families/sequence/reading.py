@@ -43,6 +43,8 @@ def rule_for(asked: Asked) -> EpisodeRule:
     for name in layout.attributes:
         if names.key(name) not in map(names.key, coder.attributes):
             raise InputError(f"The model has no attribute {name!r}. Leave out that --attribute.")
+    if flags.ends != "open" and flags.idle in (None, "auto"):
+        layout = layout.telling_ends(asked.own_layout.usual_idle)
     warn_of_unknown_end_symbols(layout, coder)
     per_file = flags.ids_per_file
     wanted = {"place": True, "order": layout.order, "id": layout.episode and asked.writes}

@@ -5,14 +5,18 @@ from collections.abc import Sequence
 import numpy as np
 
 from spectrail.data.read.batches import EventBatch
-from spectrail.data.symbols.event_coder import MAX_ITEMS, EventCoder
+from spectrail.data.symbols.event_coder import MAX_ITEMS
+from spectrail.data.symbols.naming import SHARED
 from spectrail.data.symbols.tally import ValueTally
 from spectrail.data.values import arrays
 from spectrail.storage.groups import GroupWriter
+from spectrail.workers.episodes.read import owners_of
+from spectrail.workers.episodes.rule import EpisodeRule
 from spectrail.workers.task.receipts import SpanCounts
 
 MOST_NAMED = 4  # in a span's receipt
 LEAST_SHARE = 0.002  # of its events
+_FEWEST_OF_ONE_EPISODE = 10  # events; fewer cause no rebase, and may be a token
 _WATCHED = 20_000  # distinct values
 _SHOWN = 60  # characters
 
@@ -20,9 +24,9 @@ _SHOWN = 60  # characters
 class Strangers:
     """A catalogue keeps all their names, for the solve. Otherwise the commonest are counted."""
 
-    def __init__(self, coder: EventCoder, counts: Sequence[SpanCounts]) -> None:
-        self._coder, self._counts, self._source = coder, counts, 0
-        self._tally = ValueTally(MAX_ITEMS if coder.takes_new else _WATCHED)
+    def __init__(self, rule: EpisodeRule, counts: Sequence[SpanCounts]) -> None:
+        self._rule, self._coder, self._counts, self._source = rule, rule.coder, counts, 0
+        self._tally = ValueTally(MAX_ITEMS if rule.coder.takes_new else _WATCHED)
 
     def note(self, source: int, batch: EventBatch, codes: np.ndarray) -> None:
         coder, count = self._coder, self._counts[source]
@@ -33,9 +37,10 @@ class Strangers:
             return
         is_strange = codes > coder.n_symbols if coder.takes_new else coder.unknown(codes)
         count.new += int(is_strange.sum()) * coder.takes_new
-        self._tally.add(
-            tuple(part.filter(arrays.from_numpy(is_strange)) for part in batch.observation)
-        )
+        if is_strange.any():
+            values = tuple(part.filter(arrays.from_numpy(is_strange)) for part in batch.observation)
+            owners = owners_of(batch, count.name, self._rule.layout, self._rule.ids_per_file)
+            self._tally.add(values, owners=owners[is_strange])
 
     def finish(self, writer: GroupWriter) -> None:
         if not self._coder.takes_new:
@@ -46,12 +51,14 @@ class Strangers:
 
     def _close_span(self) -> None:
         count = self._counts[self._source]
-        for values, counts in self._tally.parts():
+        for (values, counts), owners in zip(self._tally.parts(), self._tally.owners(), strict=True):
             common = int((counts[:MOST_NAMED] >= LEAST_SHARE * count.events).sum())
             spelt = zip(
                 *(arrays.as_text(part[:common]).to_pylist() for part in values), strict=True
             )
-            for parts, events in zip(spelt, counts.tolist(), strict=False):
+            for parts, events, owner in zip(spelt, counts.tolist(), owners, strict=False):
+                if owner != SHARED and events < _FEWEST_OF_ONE_EPISODE:
+                    continue
                 text = ", ".join(parts)
                 shown = (
                     text

@@ -22,6 +22,7 @@ from spectrail.workers.ingest.unit import UnitSink
 from spectrail.workers.sample.gather import SamplePlan
 from spectrail.workers.task.family import Chosen, PilotOptions
 from spectrail.workers.task.job import Job
+from spectrail.workers.task.names import mark_used, write_used_names
 from spectrail.workers.task.spans import Unit, check_unchanged
 
 _BATCH_NUMBERS = 4_000_000
@@ -59,6 +60,7 @@ def read(unit: Unit, job: Job, sink: UnitSink) -> dict[str, Any]:
     kept = KeptRows(sink.sample_rate, sink.filtered, job.coder)
     # A number takes eight bytes, and several times that while it is decoded.
     size = min(batches.BATCH_ROWS, _BATCH_NUMBERS // max(len(job.coder.numeric), 1))
+    used = {n: np.zeros(a.size, bool) for n, a in enumerate(job.coder.alphabets) if not a.is_binned}
     for source, (span, count) in enumerate(zip(unit.spans, sink.counts, strict=True)):
         strangers: Counter[str] = Counter()
         for batch in batches.read_rows(span.file, job.layout, span.groups, span.days, size):
@@ -67,12 +69,15 @@ def read(unit: Unit, job: Job, sink: UnitSink) -> dict[str, Any]:
                 codes, unseen = job.coder.codes(cells)
                 count.note(codes, len(cells), int(unseen.sum()) / len(codes))
                 strangers.update(_strangers(job.coder, cells, unseen))
+                for column, mask in used.items():
+                    mark_used(mask, codes[column])
                 sink.partial.add_rows(Rows.of(codes))
                 kept.add(cells, codes, source, span.file.name)
         common = strangers.most_common(_MOST_NAMED)
         count.strangers = {label: n for label, n in common if n > _LEAST_SHARE * count.events}
         check_unchanged(span.file)
     kept.write(sink.writer)
+    write_used_names(sink.writer, list(used.values()))
     return {"summary": {"sample_below": kept.below}}
 
 

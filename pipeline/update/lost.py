@@ -1,0 +1,68 @@
+"""Noticing a symbol that has all but vanished from the new data, as when its tracking broke."""
+
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+
+from spectrail.state.catalog import Catalog
+
+# On ordinary days of a real shop, no symbol fell below a fifth of its usual share. So one that
+# never does is steady, and a steady one that falls to half of that is lost.
+STEADY_SHARE = 1 / 5
+LOST_SHARE = 1 / 10
+# Events that a part of the log should have had of a symbol. By Poisson, one or none then come by
+# chance once in 500,000 times, and once in 300 if the day was only half as busy for it.
+FEWEST_EXPECTED = 16
+FEWEST_USUAL = 30  # events behind a usual share, which is then right to about a fifth
+FEWEST_TO_SHOW_A_LULL = 3  # expected events; of fewer, none come by chance too often
+REMEMBERED_PARTS = 28  # four weeks of days, so that a symbol that rests at weekends is not steady
+_MOST_NAMED = 3
+
+
+def lost_symbols(catalog: Catalog, served_generation: int, alphabet: Any) -> str | None:
+    """Why a version must be held back, if a part that is not yet served lacks a steady symbol.
+
+    A *part* is a date partition, or else the files that one build met first. Once a version that
+    has learnt the loss is promoted, the symbol is no longer steady, so nothing more is held back.
+    """
+    learnt, new = _parts(catalog, served_generation)
+    if not learnt or not new:
+        return None
+    earlier = np.array(learnt[-REMEMBERED_PARTS:])
+    events, counts = earlier[:, :1], earlier[:, 1:]
+    usual = counts.sum(axis=0) / events.sum()
+    had_a_lull = (events * usual >= FEWEST_TO_SHOW_A_LULL) & (
+        counts < STEADY_SHARE * events * usual
+    )
+    is_steady = ~had_a_lull.any(axis=0) & (counts.sum(axis=0) >= FEWEST_USUAL)
+    for part in new:
+        expected, found = part[0] * usual, part[1:]
+        is_lost = is_steady & (expected >= FEWEST_EXPECTED) & (found < LOST_SHARE * expected)
+        if codes := np.flatnonzero(is_lost).tolist():
+            said = [
+                f"{found[code]:,} events of {alphabet.value_of(code)!r:.80} where about "
+                f"{expected[code]:,.0f} are usual"
+                for code in codes[:_MOST_NAMED]
+            ]
+            more = len(codes) - _MOST_NAMED
+            others = f", and as few of {more:,} other symbols" if more > 0 else ""
+            return f"a night's new data has {', '.join(said)}{others}"
+    return None
+
+
+def _parts(catalog: Catalog, served_generation: int) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    """Those that the served version has learnt, oldest first, and the others.
+
+    Each is its events, and then those of each watched symbol.
+    """
+    parts: dict[tuple[int, int], Any] = defaultdict(int)
+    new = set()
+    for span in catalog.spans:
+        if span.symbols and span.events:
+            file = catalog.files[span.name]
+            key = (0, file.since) if file.day is None else (1, file.day)
+            parts[key] += np.array([span.events, *span.symbols])
+            if file.since >= served_generation:
+                new.add(key)
+    return [parts[key] for key in sorted(parts.keys() - new)], [parts[key] for key in sorted(new)]

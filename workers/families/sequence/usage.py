@@ -1,0 +1,57 @@
+"""Noting, while a unit is read, how much it uses of what the basis names."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from spectrail.data.symbols.event_coder import EventCoder
+from spectrail.jit import kernel
+from spectrail.solver.core.columns import attribute_column
+from spectrail.storage.groups import GroupWriter
+from spectrail.workers.episodes.pieces import Pieces
+from spectrail.workers.task.names import mark_used, write_used_names
+from spectrail.workers.task.receipts import SpanCounts
+
+# The commonest symbols, whose loss is watched for. Every row range's counts of them stand in the
+# catalog, which a build reads whole, so this bounds a line of it to about a kilobyte.
+WATCHED_SYMBOLS = 256
+
+
+class Usage:
+    """Which names occur in the unit at all, and how often the commonest symbols do in each file."""
+
+    def __init__(self, coder: EventCoder, counts: Sequence[SpanCounts]) -> None:
+        self._coder, self._spans = coder, counts
+        self._alphabets = [coder.observations, *coder.attributes.values()]
+        self._alphabets += [coder.actions] if coder.actions else []
+        self._used = [np.zeros(each.size, bool) for each in self._alphabets]
+        # A catalogue's items come and go as a matter of course.
+        watched = 0 if coder.catalogue else min(coder.observations.size, WATCHED_SYMBOLS)
+        self._counts = np.zeros((len(counts), watched), np.int64)
+
+    def note(self, source: int, codes: np.ndarray) -> None:
+        if self._coder.actions:
+            actions, codes = np.divmod(codes, self._coder.stride)
+            mark_used(self._used[-1], actions)
+        _count(np.require(codes, np.int32, ["C", "W"]), self._used[0], self._counts[source])
+
+    def note_attributes(self, pieces: Pieces) -> None:
+        for number in range(len(self._coder.attributes)):
+            mark_used(self._used[1 + number], pieces.events[attribute_column(number)])
+
+    def finish(self, writer: GroupWriter) -> None:
+        for span, counts in zip(self._spans, self._counts, strict=True):
+            span.symbols = counts.tolist()
+        pairs = zip(self._alphabets, self._used, strict=True)
+        write_used_names(writer, [used for alphabet, used in pairs if not alphabet.is_binned])
+
+
+@kernel()
+def _count(codes: np.ndarray, used: np.ndarray, counts: np.ndarray) -> None:
+    for code in codes:
+        if 0 <= code < len(counts):
+            counts[code] += 1
+        elif 0 <= code < len(used):
+            used[code] = True
+    for code in range(len(counts)):
+        used[code] |= counts[code] > 0

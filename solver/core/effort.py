@@ -50,6 +50,14 @@ class Effort:
     control_parameters: int  # at most
     control_split_states: int  # into which the best shared states are split; 0 for no splitting
 
+    # A latent tree.
+    tree_ranks: tuple[int, ...]  # of EM's hidden nodes, tried in order
+    tree_wide_ranks: tuple[int, ...]  # further ones, each tried only if the last was a clear gain
+    tree_passes: int  # of EM over a small sample
+    tree_work: float  # multiplications for one EM fit, at most
+    tree_restarts: int  # further EM fits for `best` to blend
+    tree_spectral_rounds: int  # over the spectral settings
+
 
 EFFORTS = {
     "quick": Effort(
@@ -77,6 +85,12 @@ EFFORTS = {
         control_batch=2_400,
         control_parameters=1_500_000,
         control_split_states=0,
+        tree_ranks=(2, 4, 8),
+        tree_wide_ranks=(),
+        tree_passes=10,
+        tree_work=4e9,
+        tree_restarts=0,
+        tree_spectral_rounds=0,
     ),
     "standard": Effort(
         tuning_events=120_000,
@@ -107,6 +121,12 @@ EFFORTS = {
         control_batch=4_096,
         control_parameters=2_500_000,
         control_split_states=96,
+        tree_ranks=(2, 3, 4, 8, 16),
+        tree_wide_ranks=(32, 64, 128),
+        tree_passes=30,
+        tree_work=3e10,
+        tree_restarts=2,
+        tree_spectral_rounds=2,
     ),
     "thorough": Effort(
         tuning_events=400_000,
@@ -137,6 +157,12 @@ EFFORTS = {
         control_batch=8_600,
         control_parameters=5_300_000,
         control_split_states=96,
+        tree_ranks=(2, 3, 4, 6, 8, 12, 16, 24, 32),
+        tree_wide_ranks=(64, 128, 256),
+        tree_passes=60,
+        tree_work=2e11,
+        tree_restarts=6,
+        tree_spectral_rounds=3,
     ),
 }
 

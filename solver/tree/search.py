@@ -10,30 +10,55 @@ import numpy as np
 
 from spectrail.errors import InputError
 from spectrail.solver.core.contracts import SolveOptions
+from spectrail.solver.core.effort import Effort, effort_named
+from spectrail.solver.core.holdout import Losses, is_better
 from spectrail.solver.core.rows import Rows
 from spectrail.solver.core.statistic import Sketch
-from spectrail.solver.tree.estimate.chow_liu import fit_chow_liu
-from spectrail.solver.tree.estimate.compare import CLEAR, Judged, first_unbeaten, is_gain
+from spectrail.solver.tree.estimate.blend import LIKELY, FittedTree, first_unbeaten, row_losses
 from spectrail.solver.tree.estimate.paper import fit_paper
-from spectrail.solver.tree.estimate.spectral import ROUGH, SpectralEstimator, SpectralRecipe
-from spectrail.solver.tree.estimate.structure import candidate_trees, partial_tree
+from spectrail.solver.tree.estimate.spectral import REGULARISED, SpectralEstimator, SpectralRecipe
+from spectrail.solver.tree.estimate.structure import candidate_trees, fit_chow_liu, partial_tree
 from spectrail.solver.tree.models.grid import Grid, states_of, within
 from spectrail.solver.tree.models.limits import MAX_SPECTRAL_RANK
 from spectrail.solver.tree.models.predictor import Member, log_likelihood
 from spectrail.solver.tree.models.shape import Tree
 from spectrail.solver.tree.sketch.basis import GIVEN, TreeBasis
 
+_WIDENING_COST = 0.001  # nats a cell that doubling the states must gain, for it slows every query
+_VISITS_PER_STATE = 500  # rows that the budget must allow; fewer leave a wide node half fitted
+_MOST_ENTRIES = 3_000_000  # in the tables of one tree of wide nodes, which is 24 MB in a model
+_SMOOTH_PARAMETERS = (
+    3  # a smoothed row of a numeric table is little more than a mean and a variance
+)
+# From a huge table, spectral models differ by less than the held-out rows can measure, so leaving
+# the consistent settings takes this many standard errors.
+_VERY_SURE = 2.5
+# Each runs from the value that suits a true latent tree to heavy regularisation.
+_SPECTRAL_CHOICES: dict[str, tuple[Any, ...]] = {
+    "floor": (0.001, 0.03, 0.1, 0.2, 0.35),
+    "damping": (1.0, 0.96, 0.92, 0.88, 0.8),
+    "probe_ridge": (3.0, 10.0, 30.0, 100.0, 300.0),
+    "ridge": (10.0, 30.0, 100.0, 300.0),
+    "rank": (2, 3, 4, 6, 8, 12),
+}
+
+_NamedTree = tuple[str, Tree]
+
 
 class Sampled:
-    """Rows as the methods read them: by the sketch's codes, or by the cells of the grids."""
+    """Rows as the methods read them: by the sketch's `codes`, or by `states`, with finer cells.
+
+    Both kinds of model are judged on one scale, on which a model that knows only the ranges gains
+    nothing inside them. That is log P(states) less `share_of_range`, or just log P(codes).
+    """
 
     def __init__(self, rows: Rows, grids: dict[int, Grid]) -> None:
-        self.codes, self.states = rows.codes, states_of(rows, grids)
-        # Models are judged against one that knows only the ranges, and so gains nothing in them.
+        self.codes, self.states = rows.codes, states_of(rows, grids)  # (columns, rows)
         self.share_of_range = np.zeros(len(rows))  # log P(cells | their ranges), overall
         for column, grid in grids.items():
             logs = np.append(np.log(grid.shares_of_range), 0)
             self.share_of_range += logs.take(self.states[column], mode="clip")
+        # Added to a loss on that scale, it gives the loss of the row's density.
         self.to_density = within(rows, self.states, grids) - self.share_of_range
 
 
@@ -52,6 +77,7 @@ class Data:
 
     @property
     def outgrows_sample(self) -> bool:
+        """Whether most of the sketch's rows are not in the sample."""
         return self.pairs.rows > 2 * self.rows.codes.shape[1]
 
     def estimator(self) -> SpectralEstimator:
@@ -59,42 +85,21 @@ class Data:
 
 
 @dataclass(frozen=True)
-class TreeEffort:
-    ranks: tuple[int, ...]  # of EM's hidden nodes
-    wider: tuple[int, ...]  # further ranks, each tried only if the last was a clear gain
-    passes: int  # of EM over a small sample
-    work: float  # bounds one EM fit, in table entries times rows
-    restarts: int  # further EM fits for `best` to blend
-    rounds: int  # over the spectral settings
-
-
-EFFORTS = {
-    "quick": TreeEffort((2, 4, 8), (), 10, 4e9, 0, 0),
-    "standard": TreeEffort((2, 3, 4, 8, 16), (32, 64, 128), 30, 3e10, 2, 2),
-    "thorough": TreeEffort((2, 3, 4, 6, 8, 12, 16, 24, 32), (64, 128, 256), 60, 2e11, 6, 3),
-}
-_LEAST_GAIN = 0.001  # nats a cell, for which wider nodes are worth their time
-_VISITS_PER_STATE = 500  # fewer would leave a wide node half fitted
-_MOST_ENTRIES = 3_000_000  # in the tables of one tree of wide nodes
-_SPECTRAL_CHOICES: dict[str, tuple[Any, ...]] = {
-    "floor": (0.001, 0.03, 0.1, 0.2, 0.35),
-    "damping": (1.0, 0.96, 0.92, 0.88, 0.8),
-    "probe_ridge": (3.0, 10.0, 30.0, 100.0, 300.0),
-    "ridge": (10.0, 30.0, 100.0, 300.0),
-    "rank": (2, 3, 4, 6, 8, 12),
-}
-
-
-@dataclass(frozen=True)
 class Search:
+    """Each method gives its candidates, the simplest first."""
+
     data: Data
-    checks: Sampled  # the held-out rows, or the training ones if too few were held out
+    judged_on: Sampled  # the held-out rows, or the training ones if too few were held out
     options: SolveOptions
 
-    def chow_liu(self) -> list[Judged]:
-        return [self._counted("chow-liu", lambda data: fit_chow_liu(data.pairs))]
+    @property
+    def _effort(self) -> Effort:
+        return effort_named(self.options.effort)
 
-    def paper(self) -> list[Judged]:
+    def chow_liu(self) -> list[FittedTree]:
+        return [self._from_sketch("chow-liu", lambda data: fit_chow_liu(data.pairs))]
+
+    def paper(self) -> list[FittedTree]:
         plan, asked = self.data.basis.paper, self.options.rank
         assert plan is not None
         highest = plan.highest_rank(self.data.basis.states)
@@ -108,120 +113,129 @@ class Search:
             return fit_paper(plan, data.pairs, data.triples, rank)
 
         return [
-            self._counted(f"paper, rank {rank}", partial(fit, rank))
+            self._from_sketch(f"paper, rank {rank}", partial(fit, rank))
             for rank in ([asked] if asked else range(2, min(highest, MAX_SPECTRAL_RANK) + 1))
         ]
 
-    def em(self, with_restarts: bool) -> list[Judged]:
-        """Climb the ranks on the first tree until they stop helping, then try the other trees."""
-        basis, effort = self.data.basis, EFFORTS[self.options.effort]
+    def em(self, with_restarts: bool) -> list[FittedTree]:
+        """Choose the rank on the first structure, try the others at that rank, then restart."""
+        basis = self.data.basis
         found = {GIVEN: basis.tree} if basis.origin == GIVEN else candidate_trees(self.data.pairs)
         trees = sorted(found.items(), key=lambda each: each[0] != basis.origin)
-        count = len(trees) + (effort.restarts if with_restarts else 0)
+        restarts = self._effort.tree_restarts if with_restarts else 0
         if self.data.grids and basis.origin != GIVEN:  # amounts are often functions of several
             tree = partial_tree(self.data.pairs)
             if all(tree.splits() != other.splits() for other in found.values()):
                 trees.append(("partial", tree))
-        climbed: dict[int, Judged] = {}
-        for rank in [self.options.rank] if self.options.rank else effort.ranks:
-            climbed[rank] = self._fit_em(*trees[0], rank, 0)
-            best = min(climbed, key=lambda each: climbed[each].loss)
-            if best in list(climbed)[:-2]:
-                break
-        for rank in () if self.options.rank else effort.wider:
-            *_, before, last = climbed.values()
-            is_rising = is_gain(
-                before.losses - last.losses - _LEAST_GAIN * len(basis.states), CLEAR
-            )
-            if last is not climbed[best] or not is_rising or not self._affords(trees[0][1], rank):
-                break
-            climbed[rank] = self._fit_em(*trees[0], rank, 0)
-            best = min(climbed, key=lambda each: climbed[each].loss)
+                restarts = max(restarts - 1, 0)  # it takes the time of one
+        by_rank = self._by_rank(trees[0])
+        rank = min(by_rank, key=lambda each: by_rank[each].loss)
 
-        def fit(job: tuple[int, int]) -> Judged:
+        def fit(job: tuple[int, int]) -> FittedTree:
             place, start = job
-            return self._fit_em(*trees[place], best, start)
+            return self._fit_em(trees[place], rank, start)
 
         with ThreadPoolExecutor(max(self.options.threads, 1)) as pool:
             spread = self.options.spread or pool.map
-            firsts = [climbed[best], *spread(fit, [(place, 0) for place in range(1, len(trees))])]
-            # Further starts take turns among the trees that no other clearly beats.
-            leader = min(firsts, key=lambda each: each.loss)
-            rivals = [place for place, each in enumerate(firsts) if not leader.beats(each, CLEAR)]
-            rivals.sort(key=lambda place: firsts[place].loss)
-            turns = [
-                (rivals[n % len(rivals)], 1 + n // len(rivals)) for n in range(count - len(trees))
-            ]
-            return [*climbed.values(), *firsts[1:], *spread(fit, turns)]
+            others = list(spread(fit, [(place, 0) for place in range(1, len(trees))]))
+            rivals = _rivals([by_rank[rank], *others])
+            turns = [(rivals[n % len(rivals)], 1 + n // len(rivals)) for n in range(restarts)]
+            return [*by_rank.values(), *others, *spread(fit, turns)]
+
+    def _by_rank(self, tree: _NamedTree) -> dict[int, FittedTree]:
+        """Fits of rising rank, until more states stop helping."""
+        if asked := self.options.rank:
+            return {asked: self._fit_em(tree, asked, 0)}
+        fits: dict[int, FittedTree] = {}
+        for rank in self._effort.tree_ranks:
+            fits[rank] = self._fit_em(tree, rank, 0)
+            if min(fits, key=lambda each: fits[each].loss) in list(fits)[:-2]:
+                break  # two in a row were no better
+        cost = _WIDENING_COST * len(self.data.marginals)
+        for rank in self._effort.tree_wide_ranks:
+            *_, before, last = fits.values()
+            is_best = last is min(fits.values(), key=lambda each: each.loss)
+            is_rising = is_best and is_better(last.losses, before.losses, cost, LIKELY)
+            if not is_rising or not self._affords(tree[1], rank):
+                break
+            fits[rank] = self._fit_em(tree, rank, 0)
+        return fits
 
     def _affords(self, tree: Tree, rank: int) -> bool:
         from spectrail.solver.tree.estimate.em import row_cost
 
         marginals = self.data.marginals
         entries = rank * (sum(map(len, marginals)) + rank * (len(tree) - tree.n_columns))
-        visits = EFFORTS[self.options.effort].work / row_cost(tree, rank, marginals)
+        visits = self._effort.tree_work / row_cost(tree, rank, marginals)
         return entries <= _MOST_ENTRIES and visits >= _VISITS_PER_STATE * rank
 
-    def _fit_em(self, name: str, tree: Tree, rank: int, start: int) -> Judged:
-        from spectrail.solver.tree.estimate.em import Trainer
+    def _fit_em(self, named: _NamedTree, rank: int, start: int) -> FittedTree:
+        from spectrail.solver.tree.estimate.em import Trainer  # only EM needs its kernels
 
-        effort, states, grids = EFFORTS[self.options.effort], self.data.rows.states, self.data.grids
+        (name, tree), states, grids = named, self.data.rows.states, self.data.grids
+        passes, work = self._effort.tree_passes, self._effort.tree_work
         seed = [self.options.seed % 2**64, start, *name.encode()]
         trainer = partial(Trainer, tree, rank, self.data.marginals, seed, grids)
-        model, counts, logs = trainer().fit(states, self.checks.states, effort.passes, effort.work)
+        model, counts, logs = trainer().fit(states, self.judged_on.states, passes, work)
         label = f"em, rank {rank}, {name} tree" + (f", start {start + 1}" if start else "")
-        # A smoothed row of a table is little more than a mean and a variance.
-        free = model.free_parameters - rank * sum(len(g.chances) - 3 for g in grids.values())
-
-        def refit(data: Data) -> Member:
-            return trainer().refit(counts, states.shape[1], data.rows.states, effort.work)
-
-        return Judged(
-            label, model, self._losses(logs - self.checks.share_of_range, free), refit, rank
+        smoothed = rank * sum(len(grid.chances) - _SMOOTH_PARAMETERS for grid in grids.values())
+        losses = self._losses(
+            logs - self.judged_on.share_of_range, model.free_parameters - smoothed
         )
 
-    def spectral(self) -> list[Judged]:
-        """Keep the settings that suit a true latent tree, unless the rows clearly prefer others."""
+        def refit(data: Data) -> Member:
+            return trainer().refit(counts, states.shape[1], data.rows.states, work)
+
+        return FittedTree(label, model, losses, refit, rank)
+
+    def spectral(self) -> list[FittedTree]:
+        """Keep the settings that suit a true latent tree, unless the rows clearly prefer others.
+
+        If they do, each setting in turn takes its best value (coordinate descent).
+        """
         estimator, asked = self.data.estimator(), self.options.rank
         choices = _SPECTRAL_CHOICES | ({"rank": (asked,)} if asked else {})
 
         @cache
-        def judged(settings: SpectralRecipe) -> Judged:
+        def fitted(settings: SpectralRecipe) -> FittedTree:
             label = f"spectral, rank {settings.rank}, {self.data.basis.origin} tree"
-            return self._counted(
+            return self._from_sketch(
                 label, lambda data: data.estimator().fit(settings), estimator.fit(settings)
             )
 
         def vary(settings: SpectralRecipe, field: str, errors: float) -> SpectralRecipe:
             varied = [replace(settings, **{field: value}) for value in choices[field]]
-            return varied[first_unbeaten(list(map(judged, varied)), errors)]
+            return varied[first_unbeaten(list(map(fitted, varied)), errors)]
 
-        # From a huge table, the models differ by less than the held-out rows can measure.
-        errors = 2.5 if self.data.outgrows_sample else CLEAR
+        errors = _VERY_SURE if self.data.outgrows_sample else LIKELY
         settings = vary(SpectralRecipe(), "rank", errors)
-        rough = vary(ROUGH, "rank", 0)
-        if judged(rough).beats(judged(settings), errors):
-            settings = rough
-            for field in list(_SPECTRAL_CHOICES) * EFFORTS[self.options.effort].rounds:
+        regularised = vary(REGULARISED, "rank", 0)
+        if is_better(fitted(regularised).losses, fitted(settings).losses, errors=errors):
+            settings = regularised
+            for field in list(_SPECTRAL_CHOICES) * self._effort.tree_spectral_rounds:
                 settings = vary(settings, field, 0)
         else:
             for field in ("floor", "damping"):
                 settings = vary(settings, field, errors)
-        return [judged(settings)]
+        return [fitted(settings)]
 
-    def _counted(
+    def _from_sketch(
         self, name: str, fit: Callable[[Data], Member], model: Member | None = None
-    ) -> Judged:
+    ) -> FittedTree:
         """A model made from the sketch alone, which knows numbers only by their ranges."""
         model = model or fit(self.data)
-        losses = self._losses(log_likelihood(model, self.checks.codes), model.free_parameters)
-        return Judged(
-            name,
-            model.on_cells(self.data.grids),
-            losses,
-            lambda data: fit(data).on_cells(data.grids),
-        )
+        losses = self._losses(log_likelihood(model, self.judged_on.codes), model.free_parameters)
+        on_cells = model.on_cells(self.data.grids)
+        return FittedTree(name, on_cells, losses, lambda data: fit(data).on_cells(data.grids))
 
-    def _losses(self, logs: np.ndarray, free_parameters: int) -> np.ndarray:
+    def _losses(self, logs: np.ndarray, free_parameters: int) -> Losses:
         """On training rows, each parameter costs a nat (Akaike's correction)."""
-        return (free_parameters / len(logs) if self.checks is self.data.rows else 0.0) - logs
+        is_training = self.judged_on is self.data.rows
+        return row_losses(logs - free_parameters / len(logs) if is_training else logs)
+
+
+def _rivals(fits: list[FittedTree]) -> list[int]:
+    """The places of those that the best does not beat, best first. Only they get more starts."""
+    places = sorted(range(len(fits)), key=lambda place: fits[place].loss)
+    best = fits[places[0]].losses
+    return [place for place in places if not is_better(best, fits[place].losses, errors=LIKELY)]

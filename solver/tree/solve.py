@@ -6,63 +6,61 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from spectrail.errors import InputError
-from spectrail.solver.core.contracts import Candidate, Solution, SolveOptions, is_held_out
+from spectrail.solver.core.contracts import Candidate, Solution, SolveOptions
+from spectrail.solver.core.holdout import Holdout, is_better
 from spectrail.solver.core.rows import Rows
 from spectrail.solver.core.statistic import Sketch
+from spectrail.solver.tree.estimate.blend import SURE, FittedTree, blend, first_unbeaten, row_losses
 from spectrail.solver.tree.estimate.calibrate import calibrate
-from spectrail.solver.tree.estimate.compare import Judged, blend, first_unbeaten, is_gain
 from spectrail.solver.tree.estimate.cut import cut_grid
-from spectrail.solver.tree.estimate.describe import edge_strengths, spectrum
+from spectrail.solver.tree.estimate.structure import edge_strengths, spectrum
 from spectrail.solver.tree.models.bayes_tree import BayesTree
 from spectrail.solver.tree.models.limits import MAX_HIDDEN_STATES, MAX_SPECTRAL_RANK, MOST_NARROW
 from spectrail.solver.tree.models.predictor import Member, TreePredictor, log_likelihood
 from spectrail.solver.tree.search import Data, Sampled, Search
 from spectrail.solver.tree.sketch.basis import GIVEN, TreeBasis
 
-_FEWEST_TO_JUDGE = 10  # held-out rows
-_MOST_BLENDED = 4
+_FEWEST_TO_JUDGE = 10  # held-out rows; fewer give no standard error worth the name
 
 
 def solve(
     basis: TreeBasis, sketch: Sketch, sample: Rows, options: SolveOptions
 ) -> Solution[TreePredictor, Rows]:
-    """Choose settings without the held-out rows, then fit again with them."""
+    """Choose settings and calibrate without the held-out rows, then fit again with them."""
     _check(basis, sample, options)
-    held = is_held_out(sample.keys)
-    if held.all():
-        held[:] = False
-    held_out, training = sample.take(held), sample.take(~held)
-    without = {name: counts.copy() for name, counts in sketch.items()}
-    basis.add(without, held_out, -1)
+    train, held_out = Holdout.of(sample).parts
+    train_sketch = {name: counts.copy() for name, counts in sketch.items()}
+    basis.add(train_sketch, held_out, -1)
     grids = {
-        column: cut_grid(training.numbers_in(slot), np.array(edges), slot)
+        column: cut_grid(train.numbers_in(slot), np.array(edges), slot)
         for slot, (column, edges) in enumerate(basis.numeric.items())
     }
 
     with threadpool_limits(1, "blas"):  # the products are small, and the model must not vary
-        data = Data(basis, without, training, grids)
-        del training
-        checks = data.rows if len(held_out) < _FEWEST_TO_JUDGE else Sampled(held_out, grids)
-        tried, chosen = _choose(Search(data, checks, options))
+        data = Data(basis, train_sketch, train, grids)
+        del train
+        judged_on = data.rows if len(held_out) < _FEWEST_TO_JUDGE else Sampled(held_out, grids)
+        tried, chosen = _choose(Search(data, judged_on, options))
         weights, kept = np.array(list(chosen.values())), [tried[place] for place in chosen]
-        kept += _narrow(tried, kept[0])
-        trial = predictor = _predictor(options.method, [each.model for each in kept], weights, data)
+        kept += _for_segments(tried, kept[0])
+        predictor = _predictor(options.method, [each.model for each in kept], weights, data)
+        holdout_model = predictor
         if len(held_out):
             data = Data(basis, sketch, sample, grids)
-            predictor = _predictor(
-                options.method, [each.refit(data) for each in kept], weights, data
-            )
-        predictor = replace(predictor, level_maps=calibrate(trial, held_out))
+            refitted = [each.refit(data) for each in kept]
+            predictor = _predictor(options.method, refitted, weights, data)
+            predictor = replace(predictor, level_maps=calibrate(holdout_model, held_out))
+    to_density = float(judged_on.to_density.mean())
     candidates = [
-        Candidate(each.name, each.loss + float(checks.to_density.mean()), chosen.get(place, 0.0))
+        Candidate(each.name, each.loss + to_density, chosen.get(place, 0.0))
         for place, each in enumerate(tried)
     ]
-    return Solution(predictor, trial, held_out, candidates)
+    return Solution(predictor, holdout_model, held_out, candidates)
 
 
-def _choose(search: Search) -> tuple[list[Judged], dict[int, float]]:
+def _choose(search: Search) -> tuple[list[FittedTree], dict[int, float]]:
     """Every candidate, and the weights of the chosen ones by place."""
-    method = search.options.method
+    method, data = search.options.method, search.data
     if method != "best":
         tried = {
             "paper": search.paper,
@@ -74,41 +72,37 @@ def _choose(search: Search) -> tuple[list[Judged], dict[int, float]]:
 
     # Only models with exact queries are blended, so that the blend's are exact too.
     exact = search.em(with_restarts=True)
-    if search.data.basis.origin != GIVEN:
+    if data.basis.origin != GIVEN:
         exact += search.chow_liu()
-    chosen, losses = blend(exact, _MOST_BLENDED)
+    chosen, losses = blend(exact)
     if (search.options.rank or 0) > MAX_SPECTRAL_RANK:
         return exact, chosen
     (spectral,) = search.spectral()
-    gain = losses - spectral.losses
-    wins = is_gain(gain, 2)
-    if search.data.outgrows_sample and not search.data.grids and not wins and not is_gain(-gain, 2):
+    wins = is_better(spectral.losses, losses, errors=SURE)
+    is_close = not wins and not is_better(losses, spectral.losses, errors=SURE)
+    if is_close and data.outgrows_sample and not data.grids:
         members = {exact[each].model: weight for each, weight in chosen.items()}
-        wins = _wins_on_sample(spectral.model, members, search.data)
+        wins = _wins_on_sample(spectral.model, members, data.rows.states)
     return [*exact, spectral], {len(exact): 1.0} if wins else chosen
 
 
-def _narrow(tried: list[Judged], heaviest: Judged) -> list[Judged]:
+def _for_segments(tried: list[FittedTree], heaviest: FittedTree) -> list[FittedTree]:
     """A tree whose states are few enough to be segments, if the heaviest is not one."""
     narrow = [each for each in tried if each.rank and each.rank <= MOST_NARROW]
     return [narrow[first_unbeaten(narrow)]] if narrow and heaviest not in narrow else []
 
 
-def _wins_on_sample(spectral: Member, members: dict[Member, float], data: Data) -> bool:
+def _wins_on_sample(spectral: Member, members: dict[Member, float], states: np.ndarray) -> bool:
     """Settle a close call on the training sample, which has nine times the rows.
 
     On a table far larger than its sample, those rows are all but new to the spectral model. EM
     was fitted to them, and pays a nat for each parameter (Akaike's correction).
     """
-    each = [
-        np.log(weight) + log_likelihood(model, data.rows.states)
-        for model, weight in members.items()
-    ]
-    optimism = sum(weight * model.free_parameters for model, weight in members.items())
-    return (
-        log_likelihood(spectral, data.rows.states).sum()
-        > np.logaddexp.reduce(each).sum() - optimism
-    )
+    weighed = [np.log(weight) + log_likelihood(model, states) for model, weight in members.items()]
+    parameters = sum(weight * model.free_parameters for model, weight in members.items())
+    blended = row_losses(np.logaddexp.reduce(weighed))
+    own = row_losses(log_likelihood(spectral, states))
+    return not is_better(blended, own, cost=parameters / states.shape[1])
 
 
 def _predictor(method: str, models: list[Member], weights: np.ndarray, data: Data) -> TreePredictor:

@@ -27,6 +27,7 @@ class Pairs:
         lower = np.tri(len(counts), dtype=bool)
         counts[lower] = counts.T[lower] = triangle
         self.overlaps = counts[np.ix_(self.starts, self.starts)]
+        # A column's first plane marks its cells that are present. Less the others, it is state 0.
         for side in (counts, counts.T):
             side[self.starts] = 2 * side[self.starts] - np.add.reduceat(side, self.starts)
         self.counts = np.maximum(counts, 0, out=counts)
@@ -69,7 +70,7 @@ class Pairs:
 
     @cached_property
     def correlation(self) -> np.ndarray:
-        """Between contrasts."""
+        """(all contrasts, all contrasts)."""
         correlation = np.ascontiguousarray(self.contrasts.T @ (self.covariance @ self.contrasts))
         owner = np.repeat(np.arange(len(self.states)), self.states - 1)
         correlation[owner[:, None] == owner] = 0
@@ -78,7 +79,7 @@ class Pairs:
 
     @cached_property
     def information(self) -> np.ndarray:
-        """Mutual information between columns, less what chance alone gives."""
+        """Mutual information between columns, less its bias: (S_a - 1)(S_b - 1) / (2 rows)."""
         information = np.empty_like(self.overlaps)
         for column, joint, independent in self._strips():
             ratio = np.divide(joint, independent, out=np.ones_like(joint), where=joint > 0)

@@ -1,4 +1,15 @@
-"""The observable representation of Parikh, Song and Xing (2011)."""
+"""The observable representation of Parikh, Song and Xing (2011).
+
+"A Spectral Algorithm for Latent Tree Graphical Models" writes P(row) as a product of matrices, one
+for each child of each node, in a basis that only observed columns define. A node's children form a
+*ring*. For a child, let X be a column under it (its *representative*), Y that of the next child in
+the ring, and W a column under neither (its *witness*). With U_X the top `rank` right singular
+vectors of P[W, X], the child's matrix for X = x is
+
+    M_x = pinv(P[W, X] U_X) P[W, x, Y] U_Y        (rank, rank)
+
+A hidden child takes the sum of these over x, weighed by what its own ring's product says of X.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -1,4 +1,16 @@
-"""The spectral estimator over subtree features. It needs the sketch alone."""
+"""The spectral estimator over subtree features. It needs the sketch alone.
+
+A node's features f, of the columns under it, have partners g outside it, and E[g f'] is the
+diagonal D of their canonical correlations; see `features.py`. Each begins with a constant 1. In a
+latent tree the hidden node is all that joins its three sides, so its message follows from those of
+its children through the tensor
+
+    T[a, b, c] = E[g_a f_left,b f_right,c] / D_a
+
+and a column in state x sends P(x) f(x). This is the observable representation of `paper.py`, with
+features of whole subtrees in place of one column each. The entries of T with a constant in them
+need only pairs. The others are third moments, for which a few probes stand in; see `_Side`.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,6 +25,8 @@ from spectrail.solver.tree.models.tensor_tree import TensorTree
 
 @dataclass(frozen=True)
 class SpectralRecipe:
+    """The ridges are in rows, so they fade as the table grows. `search.py` tries other values."""
+
     rank: int = 2
     damping: float = 1.0  # on each message; below one it is biased, and steadier on real data
     ridge: float = 30.0  # in rows, on dividing by a weak correlation
@@ -20,7 +34,7 @@ class SpectralRecipe:
     floor: float = 1e-3  # no conditional falls below this share of the marginal
 
 
-ROUGH = SpectralRecipe(damping=0.96, ridge=100.0, probe_ridge=100.0, floor=0.2)
+REGULARISED = SpectralRecipe(damping=0.96, ridge=100.0, probe_ridge=100.0, floor=0.2)
 """Where to start on a table that is no true latent tree."""
 
 
@@ -56,7 +70,9 @@ class SpectralEstimator:
             self._third[node] = _central_moments(pairs, triples, planes)
             signals = [features.outside_signal(node)[place[planes[0]]]]
             for child, own in zip(children, planes[1:], strict=True):
-                signals.append(features.inside_signal(child)[place[own] - nodes[child].span.start])
+                signals.append(
+                    features.inside_signal(child)[place[own] - nodes[child].inside.start]
+                )
             self._sides[node] = [
                 _Side(covariance[np.ix_(place[own], place[own])], signal, nodes[owner].strengths)
                 for own, signal, owner in zip(planes, signals, [node, *children], strict=True)
@@ -90,7 +106,7 @@ class SpectralEstimator:
         if column not in self._features.nodes:
             return chances
         own = self._features.nodes[column]
-        values = self._features.contrasts[states, own.span] @ own.weights
+        values = self._features.contrasts[states, own.inside] @ own.weights
         return np.hstack([chances, self._pairs.chances[states, None] * values])
 
     def _second_moments(self, node: int) -> np.ndarray:
@@ -101,7 +117,7 @@ class SpectralEstimator:
         height = 1 + len(own.strengths) if own else 1
         moments = np.zeros((height, 1 + len(left.strengths), 1 + len(right.strengths)))
         moments[0, 0, 0] = 1
-        across = self._features.correlation[left.span, right.span]
+        across = self._features.correlation[left.inside, right.inside]
         moments[0, 1:, 1:] = left.weights.T @ across @ right.weights
         if own:
             moments[1:, 1:, 0] = own.partner[: len(left.weights)].T @ left.weights
@@ -117,19 +133,20 @@ class _Side:
     """
 
     def __init__(self, covariance: np.ndarray, signal: np.ndarray, strengths: np.ndarray) -> None:
-        steadied = covariance + np.diag(1e-6 * covariance.diagonal())
+        steadied = covariance + np.diag(1e-6 * covariance.diagonal())  # probes may be copies
         self._regression = np.linalg.solve(steadied, signal)
         self._explained = signal.T @ self._regression
         self._strengths = strengths
 
     def lift(self, most: int, ridge: float) -> np.ndarray:
-        """(probes, features)."""
+        """(probes, features): the sums that covary with the far side as the features do."""
         strengths = self._strengths[:most]
         explained = self._explained[:most, :most] + max(ridge, 1e-14) * np.eye(len(strengths))
         return self._regression[:, :most] @ np.linalg.solve(explained, np.diag(strengths))
 
 
 def _central_moments(pairs: Pairs, triples: Triples, planes: list[np.ndarray]) -> np.ndarray:
+    """E[(a - Ea)(b - Eb)(c - Ec)] of a plane from each list, where all three cells are present."""
     present = triples.cube(*(pairs.starts[pairs.column_of[side]] for side in planes))
     a, b, c = np.ix_(*planes)
     mean, covariance = pairs.chances, pairs.covariance

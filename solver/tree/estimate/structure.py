@@ -1,4 +1,8 @@
-"""Learning a tree's shape from pair counts, after Choi, Tan, Anandkumar and Willsky (2011)."""
+"""Learning a tree's shape from pair counts, and the figures that describe it to a person.
+
+The latent shapes follow Choi, Tan, Anandkumar and Willsky, "Learning Latent Tree Graphical Models"
+(2011).
+"""
 
 from collections.abc import Iterator
 from itertools import count
@@ -6,7 +10,12 @@ from itertools import count
 import numpy as np
 
 from spectrail.solver.tree.estimate.moments import Pairs
+from spectrail.solver.tree.models.bayes_tree import BayesTree
 from spectrail.solver.tree.models.shape import Tree
+
+_EVIDENT_ERRORS = 3  # times the canonical correlation that chance gives two independent columns
+_EVIDENT_SHARE = 0.9  # of the columns; the rest may be tied to no other
+_SHOWN_VALUES = 32  # of the spectrum, which is twice the highest spectral rank
 
 
 def candidate_trees(pairs: Pairs) -> dict[str, Tree]:
@@ -39,7 +48,10 @@ def _noise(pairs: Pairs) -> float:
 
 
 def information_distances(pairs: Pairs, rank: int) -> np.ndarray:
-    """They add up along the paths of a latent tree whose hidden nodes have `rank` states."""
+    """(columns, columns): -sum log of each pair's first `rank` - 1 canonical correlations.
+
+    They add up along the paths of a latent tree whose hidden nodes have `rank` states.
+    """
     correlations = pairs.canonical_correlations[:, :, : rank - 1]
     distances = -np.log(np.maximum(correlations, _noise(pairs))).sum(axis=2)
     np.fill_diagonal(distances, 0)
@@ -50,10 +62,12 @@ def evident_rank(pairs: Pairs) -> int:
     """The number of hidden states that nearly every column shows, well above noise, to another."""
     if pairs.varies.sum() < 2:
         return 2
-    noise = 3 * np.sqrt(np.add.outer(pairs.states, pairs.states) / np.maximum(pairs.overlaps, 1))
+    noise = _EVIDENT_ERRORS * np.sqrt(
+        np.add.outer(pairs.states, pairs.states) / np.maximum(pairs.overlaps, 1)
+    )
     clear = pairs.canonical_correlations > np.maximum(noise, 1e-6)[:, :, None]
     clear[np.diag_indices(len(clear))] = False
-    shown = clear.any(axis=1)[pairs.varies].mean(axis=0) >= 0.9
+    shown = clear.any(axis=1)[pairs.varies].mean(axis=0) >= _EVIDENT_SHARE
     return max(2, 1 + int(shown.sum()))
 
 
@@ -83,7 +97,11 @@ def backbone(distances: np.ndarray, columns: list[int]) -> Tree:
 def _join(
     distances: np.ndarray, columns: list[int], hidden: Iterator[int]
 ) -> list[tuple[int, int]]:
-    """Saitou and Nei's method: each node, with the new hidden node that it joins."""
+    """Neighbour joining (Saitou and Nei, 1987): each node, with the hidden node that it joins.
+
+    Of n nodes, the two with the least d(a, b) - r_a - r_b are joined, where r_a is the sum of a's
+    distances over n - 2. Their joint is (d(a, c) + d(b, c) - d(a, b)) / 2 from each other node c.
+    """
     nodes, between, edges = list(columns), distances[np.ix_(columns, columns)], []
     for size in range(len(nodes), 3, -1):
         live = between[:size, :size]
@@ -115,3 +133,45 @@ def spanning_tree(weights: np.ndarray) -> Tree:
         parents[closer], best[closer] = node, weights[node, closer]
     parents[root] = -1
     return Tree(len(weights), parents)
+
+
+def fit_chow_liu(pairs: Pairs) -> BayesTree:
+    """The likeliest tree with no hidden nodes (Chow and Liu, 1968).
+
+    It is the spanning tree with the greatest sum of mutual information over its edges.
+    """
+    tree = spanning_tree(pairs.information)
+    tables = []
+    for column, parent in enumerate(tree.parents.tolist()):
+        marginal = pairs.marginal(column)[None]
+        if parent < 0:
+            tables.append(marginal)
+            continue
+        # One added row for each state, shared out as the column is.
+        counts = pairs.table(parent, column) + marginal.size * marginal
+        tables.append(counts / np.sum(counts, axis=1, keepdims=True))
+    return BayesTree(tree, tables)
+
+
+def edge_strengths(pairs: Pairs, tree: Tree) -> np.ndarray:
+    """For each node, the highest correlation between a column under it and one that is not.
+
+    It is Linfoot's, sqrt(1 - exp(-2 I)) for a mutual information I, which suits categories too.
+    """
+    ties = np.sqrt(1 - np.exp(-2 * np.maximum(pairs.information, 0)))
+    strengths = np.zeros(len(tree))
+    outward: dict[int, np.ndarray] = {}  # a node's strongest tie to each column outside it
+    for node in tree.downward[:0:-1]:
+        own = [ties[node]] if node < tree.n_columns else []
+        outward[node] = np.max(own + [outward.pop(child) for child in tree.children[node]], axis=0)
+        outward[node][tree.under(node)] = 0
+        strengths[node] = outward[node].max()
+    return strengths
+
+
+def spectrum(pairs: Pairs, tree: Tree) -> np.ndarray:
+    """Singular values of the correlations across the edge that parts the columns most evenly."""
+    middle = int(np.abs(2 * np.ptp(tree.slices, axis=1) - tree.n_columns).argmin())
+    inside = np.isin(np.repeat(np.arange(tree.n_columns), pairs.states - 1), tree.under(middle))
+    across = pairs.correlation[np.ix_(inside, ~inside)]
+    return np.linalg.svd(across, compute_uv=False)[:_SHOWN_VALUES] if across.size else np.zeros(0)

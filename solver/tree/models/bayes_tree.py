@@ -10,10 +10,17 @@ from spectrail.solver.core.rows import MISSING, chances_of, draw
 from spectrail.solver.tree.models.grid import Grid
 from spectrail.solver.tree.models.shape import Tree
 
+_MANY_CHILDREN = 8  # fewer messages than this cannot multiply to below the least float
+
 
 @dataclass(frozen=True, eq=False)
 class BayesTree:
-    """Columns may be inner nodes. All arrays over rows have the rows last."""
+    """P(row) is the sum, over the hidden nodes' states, of the product of P(node | parent).
+
+    Queries are by sum-product, whose formulas are in `sum_product.py`. That compiles it for large
+    batches; here it is in NumPy, and columns may be inner nodes too, as in a Chow-Liu tree.
+    `codes` are (columns, rows), and all other arrays over rows have the rows last too.
+    """
 
     structure: Tree
     tensors: list[np.ndarray]  # P(node | parent) as (parent's states, own), all above zero
@@ -117,7 +124,9 @@ class BayesTree:
                 scale = product.sum(axis=0)
                 product *= 1 / scale
                 total += np.log(scale)
-                if len(children) > 8:  # a state that many children rule out may yet be observed
+                if (
+                    len(children) > _MANY_CHILDREN
+                ):  # a state that many children rule out may yet be observed
                     np.maximum(product, 1e-200, out=product)
             below[node] = product
             if node < tree.n_columns:

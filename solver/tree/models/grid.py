@@ -10,8 +10,8 @@ from spectrail.records import from_stored, stored_as, to_stored
 from spectrail.solver.core.rows import MISSING, Rows
 
 FARTHEST = 1e100  # a number beyond it counts as this one, so that no difference overflows
-_TAIL_POWER = 2.0  # of the Pareto tails in the two endless cells
-_ROUNDING = 1e-6  # of a step
+_TAIL_POWER = 2.0  # of the Pareto tails in the two endless cells; heavy, yet with a mean
+_ROUNDING = 1e-6  # of a step: more than the error of a float, and less than any real difference
 
 
 @stored_as("edges chances spikes ranges usual per_unit slot", "bounds")
@@ -19,8 +19,9 @@ _ROUNDING = 1e-6  # of a step
 class Grid:
     """The density is flat within a cell, but for the first and the last, which have no end.
 
-    In a column of rounded numbers, each stands for the step around it. A whole number's step is
-    one wide, so its density is its probability.
+    In those, the chance of lying d or more beyond the edge is (1 + d / w)^-2, where w is the width
+    of the next cell. In a column of rounded numbers, each stands for the step around it. A whole
+    number's step is one wide, so its density is its probability.
     """
 
     edges: np.ndarray  # (cells - 1,), rising; a cell includes its lower edge
@@ -54,8 +55,8 @@ class Grid:
             nats[far] += (_TAIL_POWER + 1) * np.log1p(distance / self._widths[side])
         return nats
 
-    def strain(self, numbers: np.ndarray) -> np.ndarray:
-        """Nats for how far each number lies outside the usual ones, whatever their unit."""
+    def tail_penalty(self, numbers: np.ndarray) -> np.ndarray:
+        """2 log(1 + distance outside the usual numbers / their width): nats, whatever the unit."""
         low, high = self.usual
         numbers = numbers.clip(-FARTHEST, FARTHEST)
         beyond = np.fmax(np.maximum(low - numbers, numbers - high), 0)

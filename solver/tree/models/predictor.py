@@ -17,12 +17,19 @@ from spectrail.solver.tree.models.tensor_tree import TensorTree
 Member = BayesTree | TensorTree
 
 _WORTH_COMPILING = 200_000  # cells; smaller batches are done before numba would load
-_BLOCK_NUMBERS = 8_000_000  # held at once for a block of rows
+_BLOCK_NUMBERS = 8_000_000  # held at once for a block of rows: 64 MB
+_BLOCK_ROWS = 128, 2048  # fewer leave the time to Python's overhead, and more to cache misses
 
 
 @dataclass(frozen=True, eq=False)
 class TreePredictor:
-    """The states of a column that has a grid are its cells. Any other's are its codes."""
+    """A mixture of trees over the states, times each number's density within its cell:
+
+        P(row) = sum_m w_m P_m(states) * product of p(number | cell)
+
+    The states of a column that has a grid are its cells. Any other's are its codes. A conditional
+    mixes the members' own, each weighed by w_m P_m(the row's other cells).
+    """
 
     method: str
     members: list[Member]  # the heaviest first; a TensorTree stands alone
@@ -86,11 +93,11 @@ class TreePredictor:
                 chances[column, block] = chances_of(each, states[column, block])
         return -np.logaddexp.reduce(self._weighed(states)), -np.log(np.clip(chances, 1e-30, 1))
 
-    def strain(self, batch: Rows) -> np.ndarray:
+    def tail_penalty(self, batch: Rows) -> np.ndarray:
         """(columns, rows): nats for how far out each number lies."""
         nats = np.zeros(batch.codes.shape)
         for column, grid in self.grids.items():
-            nats[column] = grid.strain(batch.numbers_in(grid.slot))
+            nats[column] = grid.tail_penalty(batch.numbers_in(grid.slot))
         return nats
 
     def segments(self, batch: Rows) -> tuple[np.ndarray, np.ndarray]:
@@ -198,20 +205,21 @@ class TreePredictor:
         return Packed(meta | {"singular_values": self.singular_values.tolist()}, arrays)
 
     def _compiled_state_surprisal(self, codes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        from spectrail.solver.tree.models.em_kernel import score_compiled
+        """In a mixture, 1 / P(cell | the others) is the mean of the members' own, given the row."""
+        from spectrail.solver.tree.models.sum_product import score_compiled
 
         found, size = np.empty(codes.shape), _BLOCK_NUMBERS // 8 // len(codes)
         total = np.empty(codes.shape[1])
         for start in range(0, codes.shape[1], size):
             part = codes[:, start : start + size]
-            logs, rarities = zip(
+            logs, inverses = zip(
                 *(score_compiled(m.structure, m.tensors, part, True) for m in self.members),
                 strict=True,
             )
             weighed = np.array(logs) + np.log(self.weights)[:, None]
             total[start : start + size], shares = -np.logaddexp.reduce(weighed), _shares(weighed)
-            rarity = sum(each * share for each, share in zip(rarities, shares, strict=True))
-            found[:, start : start + size] = np.log(np.maximum(rarity, 1)) * (part != MISSING)
+            inverse = sum(each * share for each, share in zip(inverses, shares, strict=True))
+            found[:, start : start + size] = np.log(np.maximum(inverse, 1)) * (part != MISSING)
         return total, found
 
     def _weighed(self, codes: np.ndarray) -> np.ndarray:
@@ -247,7 +255,7 @@ def unpack_predictor(packed: Packed) -> TreePredictor:
 
 def log_likelihood(member: Member, codes: np.ndarray) -> np.ndarray:
     if _is_for_kernel(member, codes):
-        from spectrail.solver.tree.models.em_kernel import score_compiled
+        from spectrail.solver.tree.models.sum_product import score_compiled
 
         return score_compiled(member.structure, member.tensors, codes, False)[0]
     total = np.empty(codes.shape[1])
@@ -267,7 +275,7 @@ def _shares(logs: np.ndarray) -> np.ndarray:
 
 
 def _blocks(rows: int, numbers_per_row: int) -> Iterator[slice]:
-    size = min(max(_BLOCK_NUMBERS // numbers_per_row, 128), 2048)
+    size = int(np.clip(_BLOCK_NUMBERS // numbers_per_row, *_BLOCK_ROWS))
     return (slice(start, start + size) for start in range(0, rows, size))
 
 

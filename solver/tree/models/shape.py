@@ -79,18 +79,18 @@ class Tree:
         return np.array([node for node in self.downward if node < self.n_columns])
 
     @cached_property
-    def spans(self) -> np.ndarray:
-        """For each node, where the columns under it start and stop in `columns`."""
+    def slices(self) -> np.ndarray:
+        """(nodes, 2): where the columns under each node start and stop in `columns`."""
         is_column = np.array(self.downward) < self.n_columns
-        spans = np.zeros((len(self), 2), np.int64)
-        spans[self.downward] = np.cumsum(is_column)[:, None] - np.outer(is_column, [1, 0])
+        slices = np.zeros((len(self), 2), np.int64)
+        slices[self.downward] = np.cumsum(is_column)[:, None] - np.outer(is_column, [1, 0])
         for node in reversed(self.downward):
             if self.children[node]:
-                spans[node, 1] = spans[self.children[node][-1], 1]
-        return spans
+                slices[node, 1] = slices[self.children[node][-1], 1]
+        return slices
 
     def under(self, node: int) -> np.ndarray:
-        return self.columns[slice(*self.spans[node])]
+        return self.columns[slice(*self.slices[node])]
 
     def splits(self) -> frozenset[frozenset[int]]:
         """The ways that an edge parts the columns, which fix the tree whatever its root."""

@@ -10,12 +10,15 @@ from spectrail.solver.core.rows import MISSING, chances_of, draw
 from spectrail.solver.tree.models.grid import Grid
 from spectrail.solver.tree.models.shape import Tree
 
-_TINY = 1e-300
+_TINY = 1e-300  # keeps a message of zeros from dividing by zero
 
 
 @dataclass(frozen=True, eq=False)
 class TensorTree:
     """P(cells) is the root's message. All arrays over rows have the rows last.
+
+    A column in state x sends row x of its tensor, or the sum of the rows if it is missing. A hidden
+    node sends message[a] = sum_bc tensor[a, b, c] left[b] right[c].
 
     An estimate can be negative, so each conditional is raised to `floor` times the marginal,
     and a likelihood is the product of such conditionals, depth first. It sums to one.

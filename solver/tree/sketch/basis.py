@@ -29,9 +29,7 @@ class TreeBasis:
     tree: Tree  # that `spectral` uses
     probes: np.ndarray  # by node of its binary form
     paper: PaperPlan | None
-    numeric: dict[int, list[float]] = field(
-        default_factory=dict
-    )  # such columns, and their bins' edges
+    numeric: dict[int, list[float]] = field(default_factory=dict)  # by column, its ranges' edges
 
     name = "moments"  # it is its own statistic
     columns = frozenset[str]()

@@ -8,13 +8,14 @@ from threadpoolctl import threadpool_limits
 
 from spectrail.errors import InputError
 from spectrail.solver.core.contracts import BasisOptions
+from spectrail.solver.core.holdout import Losses, is_better
 from spectrail.solver.core.rows import Rows
 from spectrail.solver.core.statistic import Sketch
-from spectrail.solver.tree.estimate.compare import is_gain
+from spectrail.solver.tree.estimate.blend import SURE, row_losses
 from spectrail.solver.tree.estimate.features import PROBES, SubtreeFeatures
 from spectrail.solver.tree.estimate.moments import Pairs
 from spectrail.solver.tree.estimate.paper import PaperPlan, plan_paper
-from spectrail.solver.tree.estimate.spectral import ROUGH, SpectralEstimator
+from spectrail.solver.tree.estimate.spectral import REGULARISED, SpectralEstimator
 from spectrail.solver.tree.estimate.structure import candidate_trees, evident_rank
 from spectrail.solver.tree.models.limits import MAX_PAPER_COUNTS, check_states
 from spectrail.solver.tree.models.newick import read_newick
@@ -23,7 +24,8 @@ from spectrail.solver.tree.models.shape import Tree
 from spectrail.solver.tree.sketch.basis import GIVEN, TreeBasis
 
 _UNASKED_PAPER_COUNTS = 100_000  # beyond this, only a basis made for `paper` pays for its triples
-_ROWS_TO_COMPARE = 4_000
+_ROWS_TO_COMPARE = 4_000  # enough to show a clear gain, and quick beside the pilot's sketch
+_LEAST_RANK = 4  # at which trees are compared, since real data needs more states than it shows
 
 
 def choose_basis(
@@ -62,15 +64,16 @@ def fit_basis(
         offered.append((TreeBasis(states, name, tree, features.choose_probes(), None), features))
     offered.sort(key=lambda each: each[1].misfit(rank))
 
-    def likelihoods(basis: TreeBasis, features: SubtreeFeatures) -> np.ndarray:
+    def losses(basis: TreeBasis, features: SubtreeFeatures) -> Losses:
         triples = basis.triples(sketch_pilot(basis))
         estimator = SpectralEstimator(pairs, triples, basis.tree, basis.probes, features)
-        return log_likelihood(estimator.fit(replace(ROUGH, rank=max(rank, 4))), compared)
+        model = estimator.fit(replace(REGULARISED, rank=max(rank, _LEAST_RANK)))
+        return row_losses(log_likelihood(model, compared))
 
     chosen = offered[0][0]
     if len(offered) > 1:
         compared = _spread_evenly(codes)
-        if is_gain(likelihoods(*offered[1]) - likelihoods(*offered[0]), 2):
+        if is_better(losses(*offered[1]), losses(*offered[0]), errors=SURE):
             chosen = offered[1][0]
     return replace(chosen, paper=_paper_plan(pairs, chosen.tree, options.method == "paper"))
 

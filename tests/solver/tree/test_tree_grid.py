@@ -40,7 +40,7 @@ def test_cells_refine_the_ranges_and_quantiles_invert_chances(name, rows):
     if name != "sums of cents":  # which are rounded again
         assert (grid.ranges[grid.cells_of(finite)] == np.searchsorted(edges, finite, "right")).all()
     far = np.array([-np.inf, -1e300, 0, 1e300, np.inf])
-    assert np.isfinite(grid.within(far, grid.cells_of(far)) + grid.strain(far)).all()
+    assert np.isfinite(grid.within(far, grid.cells_of(far)) + grid.tail_penalty(far)).all()
     assert grid.shares_between(-np.inf, np.inf) @ grid.chances == pytest.approx(1)
     for level in (0.001, 0.3, 0.5, 0.95):
         (found,) = grid.quantile(grid.chances[:, None], level)

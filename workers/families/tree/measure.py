@@ -48,7 +48,9 @@ def losses(
         return Losses(predictor.surprisal(batch), np.ones(len(batch)))
     batch = replace(batch, codes=np.where(skipped, MISSING, batch.codes).astype(np.uint8))
     nats = predictor.on_ranges(predictor.grids).surprisal(batch)
-    return Losses(nats + (predictor.strain(batch) * ~skipped).sum(axis=0), np.ones(len(batch)))
+    return Losses(
+        nats + (predictor.tail_penalty(batch) * ~skipped).sum(axis=0), np.ones(len(batch))
+    )
 
 
 def baseline_losses(predictor: TreePredictor, coder: TableCoder, batch: Rows) -> Losses:
@@ -77,8 +79,8 @@ def weigh_rows(
         (rows.codes != MISSING).sum(axis=0),
     )
     if grids:
-        strain = predictor.strain(rows)
-        total, cells = total + strain.sum(axis=0), cells + strain
+        tail_penalty = predictor.tail_penalty(rows)
+        total, cells = total + tail_penalty.sum(axis=0), cells + tail_penalty
     if unseen is not None:
         # A stray word among numbers counts as missing.
         unseen = unseen & ~np.isin(np.arange(len(cells)), list(grids))[:, None]

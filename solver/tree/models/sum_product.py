@@ -1,8 +1,19 @@
-"""Sum-product and stepwise EM on a latent tree, 64 rows at a time, in `work`'s precision.
+"""Sum-product on a latent tree, compiled, for 64 rows at a time in the precision of `work`.
 
-`plan` has a line for each node, children before parents: see the constants for its fields. All
-tables lie end to end in one array, each as (parent's states, own states). `work` has lines of one
-number per row; for each node there are lines for its own states and for its message.
+With T_v[a, b] = P(node v is in state b | its parent is in a), the upward pass gives
+
+    below_v[b]   = the product of its children's messages at b; for a column, whether its cell is b
+    message_v[a] = sum_b T_v[a, b] below_v[b]
+
+and the root's message is P(row). A missing cell sends 1. The downward pass gives
+
+    outside_v[a]   = posterior_parent[a] / message_v[a]
+    posterior_v[b] = below_v[b] sum_a outside_v[a] T_v[a, b]
+
+and EM's expected count of (a, b) is outside_v[a] T_v[a, b] below_v[b].
+
+`tables` has every T_v, end to end. `work` is (lines, 64): a *line* holds one number for each row.
+`plan` is (nodes, 8), with children before parents; the constants below name its fields.
 """
 
 import numpy as np
@@ -12,15 +23,20 @@ from spectrail.solver.core.rows import MISSING
 from spectrail.solver.core.vectors import LANES, dot, load, spread, store
 from spectrail.solver.tree.models.limits import MOST_NARROW
 from spectrail.solver.tree.models.shape import Tree
-from spectrail.solver.tree.models.smoothing import smooth
 
 COLUMN, HEIGHT, WIDTH, TABLE, OWN, MESSAGE, PARENT, IS_FIRST = range(8)
-"""Its column or -1; its table's shape and start; its lines; its parent's; and whether it is the
-first child to reach the parent. One more line after its own states marks missing cells, and one
-after its message holds the scale taken out of the parent at that step."""
+"""COLUMN is the node's column, or -1 if it is hidden. Its table is (HEIGHT, WIDTH), and starts at
+TABLE. OWN is the first of its WIDTH lines of `below`, and one more marks missing cells. MESSAGE is
+the first of its HEIGHT lines of message, and one more holds the scale that was taken out of the
+parent. PARENT is the parent's OWN, which the child that IS_FIRST sets and the others multiply."""
 
-FLOOR = 1e-7  # on every table entry, so that float32 messages cannot vanish
-MOST_MARKED = 12  # states of a column. With more, its own line holds codes, which are looked up
+# States of a column. Up to this many, its cell is a line for each state, which vectorises. With
+# more, one line holds the codes, and each row looks its message up.
+MOST_ONE_HOT = 12
+_CACHE_LINE = 64  # bytes
+_LEAST_BELOW = 1e-20  # keeps a product of many messages above zero in single precision
+_LEAST_OUTSIDE = 1e-14  # keeps the products of a wide node from being subnormal, and so slow
+_LEAST_PRODUCT = 1e-250  # of scales, at which its logarithm is taken before it can underflow
 
 
 def lay_out(
@@ -40,7 +56,7 @@ def lay_out(
     plan = np.ascontiguousarray(np.column_stack([*fields, is_first])[order])
 
     spare = np.zeros((2 + sizes.sum()) * LANES, kind)
-    aligned = -spare.ctypes.data % 64 // spare.itemsize  # a load across cache lines costs double
+    aligned = -spare.ctypes.data % _CACHE_LINE // spare.itemsize  # a load across two costs double
     return plan, spare[aligned : aligned - LANES].reshape(-1, LANES)
 
 
@@ -50,12 +66,13 @@ def score_compiled(
     """log P of each row and, if asked, (columns, rows) of 1 / P(cell | the row's other cells)."""
     plan, work = lay_out(tree, [table.shape for table in tables], np.float64)
     flat = np.concatenate([table.ravel() for table in tables])
-    rarities = np.empty(codes.shape if with_cells else (0, 0))
-    return score(plan, flat, np.ascontiguousarray(codes.T), work, rarities), rarities
+    inverses = np.empty(codes.shape if with_cells else (0, 0))
+    return score(plan, flat, np.ascontiguousarray(codes.T), work, inverses), inverses
 
 
 @kernel()
-def _table(flat: np.ndarray, node: np.ndarray) -> np.ndarray:
+def table_of(flat: np.ndarray, node: np.ndarray) -> np.ndarray:
+    """A view of the node's part of the tables, or of any array that is laid out like them."""
     return flat[node[TABLE] : node[TABLE] + node[HEIGHT] * node[WIDTH]].reshape(node[HEIGHT], -1)
 
 
@@ -90,13 +107,14 @@ def _tally(sums: np.ndarray, work: np.ndarray, node: np.ndarray) -> None:
 
 
 @kernel()
-def _upward(
+def upward(
     plan: np.ndarray, tables: np.ndarray, cells: np.ndarray, rows: np.ndarray, work: np.ndarray
 ) -> None:
+    """Fill `work` with the messages of these `rows` of `cells`, which is (all rows, columns)."""
     for step in range(len(plan)):
         column, height, width = plan[step, COLUMN], plan[step, HEIGHT], plan[step, WIDTH]
         own, message, parent = plan[step, OWN], plan[step, MESSAGE], plan[step, PARENT]
-        is_looked_up = column >= 0 and width > MOST_MARKED
+        is_looked_up = column >= 0 and width > MOST_ONE_HOT
         if is_looked_up:
             _look_up(tables[plan[step, TABLE] :], cells[:, column], rows, work, plan[step])
         elif column >= 0:
@@ -109,7 +127,7 @@ def _upward(
                 work[own + width, lane] = 1
         if column < 0 and height > MOST_NARROW:
             np.dot(
-                _table(tables, plan[step]),
+                table_of(tables, plan[step]),
                 work[own : own + width],
                 work[message : message + height],
             )
@@ -131,37 +149,36 @@ def _upward(
         scale = spread(work, 1.0) / scale
         for a in range(height):
             product = load(work, parent + a) * load(work, message + a)
-            store(work, parent + a, product * scale + spread(work, 1e-20))
+            store(work, parent + a, product * scale + spread(work, _LEAST_BELOW))
 
 
 @kernel()
 def _downward_wide(
     tables: np.ndarray, work: np.ndarray, sums: np.ndarray, node: np.ndarray
 ) -> None:
-    """One step of `_downward` between two wide nodes, where BLAS is several times faster."""
+    """One step of `downward` between two wide nodes, where BLAS is several times faster."""
     own, message, parent = node[OWN], node[MESSAGE], node[PARENT]
     for a in range(node[HEIGHT]):
-        # The floor keeps the products below from being subnormal, and so slow.
         store(
             work,
             message + a,
-            load(work, parent + a) / load(work, message + a) + spread(work, 1e-14),
+            load(work, parent + a) / load(work, message + a) + spread(work, _LEAST_OUTSIDE),
         )
     outside = work[message : message + node[HEIGHT]]
     if len(sums):
         found, table = np.dot(outside, work[own : own + node[WIDTH]].T).ravel(), sums[node[TABLE] :]
         for entry in range(len(found)):
             table[entry] += found[entry]
-    above = np.dot(_table(tables, node).T, outside)
+    above = np.dot(table_of(tables, node).T, outside)
     for b in range(node[WIDTH]):
         store(work, own + b, load(above, b) * load(work, own + b))
 
 
 @kernel()
-def _downward(plan: np.ndarray, tables: np.ndarray, work: np.ndarray, sums: np.ndarray) -> None:
-    """Add to `sums`, unless it is empty, the expected counts over the tables.
+def downward(plan: np.ndarray, tables: np.ndarray, work: np.ndarray, sums: np.ndarray) -> None:
+    """Add to `sums`, unless it is empty, each expected count divided by its table's entry.
 
-    A hidden node's lines become its posterior, and every message the parent's posterior over it.
+    A hidden node's `below` becomes its posterior, and every message becomes `outside`.
     """
     for step in range(len(plan) - 1, -1, -1):
         height, width, table = plan[step, HEIGHT], plan[step, WIDTH], plan[step, TABLE]
@@ -169,7 +186,7 @@ def _downward(plan: np.ndarray, tables: np.ndarray, work: np.ndarray, sums: np.n
         if plan[step, COLUMN] < 0 and height > MOST_NARROW:
             _downward_wide(tables, work, sums, plan[step])
             continue
-        is_looked_up = plan[step, COLUMN] >= 0 and width > MOST_MARKED
+        is_looked_up = plan[step, COLUMN] >= 0 and width > MOST_ONE_HOT
         for a in range(height):
             outside = load(work, parent + a) / load(work, message + a)
             store(work, message + a, outside)
@@ -189,96 +206,33 @@ def _downward(plan: np.ndarray, tables: np.ndarray, work: np.ndarray, sums: np.n
 
 @kernel()
 def score(
-    plan: np.ndarray, tables: np.ndarray, cells: np.ndarray, work: np.ndarray, rarities: np.ndarray
+    plan: np.ndarray, tables: np.ndarray, cells: np.ndarray, work: np.ndarray, inverses: np.ndarray
 ) -> np.ndarray:
     """log P of each of `cells`, which is (rows, columns).
 
-    Unless it is empty, `rarities` (columns, rows) gets 1 / P(cell | the row's other cells).
+    Unless it is empty, `inverses` (columns, rows) gets 1 / P(cell | the row's other cells).
     """
     logs, rows = np.zeros(len(cells)), np.arange(len(cells))
     for start in range(0, len(cells), LANES):
         block = rows[start : start + LANES]
-        _upward(plan, tables, cells, block, work)
+        upward(plan, tables, cells, block, work)
         for lane in range(len(block)):
             product = 1.0 * work[plan[-1, MESSAGE], lane]
             for step in range(len(plan)):
                 if not plan[step, IS_FIRST]:
                     product *= work[plan[step, MESSAGE] + plan[step, HEIGHT], lane]
-                    if product < 1e-250:
+                    if product < _LEAST_PRODUCT:
                         logs[start + lane] += np.log(product)
                         product = 1.0
             logs[start + lane] += np.log(product)
-        if len(rarities):
+        if len(inverses):
             store(work, plan[-1, PARENT], spread(work, 1.0))
-            _downward(plan, tables, work, logs[:0])
+            downward(plan, tables, work, logs[:0])
             for step in range(len(plan)):
                 column, message = plan[step, COLUMN], plan[step, MESSAGE]
                 if column >= 0:
                     for a in range(1, plan[step, HEIGHT]):
                         store(work, message, load(work, message) + load(work, message + a))
                     for lane in range(len(block)):
-                        rarities[column, start + lane] = work[message, lane]
+                        inverses[column, start + lane] = work[message, lane]
     return logs
-
-
-@kernel()
-def maximise(
-    plan: np.ndarray, counts: np.ndarray, prior: np.ndarray, scores: np.ndarray, tables: np.ndarray
-) -> None:
-    """`scores` (columns, 2, cells) are the numeric columns' normal scores, and zero for others."""
-    for step in range(len(plan)):
-        node = plan[step]
-        if node[COLUMN] >= 0 and scores[node[COLUMN], 1, 0]:
-            smooth(
-                _table(counts, node),
-                _table(prior, node),
-                scores[node[COLUMN]],
-                _table(tables, node),
-            )
-            continue
-        width = np.uint64(plan[step, WIDTH])
-        for a in range(plan[step, HEIGHT]):
-            first = np.uint64(plan[step, TABLE] + a * plan[step, WIDTH])
-            total = 0.0
-            for entry in range(first, first + width):
-                total += counts[entry] + prior[entry]
-            scale = (1 - FLOOR * width) / total
-            for entry in range(first, first + width):
-                tables[entry] = (counts[entry] + prior[entry]) * scale + FLOOR
-
-
-@kernel()
-def run_steps(
-    plan: np.ndarray,
-    tables: np.ndarray,
-    cells: np.ndarray,
-    rows: np.ndarray,
-    work: np.ndarray,
-    batch: int,
-    rate: float,
-    prior: np.ndarray,
-    scores: np.ndarray,
-    counts: np.ndarray,
-    seen: np.ndarray,
-) -> None:
-    """After each batch of `rows`, move `counts` toward its expected counts and remake the tables.
-
-    Counts are scaled to all of `cells`. `seen` adds up the batches' counts as they are.
-    """
-    sums = np.zeros(len(tables))
-    for first in range(0, len(rows), batch):
-        stop = min(first + batch, len(rows))
-        for start in range(first, stop, LANES):
-            block = rows[start : min(start + LANES, stop)]
-            _upward(plan, tables, cells, block, work)
-            for lane in range(LANES):  # the posterior above the root weighs each row
-                work[plan[-1, PARENT], lane] = lane < len(block)
-            _downward(plan, tables, work, sums)
-        step = rate * (stop - first) / batch
-        scale = len(cells) / (stop - first)
-        for entry in range(len(tables)):
-            expected = sums[entry] * tables[entry]
-            seen[entry] += expected
-            counts[entry] += step * (expected * scale - counts[entry])
-            sums[entry] = 0
-        maximise(plan, counts, prior, scores, tables)

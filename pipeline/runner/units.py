@@ -12,8 +12,13 @@ from spectrail.runner.runner import Runner, in_batches
 from spectrail.workers.task.footers import Footer, survey_files
 from spectrail.workers.task.spans import Span, Unit
 
-FEWEST_UNIT_EVENTS = 4_000_000
-MOST_UNIT_EVENTS = 64_000_000
+FEWEST_UNIT_EVENTS = 4_000_000  # with fewer, storing a unit's sums costs more than reading it
+MOST_UNIT_EVENTS = 64_000_000  # the most that a crash loses, and a changed file makes us read again
+# Beyond one machine's few cores, each worker gets up to so many units, so that a slow one holds up
+# the rest for less long. But not if that would leave the units with much under this many events.
+MOST_ROUNDS, AMPLE_UNIT_EVENTS = 4, 16_000_000
+FEW_WORKERS = 4  # these many or fewer get the same cuts
+USUAL_WORKERS = 16  # that work is cut for, if its result could follow the cuts
 MOST_UNIT_PARTS = 4  # of text files, which take far longer to read than their events suggest
 MOST_UNIT_FILES = 2_000
 
@@ -39,19 +44,30 @@ def check_unit_events(unit_events: int | None) -> None:
         raise InputError(f"--unit-events must be at least 1, not {unit_events}.")
 
 
-def cut_units(work: Sequence[Work], unit_events: int | None) -> list[Unit]:
-    """The cuts do not follow the number of threads, so that the model does not either."""
+def cut_units(
+    work: Sequence[Work], unit_events: int | None, workers: int = USUAL_WORKERS
+) -> list[Unit]:
+    """Units that so many workers can share evenly, unless `unit_events` gives their size."""
     check_unit_events(unit_events)
     total = sum(sum(sizes) for _, sizes in work)
     parts = sum(len(sizes) for span, sizes in work if span.file.parts > 1)
-    shares = max(-(-total // FEWEST_UNIT_EVENTS), parts, 1)
-    if shares > 2:  # in fours, so that two or four cores end together
-        shares = 4 * (max(total // MOST_UNIT_EVENTS, (parts - 1) // MOST_UNIT_PARTS) // 4 + 1)
-    most = unit_events or total // shares + 1
+    most = unit_events or total // _how_many_units(total, parts, workers) + 1
     by_day = defaultdict(list)
     for span, sizes in work:
         by_day[span.file.day, span.cohort].append((span, sizes))
     return [unit for day in by_day.values() for unit in _even_units(day, most)]
+
+
+def _how_many_units(events: int, parts: int, workers: int) -> int:
+    """A multiple of the workers, so that they end together, if the log is large enough for that."""
+    worthwhile = max(-(-events // FEWEST_UNIT_EVENTS), parts, 1)
+    if worthwhile <= 2:
+        return worthwhile
+    at_once = max(min(workers, worthwhile), FEW_WORKERS)
+    rounds = max(events // MOST_UNIT_EVENTS, (parts - 1) // MOST_UNIT_PARTS) // at_once + 1
+    if workers > FEW_WORKERS:
+        rounds = max(rounds, min(-(-events // (at_once * AMPLE_UNIT_EVENTS)), MOST_ROUNDS))
+    return at_once * rounds
 
 
 def _even_units(work: Sequence[Work], most: int) -> Iterable[Unit]:

@@ -59,7 +59,8 @@ def find_changes(
         (kept if claims(unit) else removed).append(unit)
     # Where a unit was read twice, the second reading saved what the stitch needs.
     adopted = [unit for unit in sorted(orphans, key=lambda unit: unit.indexed) if claims(unit)]
-    return Changes(kept, removed, adopted, cut_units(inventory.work(covered, runner), unit_events))
+    unread = cut_units(inventory.work(covered, runner), unit_events, runner.threads)
+    return Changes(kept, removed, adopted, unread)
 
 
 def find_orphans(place: Place, scope: str, runner: Runner) -> list[tuple[Receipt, str]]:

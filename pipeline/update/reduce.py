@@ -19,7 +19,8 @@ from spectrail.workers.sums.total import Total, sum_to_partial, sum_to_total
 from spectrail.workers.task.job import Job
 from spectrail.workers.task.receipts import Receipt
 
-FAN_IN = 32
+FAN_IN = 32  # terms that one task adds, at most
+LAST_FAN_IN = 8  # and the last one, for which every other worker waits
 LEAST_TASK_LOAD = 1_000_000  # keys or events
 MOST_TASK_LOAD = 64_000_000
 
@@ -93,7 +94,7 @@ def _add_dense(
     terms: Sequence[Term], sparse_digests: Sequence[bytes], job: Job, runner: Runner
 ) -> tuple[Total, list[Ref]]:
     scratch: list[Ref] = []
-    while len(terms) > (8 if runner.threads > 1 and not scratch else FAN_IN):
+    while len(terms) > (LAST_FAN_IN if runner.threads > 1 else FAN_IN):
         batches = in_batches(terms, runner.threads, least=4, most=FAN_IN)
         sums = runner.map(sum_to_partial, batches, job)
         scratch += sums

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -29,9 +29,16 @@ _READERS = 8
 Read = TypeVar("Read")
 
 
+class Gathered(NamedTuple):
+    """A unit, or the merged samples of several."""
+
+    ref: Ref
+    below: int  # it has every piece or row whose hash is lower
+
+
 @dataclass(frozen=True)
 class SamplePlan:
-    refs: list[Ref]
+    refs: list[Ref]  # of the units
     spilled: UnitRanges
     below: int  # every unit kept the hashes under this
     events: int
@@ -40,6 +47,7 @@ class SamplePlan:
     fresh: frozenset[str]  # the files that the last model has not seen
     with_new_items: list[Ref]
     uncut: bool = False  # running episodes keep the steps that are too late to learn from
+    gathered: Sequence[Gathered] = ()  # fewer groups that together have all the units' samples
 
     @classmethod
     def of(cls, units: Sequence[Receipt], fresh: frozenset[str]) -> "SamplePlan":
@@ -56,6 +64,12 @@ class SamplePlan:
 
     def below_for(self, size: int) -> int:
         return min(self.below, int(ALL_HASHES * min(MARGIN * size / self.events, 1)))
+
+    def sources(self, below: int) -> list[Ref]:
+        """The fewest groups that have all of the hashes under `below`."""
+        if self.gathered and all(each.below >= below for each in self.gathered):
+            return [each.ref for each in self.gathered]
+        return self.refs
 
 
 def sample_rate(size: int, events: int) -> float:
@@ -80,18 +94,22 @@ def gather_episodes(plan: SamplePlan, job: Job, size: int) -> tuple[Episodes, np
     return Episodes.take(episodes, order), fresh[order]
 
 
-def read_units(plan: SamplePlan, job: Job, read: Callable[[Group], Read]) -> Iterator[Read]:
+def read_groups(refs: Sequence[Ref], job: Job, read: Callable[[Group], Read]) -> Iterator[Read]:
     """In order, but several at a time, which hides an object store's latency."""
     with ThreadPoolExecutor(_READERS) as pool:
-        for first in range(0, len(plan.refs), 4 * _READERS):
-            refs = plan.refs[first : first + 4 * _READERS]
-            yield from pool.map(lambda ref: read(job.open(ref)), refs)
+        for first in range(0, len(refs), 4 * _READERS):
+            yield from pool.map(lambda ref: read(job.open(ref)), refs[first : first + 4 * _READERS])
+
+
+def read_pieces(group: Group, below: int) -> tuple[Group, list[tuple[Run, Pieces]]]:
+    """The group, and what each of its sample's runs has under `below`."""
+    return group, [(run, run.pieces((0, below - 1))) for run in Run.all_of(group, "sample")]
 
 
 def _long_among_few(plan: SamplePlan, job: Job) -> LongIds:
     """The long ids of a log with few ids, such as devices. No one unit need show them as long."""
     events: Counter[tuple[int, int]] = Counter()
-    for spills in read_units(plan, job, lambda group: Run.all_of(group, "spill")):
+    for spills in read_groups(plan.spilled.refs, job, lambda group: Run.all_of(group, "spill")):
         for run in spills:
             key = run.keys((LOWEST, HIGHEST))[1]
             check, _, offsets = run.columns(0, len(key))
@@ -115,9 +133,9 @@ def _short_pieces(
     unwanted = _hashes(few)
 
     def read(group: Group) -> tuple[Group, list[tuple[Run, Pieces]]]:
-        return group, [(run, run.pieces((0, below - 1))) for run in Run.all_of(group, "sample")]
+        return read_pieces(group, below)
 
-    for group, sampled in read_units(plan, job, read):
+    for group, sampled in read_groups(plan.sources(below), job, read):
         for key, check, events in group.meta["long"]:
             long[key, check] = long.get((key, check), 0) + events
         for run, ahead in sampled:

@@ -3,6 +3,7 @@
 The hash follows the id alone, so the units' samples join up into whole episodes.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -53,11 +54,16 @@ class PieceSample(Threshold):
             self._events = sum(len(part.symbols) for part in self._parts)
 
     def write(self, writer: GroupWriter) -> list[dict[str, Any]]:
-        written: list[dict[str, Any]] = []
-        for has_order in (False, True):  # streamed pieces are whole, and need none
-            if parts := [p for p in self._parts if len(p) and (p.order is not None) == has_order]:
-                pieces = Pieces.concatenate(parts)
-                pieces = replace(pieces, check=np.zeros_like(pieces.key))
-                pieces = pieces.by_id() if parts[1:] else pieces
-                written.append(runs.write_run(writer, f"sample{len(written)}", pieces))
-        return written
+        return write_sample(self._parts, writer)
+
+
+def write_sample(parts: Sequence[Pieces], writer: GroupWriter) -> list[dict[str, Any]]:
+    """Each part is keyed by hash, and sorted. Returns what the receipt says of the runs."""
+    written: list[dict[str, Any]] = []
+    for has_order in (False, True):  # streamed pieces are whole, and need none
+        if alike := [part for part in parts if len(part) and (part.order is not None) == has_order]:
+            pieces = Pieces.concatenate(alike)
+            pieces = replace(pieces, check=np.zeros_like(pieces.key))
+            pieces = pieces.by_id() if alike[1:] else pieces
+            written.append(runs.write_run(writer, f"sample{len(written)}", pieces))
+    return written

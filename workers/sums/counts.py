@@ -15,20 +15,21 @@ from spectrail.solver.statistics import sparse
 from spectrail.storage.groups import Group, GroupWriter
 
 HELD_KEYS = 1_500_000  # by one statistic of one task, before they are written: 36 MB
-CHUNK_KEYS = 8_192  # a reader decodes whole chunks; smaller ones would cost more in Python
+CHUNK_KEYS = 16_384  # a reader decodes whole chunks; smaller ones would cost more in Python
 
 
 class PartialCounts:
     """One statistic's counts, on their way into a partial sum."""
 
     def __init__(self, statistic: str, writer: GroupWriter) -> None:
-        self._statistic, self._writer, self._held = statistic, writer, sparse.Accumulator()
+        self._statistic, self._writer = statistic, writer
+        self._held: list[Counted] = []
         self._marks: dict[str, np.ndarray] = {}
 
     def add(self, parts: Iterator[Counted], sign: int) -> None:
         for part in parts:
-            self._held.add(part, sign)
-            if len(self._held) >= HELD_KEYS:
+            self._held.append(part if sign > 0 else sparse.negated(part))
+            if sum(map(len, self._held)) >= HELD_KEYS:
                 self._write()
 
     def finish(self) -> None:
@@ -36,7 +37,8 @@ class PartialCounts:
         write_marks(self._writer, self._statistic, self._marks)
 
     def _write(self) -> None:
-        if len(counted := self._held.take()):
+        counted, self._held = sparse.summed(self._held), []
+        if len(counted):
             table = f"{self._statistic}_batch{len(self._marks)}"
             self._marks[table] = write_table(self._writer, table, counted)
 

@@ -23,7 +23,8 @@ from spectrail.workers.sums.counts import PartialCounts
 from spectrail.workers.sums.listing import Term, open_sum, sparse_statistics
 from spectrail.workers.task.job import Job
 
-KERNEL_BATCH = 2_000_000  # events, for a statistic that does not hold any back itself
+# Events, for a statistic that holds none back itself. Two batches of a million rows fit.
+KERNEL_BATCH = 2_500_000
 _READERS = 2  # of the last sum, which is a build's only task while it runs
 
 

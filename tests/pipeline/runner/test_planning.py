@@ -33,9 +33,19 @@ def test_units_cover_each_row_group_once_and_mix_no_days(files, most):
 @given(st.integers(16, 3_000))
 def test_default_units_share_a_large_log_evenly_among_four_cores(millions):
     span = Span(LogFile("/log", "log", 1, ""), 0, millions)
-    events = [unit.events for unit in cut_units([(span, [1_000_000] * millions)], None)]
+    events = [unit.events for unit in cut_units([(span, [1_000_000] * millions)], None, 2)]
     assert len(events) % 4 == 0
     assert max(events) <= min(min(events) + 1_000_000, 64_000_000)
+
+
+@given(st.integers(16, 3_000), st.integers(5, 200))
+def test_every_worker_gets_as_many_units_if_the_log_is_large_enough(millions, workers):
+    span = Span(LogFile("/log", "log", 1, ""), 0, millions)
+    events = [unit.events for unit in cut_units([(span, [1_000_000] * millions)], None, workers)]
+    assert len(events) % workers == 0 or len(events) == -(-millions // 4) < workers
+    assert min(events) >= 3_000_000 and max(events) <= min(min(events) + 1_000_000, 64_000_000)
+    if millions >= 64 * workers:
+        assert len(events) >= 4 * workers
 
 
 def test_key_ranges_cover_every_key_and_share_the_load_evenly():

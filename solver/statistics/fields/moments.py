@@ -13,9 +13,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
-from spectrail.jit import kernel
+from spectrail.jit import REORDER, kernel
 from spectrail.solver.core.codes import Codes
 from spectrail.solver.core.contracts import Packed
 from spectrail.solver.core.episodes import Episodes
@@ -26,7 +25,7 @@ HOLD = 16  # events through which a number stands in for the nulls after it
 ONE = 2.0**16  # so that a number within the range has 20 bits, and a product 40
 # A sum of so many products is below 2^53, so float64, and with it BLAS, adds them exactly.
 _EXACT = 4_096
-_BLOCK = 512  # events whose rows stay in the first-level cache while every lag passes over them
+_BLOCK = 256  # events whose rows stay in the first-level cache while every lag passes over them
 _CHUNK = 32_768  # events turned into rows at a time
 _CARRY_AFTER = 1 << 21  # events, whose products cannot overflow 63 bits
 LIMB_BITS = 32  # a sum is high * 2^32 + low, which 2^54 events cannot overflow
@@ -150,19 +149,9 @@ class _Products:
         if not ranges.size:
             return
         self._windows += int(np.diff(ranges, axis=0).sum())
-        first = int(ranges[0, 0])
-        blocks = -((first - int(ranges[1, -1])) // _BLOCK)
-        views = sliding_window_view(rows, _BLOCK, axis=1)  # (width, first event, _BLOCK)
-        left = np.zeros((blocks, self._width, _BLOCK))  # zero at the events without a window
-        for number, run in enumerate(self._runs):
-            sums = _masked(rows, np.ascontiguousarray(ranges), first, self._lags[run.start], left)
-            self._sums[run.start] += sums.astype(np.int64)
-            for other in self._runs:
-                # (width, blocks, lags, _BLOCK), from the oldest lag of the run to the newest.
-                lagged = sliding_window_view(views, len(other), axis=1).swapaxes(2, 3)
-                right = lagged[:, first - self._lags[other[-1]] :: _BLOCK][:, :blocks]
-                products = (left[:, None] @ right.transpose(1, 2, 3, 0)).astype(np.int64)
-                self._direct[number, other.start : other.stop] += products.sum(axis=0)[::-1]
+        ranges = np.ascontiguousarray(ranges)
+        for run, direct in zip(self._runs, self._direct, strict=True):
+            _multiply(rows, ranges, self._lags, run.start, direct, self._sums[run.start])
         for sign, edges in ((1, ranges[0]), (-1, ranges[1])):
             for part in np.split(edges, range(_EXACT, len(edges), _EXACT)):
                 # Under lag i stands the row that lag i - 1 has in the formula.
@@ -221,23 +210,57 @@ def _fill(row: np.ndarray, offsets: np.ndarray) -> None:
                 last, age = row[event], 0
 
 
-@kernel(fastmath={"reassoc"})  # the sums are of whole numbers, and exact in any order
-def _masked(
-    rows: np.ndarray, ranges: np.ndarray, first: int, lag: int, blocks: np.ndarray
-) -> np.ndarray:
-    """Copy the rows at this lag of the ranges' events into blocks, and give their sum."""
-    sums = np.zeros(len(rows))
-    for number in range(ranges.shape[1]):
-        start = ranges[0, number]
-        while start < ranges[1, number]:
-            block, place = divmod(start - first, _BLOCK)
-            count = min(_BLOCK - place, ranges[1, number] - start)
-            for column in range(len(rows)):
-                source, target = rows[column, start - lag :], blocks[block, column, place:]
+@kernel(fastmath=REORDER)  # the sums are of whole numbers, and exact in any order
+def _multiply(
+    rows: np.ndarray,
+    ranges: np.ndarray,
+    lags: np.ndarray,
+    own: int,
+    products: np.ndarray,
+    sums: np.ndarray,
+) -> None:
+    """Over the ranges' events, add up the rows at `lags[own]`, and their products with each lag's.
+
+    Those rows are copied into a block with zeros between the ranges, so short episodes cost no more.
+    """
+    width, first, number = len(rows), ranges[0, 0], 0
+    block = np.empty((width + 3, _BLOCK))
+    while number < ranges.shape[1]:
+        first = max(first, ranges[0, number])
+        block[:] = 0
+        while number < ranges.shape[1] and ranges[0, number] < first + _BLOCK:
+            start, stop = max(ranges[0, number], first), min(ranges[1, number], first + _BLOCK)
+            for column in range(width):
+                source, target = rows[column, start - lags[own] :], block[column, start - first :]
                 total = 0.0
-                for event in range(count):
+                for event in range(np.uint64(stop - start)):
                     target[event] = source[event]
                     total += source[event]
-                sums[column] += total
-            start += count
-    return sums
+                sums[column] += np.int64(total)
+            if stop < ranges[1, number]:
+                break
+            number += 1
+        for place in range(len(lags)):
+            _multiply_block(block, rows, np.uint64(first - lags[place]), products[place])
+        first += _BLOCK
+
+
+@kernel(fastmath=REORDER)
+def _multiply_block(block: np.ndarray, rows: np.ndarray, first: int, into: np.ndarray) -> None:
+    """into += block rows', four by two at a time, so that each number that is loaded serves often."""
+    width, found = len(rows), np.empty((4, 2))
+    for left in range(0, width, 4):
+        for right in range(0, width, 2):
+            other = min(right + 1, width - 1)
+            a0 = a1 = b0 = b1 = c0 = c1 = d0 = d1 = 0.0
+            for event in range(np.uint64(_BLOCK)):
+                x, y = rows[right, first + event], rows[other, first + event]
+                a, b = block[left, event], block[left + 1, event]
+                c, d = block[left + 2, event], block[left + 3, event]
+                a0, a1, b0, b1 = a0 + a * x, a1 + a * y, b0 + b * x, b1 + b * y
+                c0, c1, d0, d1 = c0 + c * x, c1 + c * y, d0 + d * x, d1 + d * y
+            found[0, 0], found[0, 1], found[1, 0], found[1, 1] = a0, a1, b0, b1
+            found[2, 0], found[2, 1], found[3, 0], found[3, 1] = c0, c1, d0, d1
+            for down in range(min(4, width - left)):
+                for across in range(min(2, width - right)):
+                    into[left + down, right + across] += np.int64(found[down, across])

@@ -19,6 +19,7 @@ _LEAST_WORK, _WORK_IN_ALL = 1_200, 1e11
 _MOST_EVENTS = 400_000  # of the pilot, that are searched for seasons
 _MOST_ROWS = 30_000  # in a regression that tests a candidate
 _MOST_SEARCHED = 32  # numbers
+_WEAK_SEASON, _STRONG_SEASON = 0.002, 0.01  # nats an event
 _PEAKS = 12  # of each kind of autocorrelation, that are tested
 
 
@@ -37,10 +38,12 @@ def choose_moments(pilot: Episodes, schema: Schema, events: int) -> FieldMoments
     longest = min(LONGEST_SEASON, usual_length // 3)
     lags = set(range(recent + 1))
     spread = numbers[:: -(-len(numbers) // _MOST_SEARCHED), :_MOST_EVENTS]
-    for count, season in enumerate(_seasons(spread, depths[:_MOST_EVENTS], recent, longest)):
+    seasons = _seasons(spread, depths[:_MOST_EVENTS], recent, longest)
+    for count, (season, gain) in enumerate(seasons.items()):
         wider = lags | {season - 1, season, season + 1}
-        if count >= 2 and (len(wider) > room or (count + 2) * len(wider) > work):
-            break  # the first two are worth more than the time that they cost
+        is_needed = count < 2 and gain > _STRONG_SEASON  # whatever time it costs
+        if not is_needed and (len(wider) > room or (count + 2) * len(wider) > work):
+            break
         lags = wider
     while len(lags) > max(room, 9) and recent > 2:
         lags.remove(recent)
@@ -74,11 +77,16 @@ def _indicators(
     return np.array(sorted(chosen), np.int64).reshape(-1, 2)
 
 
-def _seasons(numbers: np.ndarray, depths: np.ndarray, recent: int, longest: int) -> list[int]:
-    """Long lags around which the numbers' own pasts improve their regressions, the best first."""
+def _seasons(
+    numbers: np.ndarray, depths: np.ndarray, recent: int, longest: int
+) -> dict[int, float]:
+    """Long lags around which the numbers' own pasts improve their regressions, the best first.
+
+    With each comes the most nats an event that it saves a number.
+    """
     rows = np.flatnonzero(depths > longest)
     if longest <= recent + 2 or len(rows) < 100:
-        return []
+        return {}
     rows = rows[np.linspace(0, len(rows) - 1, min(_MOST_ROWS, len(rows))).astype(np.int64)]
     candidates = _peaks(numbers, rows, recent, longest)
     lags = np.array([*range(recent + 1), *(s + shift for s in candidates for shift in (-1, 0, 1))])
@@ -91,7 +99,7 @@ def _seasons(numbers: np.ndarray, depths: np.ndarray, recent: int, longest: int)
         explained = (cross * np.linalg.solve(inputs, cross)).sum(axis=(1, 2))
         return np.log(np.maximum(covariances[:, 0, 0] - explained, 1e-9))
 
-    places, seasons = list(range(1, recent + 1)), list[int]()
+    places, seasons = list(range(1, recent + 1)), dict[int, float]()
     left = {
         s: list(range(recent + 1 + 3 * n, recent + 4 + 3 * n)) for n, s in enumerate(candidates)
     }
@@ -99,14 +107,14 @@ def _seasons(numbers: np.ndarray, depths: np.ndarray, recent: int, longest: int)
     while left and len(seasons) < MOST_SEASONS:
         before = log_variances(places)
         nats = {s: len(rows) / 2 * (before - log_variances(places + left[s])) for s in left}
-        bar = price + np.log(len(candidates) * len(numbers))
+        bar = max(price + np.log(len(candidates) * len(numbers)), _WEAK_SEASON * len(rows))
         gains = {s: np.maximum(nats[s] - price, 0).sum() for s in left if nats[s].max() > bar}
         if not gains:
             break
         # A multiple of a season does about as well as the season, but needs a longer history.
         best = min(season for season, gain in gains.items() if gain >= 0.6 * max(gains.values()))
         places += left.pop(best)
-        seasons.append(best)
+        seasons[best] = nats[best].max() / len(rows)
     return seasons
 
 

@@ -57,7 +57,8 @@ class Option:
             values = several(value if isinstance(value, Iterable) else str(value))
             if self.default is None:
                 return one_or_several(values)
-            return () if values == ("none",) else tuple(map(self.parse or str, values))
+            is_taken_back = values == ("none",) and not self.keeps_none
+            return () if is_taken_back else tuple(map(self.parse or str, values))
         if self.kind is bool:
             return bool(value)
         text = os.fspath(value) if isinstance(value, os.PathLike) else str(value)

@@ -42,8 +42,8 @@ def resolve_layout(
     folders = [name for name in tested if named(survey, "where", name) in survey.folder_names]
     layout = Layout(settings, day_first=day_first, folder_columns=tuple(folders))
     layout = with_columns(layout, survey) if settings.is_table else with_parts(layout, survey)
-    symbols = [*layout.observation, *layout.columns, *filter(None, [layout.action]), *tested]
-    symbols += layout.attributes
+    symbols = [*layout.observation * layout.has_symbols, *layout.columns]
+    symbols += [*filter(None, [layout.action]), *tested, *layout.attributes, *layout.fields]
     keys = [*filter(None, [layout.order, layout.time]), *layout.then_by]
     samples = survey.samples([*symbols, *keys, *layout.id_columns])
     if settings.is_table:

@@ -21,7 +21,14 @@ from spectrail.data.values import arrays, names
 from spectrail.data.values.arrays import UnreadableError
 from spectrail.data.values.canonical import number_of
 from spectrail.data.values.findings import Finding, Remedy, report
-from spectrail.data.values.layout import Layout, one_or_several, several
+from spectrail.data.values.layout import (
+    MOST_FIELDS,
+    NO_SYMBOL,
+    Layout,
+    ReadSettings,
+    one_or_several,
+    several,
+)
 from spectrail.data.values.numerals import matches
 from spectrail.errors import InputError
 
@@ -63,11 +70,26 @@ def with_parts(layout: Layout, survey: Survey) -> Layout:
     given = [part for text in settings.attribute for part in _split(survey, text)]
     attributes = list(dict.fromkeys(named(survey, "attribute", name) for name in given))
     then_by = [named(survey, "then-by", name) for name in settings.then_by]
-    observation = [named(survey, "observation", name) for name in settings.observation]
-    taken = [action, reward, *ids, *order, *then_by, *observation, *time, *attributes]
-    observation = observation or _only(survey, "observation", _usual(survey, "observation", taken))
+    given = [part for text in settings.field for part in _split(survey, text)]
+    fields = list(dict.fromkeys(named(survey, "field", name) for name in given))
+    is_bare = _has_only_fields(settings, survey)
+    observation = [
+        named(survey, "observation", name) for name in settings.observation * (not is_bare)
+    ]
+    _check_fields(fields, {"observation": observation, "episode": ids, "attribute": attributes})
+    taken = [action, reward, *ids, *order, *then_by, *observation, *time, *attributes, *fields]
+    if is_bare:
+        observation = fields[:1]  # which shows whether the rows hold lists
+    elif not observation:
+        found = _usual(survey, "observation", taken)
+        if fields and not found:
+            raise InputError(
+                f"{survey.first.url} has no column with a usual name for the observation. Name it "
+                "with --observation COL, or give --observation none if events have only fields."
+            )
+        observation = _only(survey, "observation", found)
     if settings.split:
-        beside = [*observation[1:], action, reward, *time, *order, *then_by, unique]
+        beside = [*observation[1:], action, reward, *time, *order, *then_by, unique, *fields]
         survey.splits = _split_columns(survey, observation[0], beside, settings.split)
     is_list = _holds_lists(survey, observation, settings.accept)
     if settings.episode is None:
@@ -88,7 +110,9 @@ def with_parts(layout: Layout, survey: Survey) -> Layout:
     return replace(
         _ordered_by(layout, *order),
         episode=one_or_several(list(dict.fromkeys(ids))),
-        observation=tuple(observation),
+        observation=(NO_SYMBOL,) if is_bare else tuple(observation),
+        keeps_null_parts=len(observation) > 1,
+        fields=tuple(fields),
         action=action,
         reward=reward,
         is_list=is_list,
@@ -130,6 +154,25 @@ def announce(layout: Layout) -> None:
         log.info(
             "No column has a usual name for the order, so it is the files' unless one shows it."
         )
+
+
+def _has_only_fields(settings: ReadSettings, survey: Survey) -> bool:
+    """Whether the flags say --observation none."""
+    if [name.lower() for name in settings.observation] != [NO_SYMBOL]:
+        return False
+    if not settings.field and not names.find(NO_SYMBOL, survey.names):
+        raise InputError(
+            "With --observation none the events have only fields. Name them with --field COL."
+        )
+    return bool(settings.field)
+
+
+def _check_fields(fields: list[str], others: dict[str, list[str]]) -> None:
+    if len(fields) > MOST_FIELDS:
+        raise InputError(f"There are {len(fields):,} fields, and the limit is {MOST_FIELDS}.")
+    for flag, columns in others.items():
+        for name in set(fields) & set(columns):
+            raise InputError(f"Column {name!r} cannot be both --{flag} and --field. Choose one.")
 
 
 def _ordered_by(layout: Layout, order: str | None = None, clock: str | None = None) -> Layout:

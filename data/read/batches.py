@@ -32,12 +32,13 @@ class EventBatch:
     ids: pa.Array | None  # plain, without nulls; floats come as integers or text
     offsets: np.ndarray | None  # list layout: int64 (rows + 1,), from zero
     keys: np.ndarray | None  # as `order`, but int32 where the file has that: widening takes time
-    observation: tuple[pa.Array, ...]  # plain, without nulls
+    observation: tuple[pa.Array, ...]  # plain; only some parts of a compound symbol may be null
     action: pa.Array | None
     rows: np.ndarray | range  # row numbers in the file
     nulls: int = 0  # dropped for a null observation, id or order
     columns: dict[str, np.ndarray] = field(default_factory=dict)  # int64: then0, ... and unique
     attributes: dict[str, pa.Array] = field(default_factory=dict)  # plain, a value an event
+    fields: dict[str, pa.Array] = field(default_factory=dict)  # likewise
     excluded: tuple[np.ndarray, np.ndarray] | None = None  # the ids whose rows --exclude dropped
     untimed: pa.Array | None = None  # the observations that only a null order dropped, if any
 
@@ -48,7 +49,7 @@ class EventBatch:
     def nbytes(self) -> int:
         """A dictionary counts whole, though other batches may share it."""
         parts = (self.ids, self.offsets, self.keys, *self.observation, self.action, self.rows)
-        named = *self.columns.values(), *self.attributes.values()
+        named = *self.columns.values(), *self.attributes.values(), *self.fields.values()
         return sum(getattr(part, "nbytes", 0) for part in (*parts, *named))
 
     def take(self, kept: np.ndarray) -> "EventBatch":
@@ -63,6 +64,7 @@ class EventBatch:
             row_numbers(self.rows)[kept],
             columns={name: column[kept] for name, column in self.columns.items()},
             attributes={name: column.take(places) for name, column in self.attributes.items()},
+            fields={name: column.take(places) for name, column in self.fields.items()},
         )
 
     @cached_property
@@ -88,7 +90,8 @@ def group_sizes(file: LogFile, layout: Layout) -> list[int]:
     with open_selection(file, layout) as selection:
         if selection is None:
             return []
-        sizes = selection.table.group_sizes(layout.observation[0] if layout.is_list else None)
+        lists = (layout.observation if layout.has_symbols else layout.fields)[:1] * layout.is_list
+        sizes = selection.table.group_sizes(next(iter(lists), None))
         if not layout.settings.where:
             return sizes
         return [size * selection.may_hold_rows(group) for group, size in enumerate(sizes)]
@@ -105,7 +108,8 @@ def read_events(
     """The events of these row groups and days that pass --where, stopping after about `limit`."""
     wanted = [*layout.observation, *layout.id_columns, *layout.then_by, *layout.attributes]
     wanted += filter(None, [layout.time, layout.action, layout.unique, layout.reward])
-    events = 0
+    wanted += layout.fields
+    events, batch_rows = 0, min(batch_rows, BATCH_ROWS // layout.event_weight)
     with open_selection(file, layout) as selection:
         if selection is None:
             return
@@ -148,11 +152,12 @@ def _events(selected: Selected, selection: Selection, layout: Layout) -> EventBa
     lengths = None if lists is None else lengths_of(lists)
     parts = [selection.symbols(name, _by_event(selected, name, lengths)) for name in names]
     ids, keys, rows, offsets = ids_of(selected, layout), selected.keys, selected.rows, None
+    needed = _needed_parts(parts[:width], layout)
     if lengths is None:
-        keep = keep_rows = _all_valid(ids, keys, *parts[:width])
+        keep = keep_rows = _all_valid(ids, keys, *needed)
     else:
         offsets = np.append(0, np.cumsum(lengths, dtype=np.int64))
-        keep_rows, keep = _all_valid(ids, keys, lists), _all_valid(*parts[:width])
+        keep_rows, keep = _all_valid(ids, keys, lists), _all_valid(*needed)
         if keep_rows is not None:
             keep = np.repeat(keep_rows, lengths) & (True if keep is None else keep)
             offsets = offsets[np.append(keep_rows, True)]
@@ -160,7 +165,7 @@ def _events(selected: Selected, selection: Selection, layout: Layout) -> EventBa
             offsets = np.append(0, np.cumsum(keep))[offsets]
     untimed = None
     if lengths is None and keys is not None and keys.null_count:
-        is_else_valid = _all_valid(ids, *parts[:width])
+        is_else_valid = _all_valid(ids, *needed)
         untimed = _kept(parts[0], ~arrays.is_valid(keys) & (is_else_valid is None or is_else_valid))
     if keep_rows is not None:
         ids, keys = _kept(ids, keep_rows), _kept(keys, keep_rows)
@@ -178,16 +183,29 @@ def _events(selected: Selected, selection: Selection, layout: Layout) -> EventBa
         columns[TIME] = _times(selected, selection, layout, lengths)
     if layout.reward:
         columns[REWARD] = _rewards(selected, selection, layout.reward, lengths)
-    attributes = {
-        name: selection.symbols(name, _by_event(selected, name, lengths))
-        for name in layout.attributes
-    }
+    attributes, fields = (
+        {name: selection.symbols(name, _by_event(selected, name, lengths)) for name in names}
+        for names in (layout.attributes, layout.fields)
+    )
     if keep is not None:
         columns = {name: column[keep] for name, column in columns.items()}
         attributes = {name: _kept(column, keep) for name, column in attributes.items()}
+        fields = {name: _kept(column, keep) for name, column in fields.items()}
     observation = tuple(parts[:width])
-    batch = EventBatch(ids, offsets, order, observation, action, rows, nulls, columns, attributes)
+    batch = EventBatch(
+        ids, offsets, order, observation, action, rows, nulls, columns, attributes, fields
+    )
     return replace(batch, untimed=untimed) if untimed else batch
+
+
+def _needed_parts(parts: list[pa.Array], layout: Layout) -> list[pa.Array]:
+    """Arrays that are null where an event has no symbol: where all its parts are null."""
+    if not layout.keeps_null_parts:
+        return parts
+    if not all(part.null_count for part in parts):
+        return []
+    has_some = np.logical_or.reduce([arrays.is_valid(part) for part in parts])
+    return [arrays.from_numpy(has_some, has_some)]
 
 
 def _by_event(selected: Selected, name: str, lengths: np.ndarray | None) -> pa.Array:

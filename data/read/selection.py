@@ -12,19 +12,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from spectrail.data.formats.table import Table, folder_column, in_column, open_table
-from spectrail.data.read.lists import unnested
+from spectrail.data.read.lists import lengths_of, unnested
 from spectrail.data.read.order import order_keys, with_clock
 from spectrail.data.read.where import Condition, parse_condition
 from spectrail.data.sources.files import LogFile
 from spectrail.data.values import arrays, names, typed
 from spectrail.data.values.arrays import UnreadableError
-from spectrail.data.values.layout import Layout
+from spectrail.data.values.layout import NO_SYMBOL, ONLY_SYMBOL, Layout
 from spectrail.data.values.times import DAY
 
 Days = tuple[int, int]  # the first and the last, counted from 1970
 _SIFTED_ROWS = 1 << 14  # the fewest read at once where a filter may drop most
 _SCANNED_ROWS = 1 << 19
-_MAY_LACK = ("--columns", "--attribute")  # in a file without such a column, it is null
+_MAY_LACK = ("--columns", "--attribute", "--field")  # in a file without such a column, it is null
 
 
 @dataclass(frozen=True)
@@ -54,11 +54,12 @@ class Selection:
         self._spellings: dict[str, typed.Spelling] = {}
         self._kinds = dict.fromkeys(layout.numbers, float) | dict.fromkeys(layout.booleans, bool)
         self._flags = _flags(layout)
-        missing = table.bind(self._flags, {*layout.columns, *layout.attributes})
+        missing = table.bind(self._flags, {*layout.columns, *layout.attributes, *layout.fields})
         if needed := [name for name in missing if self._flags[name] not in _MAY_LACK]:
             raise UnreadableError(self._lack(needed[0]))
-        if layout.columns and set(missing) >= set(layout.columns):
-            raise UnreadableError(self._lack(layout.columns[0]))
+        content = layout.columns if layout.has_symbols else layout.fields
+        if content and set(missing) >= set(content):
+            raise UnreadableError(self._lack(content[0]))
 
     def _lack(self, name: str) -> str:
         return (
@@ -136,10 +137,16 @@ class Selection:
         tested = [condition.column for condition in self._conditions]
         read = dict.fromkeys([*wanted, *tested, *filter(None, [layout.order, layout.clock])])
         read |= dict.fromkeys(layout.observation[:1] * layout.unnests)
+        is_made_up = not layout.has_symbols and NO_SYMBOL in read
+        if is_made_up:
+            del read[NO_SYMBOL]
+            read[layout.fields[0]] = None
         seen = 0
         if limit:
             size = min(size, max(limit, _SIFTED_ROWS) if self._conditions or days else limit)
         for rows, columns in self.table.chunks(read, groups, size):
+            if is_made_up:
+                columns[NO_SYMBOL] = _one_symbol(columns[layout.fields[0]])
             selected = Selected(rows, columns, None)
             if self.table.deleted:
                 selected = selected.where(~self.table.deleted.among(rows))
@@ -235,13 +242,24 @@ def _flags(layout: Layout) -> dict[str, str]:
     """Each column that is read, and the flag that it serves."""
     flags = dict.fromkeys(layout.columns, "--columns")
     flags |= dict.fromkeys(layout.attributes, "--attribute")
+    flags |= dict.fromkeys(layout.fields, "--field")
     flags |= {condition.column: "--where" for condition in _conditions(layout)}
-    flags |= dict.fromkeys(layout.observation, "--observation")
+    flags |= dict.fromkeys(layout.observation * layout.has_symbols, "--observation")
     flags |= dict.fromkeys(layout.then_by, "--then-by")
     flags |= dict.fromkeys(layout.id_columns, "--episode")
     single = {layout.unique: "--unique", layout.order: "--order", layout.action: "--action"}
     single |= {layout.clock: "--order", layout.time: "--time", layout.reward: "--reward"}
     return flags | {name: flag for name, flag in single.items() if name is not None}
+
+
+def _one_symbol(field: pa.Array) -> pa.Array:
+    """The observations under --observation none: one for each value of a field, or of its lists."""
+    offsets = np.append(0, lengths_of(field).cumsum()) if arrays.is_list(field.type) else None
+    zeros = arrays.from_numpy(np.zeros(len(field) if offsets is None else offsets[-1], np.int8))
+    symbols = pa.DictionaryArray.from_arrays(zeros, arrays.from_texts([ONLY_SYMBOL]), safe=False)
+    if offsets is None:
+        return symbols
+    return pa.LargeListArray.from_arrays(arrays.from_numpy(offsets), symbols, mask=field.is_null())
 
 
 def _filtered(column: pa.Array, mask: pa.Array) -> pa.Array:

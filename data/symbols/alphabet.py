@@ -9,6 +9,7 @@ import numpy as np
 
 from spectrail.data.symbols.naming import Naming
 from spectrail.data.symbols.vocabulary import Bins, Vocabulary
+from spectrail.data.values.canonical import is_null
 from spectrail.errors import InputError
 
 if TYPE_CHECKING:
@@ -47,7 +48,7 @@ class Alphabet:
         unnamed: int = 0,
     ) -> None:
         self._columns = tuple(columns)
-        # For a compound: each symbol's index in each column's vocabulary.
+        # For a compound: each symbol's index in each column's vocabulary, or -1 for a null.
         self._symbols = None if symbols is None else [tuple(symbol) for symbol in symbols]
         self.size = columns[0].size if symbols is None else len(symbols)
         self.pooled = pooled  # distinct values of the pilot that count as other
@@ -83,9 +84,9 @@ class Alphabet:
         facts = self.pooled + self.size - size, self.distinct_share, self._rare, self.new_share
         if self._symbols is None:
             return Alphabet([Vocabulary(values)], None, *facts)
-        columns = [Vocabulary(list(dict.fromkeys(part))) for part in zip(*values, strict=True)]
-        symbols = [[c.index_of(part) for c, part in zip(columns, v, strict=True)] for v in values]
-        return Alphabet(columns, symbols, *facts)
+        parts = (dict.fromkeys(part) for part in zip(*values, strict=True))
+        columns = [Vocabulary([each for each in part if each is not None]) for part in parts]
+        return Alphabet(columns, [_indices(columns, value) for value in values], *facts)
 
     @property
     def values(self) -> list[Any]:
@@ -118,15 +119,15 @@ class Alphabet:
         return any(isinstance(column, Bins) for column in self._columns)
 
     def encode(self, columns: tuple["pa.Array", ...]) -> np.ndarray:
-        """int32 codes, with `size` for an unknown symbol and -1 where any column is null."""
+        """int32 codes, with `size` for an unknown symbol and -1 where every column is null."""
         codes = self._columns[0].encode(columns[0])
         if self._symbols is None:
             return codes
         null = codes < 0
         for column, array, join in zip(self._columns[1:], columns[1:], self._joins, strict=True):
             indices = column.encode(array)
-            null |= indices < 0
-            codes = join.encode(codes.astype(np.int64) * (column.size + 1) + indices)
+            null &= indices < 0
+            codes = join.encode(codes.astype(np.int64) * (column.size + 2) + indices)
         codes[null] = -1
         return codes
 
@@ -142,8 +143,9 @@ class Alphabet:
         parts = [arrays.plain(array).take(places) for array in columns]
         for place, column in enumerate(self._columns):
             if isinstance(column, Bins):
-                bins = arrays.from_numpy(column.encode(parts[place]))
-                parts[place] = arrays.from_texts([*column.values, ""]).take(bins)
+                bins = column.encode(parts[place])
+                labels = arrays.from_texts([*column.values, ""])
+                parts[place] = labels.take(arrays.from_numpy(bins, bins >= 0))
         is_other[is_other] = ~recall(self._rare, parts)
         return is_other
 
@@ -157,15 +159,15 @@ class Alphabet:
                 f"A symbol of this model has {self.width} parts, such as {self.value_of(0)!r}, "
                 f"but {value!r} was given."
             )
-        indices = tuple(c.index_of(part) for c, part in zip(self._columns, value, strict=True))
-        return self._codes.get(indices, self.size)
+        return self._codes.get(_indices(self._columns, value), self.size)
 
     def value_of(self, code: int) -> Any:
         if code == self.size:
             return OTHER
         if self._symbols is None:
             return self._columns[0].values[code]
-        return tuple(c.values[i] for c, i in zip(self._columns, self._symbols[code], strict=True))
+        parts = zip(self._columns, self._symbols[code], strict=True)
+        return tuple(None if index < 0 else column.values[index] for column, index in parts)
 
     def translation(self, source: "Alphabet") -> np.ndarray:
         """This alphabet's code for each code of `source`, and last for its other."""
@@ -191,8 +193,14 @@ class Alphabet:
         numbers = [symbol[0] for symbol in self._codes]
         for place, column in enumerate(self._columns[1:], 1):
             pairs = zip(numbers, self._codes, strict=True)
-            keys = [number * (column.size + 1) + symbol[place] for number, symbol in pairs]
+            keys = [number * (column.size + 2) + symbol[place] for number, symbol in pairs]
             renumbered = {key: number for number, key in enumerate(dict.fromkeys(keys))}
             joins.append(IntegerLookup(renumbered, len(renumbered)))
             numbers = [renumbered[key] for key in keys]
         return joins
+
+
+def _indices(columns: Sequence[Vocabulary], parts: Sequence[Any]) -> tuple[int, ...]:
+    """A NaN is a null too, as pandas spells it so."""
+    pairs = zip(columns, parts, strict=True)
+    return tuple(-1 if is_null(part) else column.index_of(part) for column, part in pairs)

@@ -76,7 +76,7 @@ def _one_for_each_episode(name: str, batches: Sequence["EventBatch"]) -> list["p
     rows, owners = [], []
     for number, batch in enumerate(batches):
         rows.append(np.flatnonzero(arrays.is_valid(batch.attributes[name])))
-        owners.append(_episode_keys(batch, number)[rows[-1]])
+        owners.append(episode_keys(batch, number)[rows[-1]])
     is_first = np.zeros(sum(map(len, rows)), bool)
     is_first[np.unique(np.concatenate(owners), return_index=True)[1]] = True
     firsts = np.split(is_first, np.cumsum(list(map(len, rows)))[:-1])
@@ -86,7 +86,7 @@ def _one_for_each_episode(name: str, batches: Sequence["EventBatch"]) -> list["p
     ]
 
 
-def _episode_keys(batch: "EventBatch", number: int) -> np.ndarray:
+def episode_keys(batch: "EventBatch", number: int) -> np.ndarray:
     """For each event of the pilot's `number`th batch, an integer that stands for its episode."""
     from spectrail.data.values.ids import id_keys
 

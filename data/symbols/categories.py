@@ -1,5 +1,6 @@
 """Columns of categories: which values a model names, and which whole numbers are only codes."""
 
+import re
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -16,6 +17,9 @@ _SMALL_NUMBER = 100  # whole numbers below it are counts and grades, which ident
 # Values seen once say how often a new one will come (Good and Turing). Below both of these it is
 # an event, which `score` should flag and a build should notice, so there is no state for it.
 _USUAL_NEW_SHARE, _USUAL_NEW_COUNT = 0.005, 5
+
+_FEWEST_AMOUNTS = 9  # distinct numbers; fewer are as well taken one by one
+_CODE_NAME = re.compile(r"(?i:(^|[\W_])(id|key|code)$)|[a-z](I[dD]|Code)$")
 
 # A value is a peak at this many times the rows of both its neighbours. With at least 20 rows,
 # chance does not give that.
@@ -64,6 +68,18 @@ def _identifies_nobody(chunk: pa.Array) -> bool:
         return False
     numbers = as_floats([chunk])
     return is_whole(numbers) and bool(np.abs(numbers).max() < _SMALL_NUMBER)
+
+
+def are_amounts(values: np.ndarray, counts: np.ndarray) -> bool:
+    """Whether a few distinct numbers are no codes: they have fractions, or tail off like counts."""
+    if len(values) < _FEWEST_AMOUNTS or np.abs(values).max() >= 2**51:
+        return False
+    # The largest is rare: it has a twentieth of the usual rows, or one where others have many.
+    return not is_whole(values) or counts[-1] <= max(counts.mean() / 20, counts.mean() >= 8)
+
+
+def is_named_as_codes(name: str) -> bool:
+    return bool(_CODE_NAME.search(name))
 
 
 def are_codes(numbers: np.ndarray, others: Iterable[np.ndarray]) -> bool:

@@ -24,13 +24,14 @@ class _Column:
     bins: Bins | None = None
 
     def vocabulary(self, ranks: np.ndarray) -> tuple[Vocabulary, np.ndarray]:
-        """A vocabulary with the values at `ranks`, and their indices in it."""
+        """A vocabulary with the values at `ranks`, and their indices in it; -1 for a null."""
         if self.bins:
             return self.bins, ranks
-        indices = {rank: index for index, rank in enumerate(dict.fromkeys(ranks.tolist()))}
+        known = dict.fromkeys(ranks[ranks >= 0].tolist())
+        indices = {rank: index for index, rank in enumerate(known)}
         texts = self.spelt.take(arrays.from_numpy(np.array(list(indices), np.int64))).to_pylist()
         values = [_typed(text, self.kind) for text in texts]
-        return Vocabulary(values), np.array([indices[rank] for rank in ranks.tolist()], np.int64)
+        return Vocabulary(values), np.array([indices.get(r, -1) for r in ranks.tolist()], np.int64)
 
 
 def take_census(
@@ -45,11 +46,11 @@ def take_census(
     columns = [_survey(chunks, bins) for chunks in zip(*batches, strict=True)]
     if not columns:
         return {"columns": [Vocabulary([])]}
-    present = np.logical_and.reduce([column.ranks >= 0 for column in columns])
+    present = np.logical_or.reduce([column.ranks >= 0 for column in columns])
     ranks = [column.ranks[present] for column in columns]
     keys = ranks[0]
     for column, more in zip(columns[1:], ranks[1:], strict=True):
-        keys = np.unique(keys * len(column.spelt) + more, return_inverse=True)[1]
+        keys = np.unique(keys * (len(column.spelt) + 1) + more, return_inverse=True)[1]
     counts = np.bincount(keys, None if weights is None else weights[present]).astype(np.int64)
     distinct = int(np.count_nonzero(counts))
     ranked = np.argsort(-counts, kind="stable")[:distinct]
@@ -85,8 +86,8 @@ def _rare(
         return {}
     from spectrail.data.symbols.rare import MOST_REMEMBERED, remember
 
-    pairs = zip(columns, ranks, strict=True)
-    spelt = [column.spelt.take(arrays.from_numpy(each[:MOST_REMEMBERED])) for column, each in pairs]
+    pairs = zip(columns, (each[:MOST_REMEMBERED] for each in ranks), strict=True)
+    spelt = [column.spelt.take(arrays.from_numpy(each, each >= 0)) for column, each in pairs]
     # Good and Turing: new symbols will be as common as those that were seen once.
     new = np.count_nonzero(counts[:MOST_REMEMBERED] == 1) + counts[MOST_REMEMBERED:].sum()
     share = (new + unnamed.sum() + 1) / (counts.sum() + unnamed.sum() + 1)

@@ -10,6 +10,7 @@ import numpy as np
 
 from spectrail.data.symbols.alphabet import Alphabet
 from spectrail.data.symbols.attributes import choose_alphabet
+from spectrail.data.symbols.fields import Fields, choose_fields
 from spectrail.data.values.findings import Finding, Remedy, report
 from spectrail.errors import InputError
 
@@ -48,6 +49,7 @@ class EventCoder:
     timing: str = "before"  # when a row's action was taken, against its observation
     catalogue: bool = False  # of a basis only; see `takes_new`
     attributes: dict[str, Alphabet] = field(default_factory=dict)  # by column
+    fields: Fields = field(default_factory=dict)
 
     @classmethod
     def from_pilot(
@@ -92,15 +94,15 @@ class EventCoder:
             observations.pooled = max(observations.pooled, 1)
         accepted = [*(settings.accept if settings else ()), *["unique-symbols"] * bool(max_symbols)]
         _advise(observations, events, bins, accepted)
-        attributes = {
-            name: choose_alphabet(name, batches, settings.date_format if settings else None)
-            for name in batches[0].attributes
-        }
-        return cls(observations, actions, timing, is_catalogue, attributes)
+        date_format = settings.date_format if settings else None
+        attributes = {n: choose_alphabet(n, batches, date_format) for n in batches[0].attributes}
+        fields = choose_fields(batches, date_format)
+        return cls(observations, actions, timing, is_catalogue, attributes, fields)
 
     def to_json(self) -> dict[str, Any]:
         attributes = [[name, alphabet.to_json()] for name, alphabet in self.attributes.items()]
-        later = {"catalogue": self.catalogue, "attributes": attributes}
+        fields = [[name, each and each.to_json()] for name, each in self.fields.items()]
+        later = {"catalogue": self.catalogue, "attributes": attributes, "fields": fields}
         return {
             "observations": self.observations.to_json(),
             "actions": self.actions.to_json() if self.actions else None,
@@ -116,6 +118,7 @@ class EventCoder:
             saved["timing"],
             "catalogue" in saved,
             {name: Alphabet.from_json(each) for name, each in saved.get("attributes", ())},
+            {name: each and Alphabet.from_json(each) for name, each in saved.get("fields", ())},
         )
 
     @property

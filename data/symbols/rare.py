@@ -12,6 +12,7 @@ from spectrail.data.values.ids import hash_ids, mixed
 MOST_REMEMBERED = 100_000
 _BYTES_EACH = 2  # with eight probes, one new value in 1,700 passes for a known one
 _PROBES = 8
+_NULL_PART = "\0null"  # stands for one in a hash
 
 
 def remember(columns: Sequence[pa.Array]) -> str:
@@ -32,7 +33,9 @@ def hash_symbols(columns: Sequence[pa.Array]) -> np.ndarray:
     """By canonical text. It is part of the format."""
     hashes = np.zeros(len(columns[0]), np.int64)
     for column in columns:
-        hashes = mixed(hashes) ^ hash_ids(arrays.as_text(arrays.plain(column)))[0].view(np.int64)
+        texts = arrays.as_text(arrays.plain(column))
+        texts = texts.fill_null(arrays.from_texts([_NULL_PART])[0]) if texts.null_count else texts
+        hashes = mixed(hashes) ^ hash_ids(texts)[0].view(np.int64)
     return hashes
 
 

@@ -35,7 +35,6 @@ _NEARLY_ALL = 0.9  # of the values are distinct in an id, which allows for some 
 _MANY_ROWS = 1_000  # among which amounts repeat, and categories are far fewer than the rows
 _COMPARED_ROWS, _COMPARED_COLUMNS = 20_000, 32  # bound the time spent on telling codes from amounts
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|key|index|no|number|uuid)$)|[a-z]I[dD]$")
-_CODE_NAME = re.compile(r"(?i:(^|[\W_])(id|key|code)$)|[a-z](I[dD]|Code)$")
 
 
 class _Column(NamedTuple):
@@ -121,7 +120,7 @@ class _Survey:
         )
         has_many = len(values) > self._most_unbinned(values)
         is_free = not (self.bins or self.max_symbols)
-        if not (has_many or (is_typed and is_free and _are_amounts(values, counts))):
+        if not (has_many or (is_typed and is_free and categories.are_amounts(values, counts))):
             return self._categories(chunks)[0]
         if not self.bins and self._holds_codes(name, values):
             log.info("Modelling %r as categories: its numbers look like codes.", name)
@@ -150,7 +149,7 @@ class _Survey:
     def _holds_codes(self, name: str, values: np.ndarray) -> bool:
         if name not in self.table or not is_whole(values):
             return False
-        if _CODE_NAME.search(name):
+        if categories.is_named_as_codes(name):
             return True
         numbers = numbers_of(self._first_rows(name))
         others = (ranks for other, ranks in self._ranks.items() if other != name)
@@ -180,14 +179,6 @@ class _Survey:
 def _limited(chunks: list[pa.Array], rows: int) -> Iterator[pa.Array]:
     """The same number of rows from the start of each chunk."""
     return (arrays.decoded(chunk[: rows // len(chunks) + 1]) for chunk in chunks)
-
-
-def _are_amounts(values: np.ndarray, counts: np.ndarray) -> bool:
-    """Whether a few distinct numbers are no codes: they have fractions, or tail off like counts."""
-    if len(values) <= DEFAULT_BINS or np.abs(values).max() >= 2**51:
-        return False
-    # The largest is rare: it has a twentieth of the usual rows, or one where others have many.
-    return not is_whole(values) or counts[-1] <= max(counts.mean() / 20, counts.mean() >= 8)
 
 
 def _is_id(name: str, distinct: int, cells: int, numbers: np.ndarray | None) -> bool:

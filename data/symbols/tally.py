@@ -37,7 +37,7 @@ class ValueTally:
     def add(
         self, values: Values, counts: np.ndarray | None = None, owners: np.ndarray | None = None
     ) -> None:
-        """A row with a null is passed over. With no `owners`, every value counts as shared."""
+        """A row of nulls is passed over. With no `owners`, every value counts as shared."""
         part = _distinct(values, counts, owners)
         if len(part.counts):
             self._parts[tuple(each.type for each in part.values)].append(part)
@@ -100,12 +100,15 @@ class ValueTally:
 def _distinct(
     values: Sequence[pa.Array], counts: np.ndarray | None, owners: np.ndarray | None
 ) -> _Counted:
-    """Each distinct row without a null, the sum of its counts, and its owner."""
-    keys, is_valid = np.zeros(len(values[0]), np.int64), np.ones(len(values[0]), bool)
+    """Each distinct row that is not all null, the sum of its counts, and its owner."""
+    keys, is_valid = np.zeros(len(values[0]), np.int64), np.zeros(len(values[0]), bool)
     for number, part in enumerate(values):
         coded = part if pa.types.is_dictionary(part.type) else part.dictionary_encode()
-        is_valid &= arrays.is_valid(coded)
-        keys = keys * len(coded.dictionary) + arrays.to_numpy(coded.indices) * is_valid
+        is_valid |= (has_part := arrays.is_valid(coded))
+        indices = np.where(
+            has_part, arrays.to_numpy(coded.indices), np.int64(len(coded.dictionary))
+        )
+        keys = keys * (len(coded.dictionary) + 1) + indices
         keys = np.unique(keys, return_inverse=True)[1] if number else keys
     rows = np.flatnonzero(is_valid)
     keys, counts = keys[rows], None if counts is None else counts[rows]
@@ -123,5 +126,6 @@ def _distinct(
 
 
 def _sizes(values: Values) -> np.ndarray:
-    texts = (arrays.to_numpy(pc.binary_length(p)) for p in values if p.type == pa.string())
-    return sum(texts, np.zeros(len(values[0]), np.int64))
+    texts = (p for p in values if p.type == pa.string())
+    sizes = (arrays.to_numpy(pc.binary_length(p)) * arrays.is_valid(p) for p in texts)
+    return sum(sizes, np.zeros(len(values[0]), np.int64))

@@ -36,6 +36,11 @@ def canonical(value: Any) -> str:
     return str(value)
 
 
+def is_null(value: Any) -> bool:
+    """None, or what NumPy and pandas put in its place."""
+    return value is None or (not isinstance(value, str) and str(value) in ("nan", "<NA>", "NaT"))
+
+
 def spellings(text: str) -> tuple[str, ...]:
     """Every string with composed accents whose canonical text is `text`."""
     if _is_whole(text):

@@ -241,13 +241,23 @@ _LIST = {
         ),
         (
             "stray-cells",
-            "A table's column or an attribute holds numbers, and some cells are words.",
+            "A table's column, an attribute or a field holds numbers, and some cells are words.",
             "They are missing, and **counted**.",
         ),
         (
             "id-column",
             "Nearly every value of a table's column differs.",
             "The column is left out, and **counted**.",
+        ),
+        (
+            "empty-field",
+            "A field is null in every row looked at.",
+            "It is taken for a number, and **counted**.",
+        ),
+        (
+            "many-values",
+            "A field has far more values than the 250 that a category keeps.",
+            "The rest are pooled as other, and **counted**.",
         ),
     ],
 }

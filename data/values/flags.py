@@ -17,7 +17,7 @@ _SEQUENCE, _TREE = ("sequence",), ("tree",)
 
 @dataclass(frozen=True, kw_only=True)
 class ReadSettings(Flags):
-    """For `episode` and `order`, "none" says that there is no such column."""
+    """For `episode`, `order` and `observation`, "none" says that there is no such column."""
 
     episode: str | tuple[str, ...] | None = _column(
         "The column of episode ids, or none for one long episode. Repeat it for a compound id.",
@@ -37,7 +37,17 @@ class ReadSettings(Flags):
         in_shape=True,
     )
     observation: tuple[str, ...] = _column(
-        "What happened. Repeat it for a compound symbol.", "COL", default=(), families=_SEQUENCE
+        "What happened. Repeat it for a compound symbol; none if events have only fields.",
+        "COL",
+        default=(),
+        families=_SEQUENCE,
+        keeps_none=True,
+    )
+    field: tuple[str, ...] = _column(
+        "A value of each event to model too: a number, category or boolean. Repeatable.",
+        "COL",
+        default=(),
+        families=_SEQUENCE,
     )
     action: str | None = _column("The column of actions taken.", "COL", families=_SEQUENCE)
     reward: str | None = _column(

@@ -8,11 +8,20 @@ from spectrail.flags import one_or_several as one_or_several
 from spectrail.flags import several as several
 from spectrail.records import from_stored, retyped, stored_as, to_stored
 
+NO_SYMBOL, ONLY_SYMBOL = "none", "event"  # the column and the value that --observation none makes
+MOST_FIELDS = 128  # the sums of numbers grow with the square of their count
+
+
+def event_weight(fields: int) -> int:
+    """How many plain events take as much memory as one with so many fields."""
+    return 1 + fields // 2
+
 
 @stored_as(
     "settings episode order observation action columns is_list order_kind gap day_first clock "
     "numbers booleans folder_columns then_by then_kinds unique unnests numeric_ids "
-    "fraction_digits idle time time_kind attributes reward usual_idle"
+    "fraction_digits idle time time_kind attributes reward usual_idle "
+    "fields keeps_null_parts"
 )
 @dataclass(frozen=True)
 class Layout:
@@ -44,11 +53,22 @@ class Layout:
     attributes: tuple[str, ...] = ()
     reward: str | None = None
     usual_idle: float | None = None  # inferred with the basis; `idle` too if many were running
+    fields: tuple[str, ...] = ()
+    keeps_null_parts: bool = False  # of a compound symbol; a sketch of format 2 dropped such rows
     excluded: Any = field(default=None, compare=False, repr=False)  # one build's `Excluded`
 
     @property
     def excluded_digest(self) -> str:
         return self.excluded.digest if self.excluded else ""
+
+    @property
+    def has_symbols(self) -> bool:
+        """False under --observation none."""
+        return not (self.fields and self.observation == (NO_SYMBOL,))
+
+    @property
+    def event_weight(self) -> int:
+        return event_weight(len(self.fields))
 
     @property
     def id_columns(self) -> tuple[str, ...]:

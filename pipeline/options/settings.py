@@ -62,8 +62,10 @@ class Settings(SavedOptions):
                 )
         if self.reward and self.action is None:
             raise InputError("--reward needs the column of actions. Give --action COL.")
-        if self.method == "paper" and (self.time or self.attribute):
-            raise InputError("--method paper knows only symbols. Leave out --time and --attribute.")
+        if self.method == "paper" and (self.time or self.attribute or self.field):
+            raise InputError(
+                "--method paper knows only symbols. Leave out --time, --attribute and --field."
+            )
         if self.action_timing == "after" and self.action is None:
             raise InputError("--action-timing needs the column of actions. Give --action COL.")
         if self.ends == "open" and (self.read.idle or self.end_symbol):

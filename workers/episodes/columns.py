@@ -12,7 +12,7 @@ A column is a NumPy array or `Texts`. Whoever needs one names it in an `EpisodeR
 | `raw0`, ... | the text of each part of a symbol that has no code of its own |
 
 With --time and --attribute, every event also has `time` and `attribute0`, ..., which are numbered
-as in the coder.
+as in the coder. So it is with --field, and `field0`, ...
 
 With --reward, it has `reward`, which is NaN for a null. Its episode adds `taken`, the code of the
 action of its own row.
@@ -21,7 +21,7 @@ With --then-by and --unique, the reader adds `then0`, ... and `unique` to every 
 `Pieces.in_order`, and go no further than that.
 """
 
-from collections.abc import Sequence, Set
+from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,10 +30,12 @@ import pyarrow as pa
 
 from spectrail.data.read.batches import EventBatch
 from spectrail.data.read.selection import row_numbers
-from spectrail.data.symbols import attributes
+from spectrail.data.symbols import attributes, fields
 from spectrail.data.symbols.event_coder import EventCoder
 from spectrail.data.values import arrays
 from spectrail.data.values import names as spelling
+from spectrail.data.values.layout import event_weight
+from spectrail.solver.statistics.fields.schema import FIELD, field_column
 
 ROW_BITS = 40  # of a place: a trillion rows in each of eight million files
 
@@ -118,6 +120,20 @@ def attribute_columns(batch: EventBatch, coder: EventCoder) -> Columns:
         if (values := batch.attributes.get(name, logged.get(spelling.key(name)))) is not None:
             columns[f"attribute{number}"] = attributes.encode(alphabet, values)
     return columns
+
+
+def field_columns(batch: EventBatch, coder: EventCoder) -> Columns:
+    logged = {spelling.key(name): values for name, values in batch.fields.items()}
+    columns = {}
+    for number, (name, alphabet) in enumerate(coder.fields.items()):
+        if (values := batch.fields.get(name, logged.get(spelling.key(name)))) is not None:
+            columns[field_column(number)] = fields.encode(alphabet, values)
+    return columns
+
+
+def weight_of(names: Iterable[str]) -> int:
+    """How many plain events take as much memory as one with these columns."""
+    return event_weight(sum(name.startswith(FIELD) for name in names))
 
 
 def carried_on(events: Columns, offsets: np.ndarray) -> Columns:

@@ -62,7 +62,9 @@ def pieces_of(
     key, check, offsets = _runs(batch, name, rule.layout, rule.ids_per_file)
     wanted, codes = rule.columns | rule.attributes, np.ascontiguousarray(codes, np.int32)
     events = columns.event_columns(wanted, batch, codes, rule.coder) | batch.columns
-    events |= columns.attribute_columns(batch, rule.coder)
+    events |= columns.attribute_columns(batch, rule.coder) | columns.field_columns(
+        batch, rule.coder
+    )
     if "draw" in wanted:
         draws = (ids.mixed(ids.mixed(key) ^ check) >> 48).astype(np.uint16)
         events["draw"] = np.repeat(draws, np.diff(offsets))

@@ -66,7 +66,7 @@ def wanted_events(groups: Sequence[RowGroup], layout: Layout) -> int:
     span = max(groups, key=lambda group: group[1])[0]
     for batch in reading.read_events(span.file, layout, span.groups, span.days, 1_024, 1_024):
         columns = [*batch.observation, *[batch.ids] * (batch.ids is not None)]
-        columns += batch.attributes.values()
+        columns += [*batch.attributes.values(), *batch.fields.values()]
         size = sum(arrays.decoded(column).nbytes for column in columns) / max(len(batch), 1)
         return min(int(PILOT_BYTES / max(size, 1)) + 1, PILOT_EVENTS)
     return PILOT_EVENTS

@@ -27,7 +27,7 @@ def vocabulary_for(
     events = {name: column for name, column in sample.events.items() if name != "draw"}
     if method != "best":  # the others have only the dense sketch
         size = job.basis.statistics[0].n_symbols  # of the dense sums
-        coder = EventCoder(known.resized(size), attributes=coder.attributes)
+        coder = replace(coder, observations=known.resized(size), catalogue=False)
         return coder, none, replace(sample.pooled(size), events=events)
     tally = ValueTally(MAX_ITEMS)
     for ref in plan.with_new_items:
@@ -40,13 +40,14 @@ def vocabulary_for(
         values = Alphabet.from_pilot([each for each, _ in parts], MAX_ITEMS, None, *counted).values
     if values:
         columns = zip(*values, strict=True) if known.width > 1 else [values]
-        codes = coder.new_codes([arrays.from_texts(list(map(canonical, c))) for c in columns])
+        spelt = ([None if v is None else canonical(v) for v in column] for column in columns)
+        codes = coder.new_codes(list(map(arrays.from_texts, spelt)))
         # Of two names with one hash, the commoner takes the counts until the next basis.
         first = np.sort(np.unique(codes, return_index=True)[1])
         values, codes = [values[place] for place in first.tolist()], codes[first].astype(np.int64)
     symbols = renumbered(sample.symbols, known.size, codes)
     return (
-        EventCoder(known.resized(known.size, values), attributes=coder.attributes),
+        replace(coder, observations=known.resized(known.size, values), catalogue=False),
         codes,
         replace(sample, symbols=symbols, events=events),
     )

@@ -42,6 +42,7 @@ def stitch(keys: KeyRange, job: Job, change: Change) -> tuple[Ref | None, Suspic
             noticed = suspicions if sign > 0 else Suspicions()
             loads = [(run, run.facts.pieces) for run in sources.runs]
             most = EVENTS_AT_A_TIME * min(1 + len(runs) // _RUNS_AT_A_TIME, 3)
+            most = max(most // sources.event_weight, 3)
             for part in smaller_ranges(keys, loads, most // 3):
                 located = _affected(sources, len(runs), part, job.radius, change.horizon)
                 for ids in located.in_portions(most):

@@ -53,10 +53,11 @@ class Spilled:
             if not (runs := self.units.runs(self.scratch, self.keys, "spill")):
                 return
             sources, loads = Sources(runs), [(run, run.facts.pieces) for run in runs]
-            for part in smaller_ranges(self.keys, loads, EVENTS_AT_A_TIME // 2):
+            most = EVENTS_AT_A_TIME // sources.event_weight
+            for part in smaller_ranges(self.keys, loads, most // 2):
                 found = [locate(sources, number, part, None) for number in range(len(runs))]
-                for ids in Located.sorted_from(found).in_portions(EVENTS_AT_A_TIME):
-                    if ids.length.sum() > EVENTS_AT_A_TIME:
+                for ids in Located.sorted_from(found).in_portions(most):
+                    if ids.length.sum() > most:
                         yield from merged(ids, sources)
                     else:
                         yield ids.load(sources).joined().in_order()

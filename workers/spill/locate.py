@@ -8,7 +8,7 @@ import numpy as np
 from spectrail.data.read.batches import THEN, UNIQUE
 from spectrail.data.sources.files import natural_key
 from spectrail.solver.core.episodes import offsets_of, spread
-from spectrail.workers.episodes.columns import concatenated, rows_of
+from spectrail.workers.episodes.columns import concatenated, rows_of, weight_of
 from spectrail.workers.episodes.pieces import Pieces, new_id
 from spectrail.workers.episodes.sort import portions, sort_ids
 from spectrail.workers.spill.probe import is_among
@@ -34,6 +34,7 @@ class Sources:
         self.orders = np.array([runs[n].orders_of(source) for *_, n, source in parts], np.int64)
         columns = {name for run in runs for name in run.facts.columns}
         self.has_event_ids = UNIQUE in columns
+        self.event_weight = weight_of(columns)
         # Each source's first and last possible event, as a place among those of all sources.
         places = np.arange(2 * len(parts))
         is_last = places % 2 * (f"{THEN}0" in columns)  # then sources that tie may overlap

@@ -96,7 +96,7 @@ def _windows(located: Located, sources: Sources) -> Iterator[Pieces]:
     active: list[_Cursor] = []
     while active or waiting:
         for cursor in active:
-            cursor.fill(max(WINDOW // len(active), 2))
+            cursor.fill(max(WINDOW // sources.event_weight // len(active), 2))
         # No event that is still unread can come before the least of these.
         bounds = [cursor.mark(-1) for cursor in active if cursor.has_unread]
         newcomer = waiting[-1].mark(0) if waiting else None

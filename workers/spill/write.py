@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from spectrail.storage.groups import GroupWriter
+from spectrail.workers.episodes.columns import weight_of
 from spectrail.workers.episodes.group import Grouper
 from spectrail.workers.episodes.pieces import Pieces
 from spectrail.workers.spill import runs
@@ -24,7 +25,8 @@ class RunWriter:
     def spill(self, pieces: Pieces) -> Pieces | None:
         """Returns the sorted run, if these pieces filled one."""
         self._waiting.add(pieces)
-        return self.flush() if self._waiting.weight >= RUN_WEIGHT else None
+        is_full = self._waiting.weight * weight_of(pieces.events) >= RUN_WEIGHT
+        return self.flush() if is_full else None
 
     def flush(self) -> Pieces | None:
         if not self._waiting.weight:

@@ -11,6 +11,7 @@ from spectrail.storage.groups import Group, Ref
 from spectrail.workers.task.spans import Span
 
 QUANTILES = 8  # of its keys: enough to balance ranges of keys, and short in the catalog
+FAR_NUMBERS = "numbers outside the range of "  # begins the label of such strangers
 OPENING = 4_096  # codes; so many are alike only in a copy, and cost nothing to sum
 
 

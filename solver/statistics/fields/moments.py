@@ -14,7 +14,7 @@ from functools import cached_property
 
 import numpy as np
 
-from spectrail.jit import REORDER, kernel
+from spectrail.jit import REORDER, Index, kernel
 from spectrail.solver.core.codes import Codes
 from spectrail.solver.core.contracts import Packed
 from spectrail.solver.core.episodes import Episodes
@@ -221,7 +221,7 @@ def _multiply(
 ) -> None:
     """Over the ranges' events, add up the rows at `lags[own]`, and their products with each lag's.
 
-    Those rows are copied into a block with zeros between the ranges, so short episodes cost no more.
+    Those rows are copied into a block, with 0 between the ranges, so short episodes are as quick.
     """
     width, first, number = len(rows), ranges[0, 0], 0
     block = np.empty((width + 3, _BLOCK))
@@ -246,8 +246,8 @@ def _multiply(
 
 
 @kernel(fastmath=REORDER)
-def _multiply_block(block: np.ndarray, rows: np.ndarray, first: int, into: np.ndarray) -> None:
-    """into += block rows', four by two at a time, so that each number that is loaded serves often."""
+def _multiply_block(block: np.ndarray, rows: np.ndarray, first: Index, into: np.ndarray) -> None:
+    """into += block rows', four by two at a time, so that each number loaded serves often."""
     width, found = len(rows), np.empty((4, 2))
     for left in range(0, width, 4):
         for right in range(0, width, 2):

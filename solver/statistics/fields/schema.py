@@ -18,12 +18,13 @@ ORDINARY, MISSING, REPEAT, FIRST_SPIKE = range(4)  # the codes of a number
 RANGE = 16.0  # standard numbers beyond this are left out of the sums
 FARTHEST = 1e100  # a number beyond it counts as this one, so that no difference overflows
 LEVEL_SHARES = (0.05, 0.15, 0.3, 0.5, 0.7, 0.85, 0.95)  # where a number is cut into levels
+FIELD = "field"  # begins the name of each field's column
 SYMBOL = 0  # the first column of `Schema.codes`
 
 
 def field_column(number: int) -> str:
     """In `Episodes.events`: float64 with NaN for a null, or a category's uint8 with 255."""
-    return f"field{number}"
+    return f"{FIELD}{number}"
 
 
 @stored_as("values")
@@ -68,6 +69,17 @@ class Number:
         """The least and the greatest number that the sums take."""
         low, high = self.logged(np.array([-RANGE, RANGE]))
         return float(low), float(high)
+
+    def count_outside(self, numbers: np.ndarray) -> int:
+        """Those beyond the limits, but for spikes such as a -9999 that stands for no reading."""
+        low, high = self.limits
+        if not (
+            np.fmin.reduce(numbers, initial=low) < low
+            or np.fmax.reduce(numbers, initial=high) > high
+        ):
+            return 0
+        outside = numbers[(numbers < low) | (numbers > high)]
+        return int(np.count_nonzero(~np.isin(outside, self.spikes)))
 
     def standard(self, numbers: np.ndarray) -> np.ndarray:
         warped = np.clip(numbers, -FARTHEST, FARTHEST)

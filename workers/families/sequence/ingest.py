@@ -16,6 +16,7 @@ from spectrail.errors import InputError
 from spectrail.solver.core import effort
 from spectrail.solver.core.episodes import Episodes
 from spectrail.solver.statistics.basis import Basis, Covariates
+from spectrail.solver.statistics.fields.counts import FieldCounts
 from spectrail.workers.episodes.group import Grouper
 from spectrail.workers.episodes.idle import Pauses, idle_facts
 from spectrail.workers.episodes.pieces import Pieces
@@ -73,11 +74,13 @@ def choose(
         has_all = pilot.is_whole(groups, drawn, wanted)
         facts |= idle_facts(Pauses.of(pieces.order, episodes.offsets, layout, has_all), layout)
     ordered = tuple(each.is_binned for each in coder.attributes.values())
+    timing = coder.timing if layout.reward else None
+    sizes_of_fields = tuple(each.size if each else None for each in coder.fields.values())
     basis = Basis.chosen(
         episodes,
         codes_of(coder, not options.basis.open_ends),
         replace(options.basis, catalogue=coder.catalogue),
-        Covariates(layout.time_kind == "time", ordered, coder.timing if layout.reward else None),
+        Covariates(layout.time_kind == "time", ordered, timing, sizes_of_fields),
     )
     unknown = int(coder.unknown(episodes.symbols).sum())
     once = int((np.bincount(episodes.symbols % coder.stride) == 1).sum())
@@ -124,6 +127,8 @@ def misfit(coder: dict[str, Any], layout: Layout) -> str | None:
         return f"is for a log {'with' if coder['actions'] else 'without'} --action"
     if (names := [name for name, _ in coder.get("attributes", ())]) != list(layout.attributes):
         return f"is for a log with {f'the attributes {names}' if names else 'no --attribute'}"
+    if (names := [name for name, _ in coder.get("fields", ())]) != list(layout.fields):
+        return f"is for a log with {f'the fields {names}' if names else 'no --field'}"
     return None
 
 
@@ -132,6 +137,7 @@ def read(unit: Unit, job: Job, sink: UnitSink) -> dict[str, Any]:
     router = Router(rule, sink, PieceSample(sink.sample_rate, sink.filtered))
     strangers, waiting, weight = Strangers(rule, sink.counts), [], 0
     usage, dropped = Usage(job.coder, sink.counts), []
+    counted = job.basis.find(FieldCounts)
 
     def watch(source: int, batch: EventBatch, codes: np.ndarray) -> None:
         strangers.note(source, batch, codes)
@@ -140,9 +146,11 @@ def read(unit: Unit, job: Job, sink: UnitSink) -> dict[str, Any]:
             dropped.append(batch.excluded)
 
     for pieces in read_pieces(unit.spans, sink.counts, rule, watch=watch):
-        usage.note_attributes(pieces)
+        usage.note_columns(pieces)
+        if counted:
+            strangers.note_fields(pieces, counted.schema)
         waiting.append(pieces)
-        if (weight := weight + pieces.weight) >= SMALLEST_BLOCK:
+        if (weight := weight + pieces.weight * job.layout.event_weight) >= SMALLEST_BLOCK:
             router.add(Pieces.concatenate(waiting))
             waiting, weight = [], 0
     if waiting:
@@ -155,7 +163,7 @@ def read(unit: Unit, job: Job, sink: UnitSink) -> dict[str, Any]:
 
 
 def sample_size(layout: Layout) -> int:
-    return effort.SAMPLE_EVENTS
+    return effort.SAMPLE_EVENTS // layout.event_weight
 
 
 def sample(plan: SamplePlan, job: Job) -> tuple[Episodes, np.ndarray]:

@@ -1,4 +1,4 @@
-"""Noting, while a unit is read, the symbols that the basis lacks."""
+"""Noting, while a unit is read, the symbols and the values of fields that the basis lacks."""
 
 from collections.abc import Sequence
 
@@ -9,10 +9,12 @@ from spectrail.data.symbols.event_coder import MAX_ITEMS
 from spectrail.data.symbols.naming import SHARED
 from spectrail.data.symbols.tally import ValueTally
 from spectrail.data.values import arrays
+from spectrail.solver.statistics.fields.schema import Category, Schema, field_column
 from spectrail.storage.groups import GroupWriter
+from spectrail.workers.episodes.pieces import Pieces
 from spectrail.workers.episodes.read import owners_of
 from spectrail.workers.episodes.rule import EpisodeRule
-from spectrail.workers.task.receipts import SpanCounts
+from spectrail.workers.task.receipts import FAR_NUMBERS, SpanCounts
 
 MOST_NAMED = 4  # in a span's receipt
 LEAST_SHARE = 0.002  # of its events
@@ -42,6 +44,18 @@ class Strangers:
             owners = owners_of(batch, count.name, self._rule.layout, self._rule.ids_per_file)
             self._tally.add(values, owners=owners[is_strange])
 
+    def note_fields(self, pieces: Pieces, schema: Schema) -> None:
+        """Count, in the pieces of one batch, the values that the sums have no place for."""
+        strangers = self._counts[pieces.source[0]].strangers
+        for place, name in enumerate(self._coder.fields):
+            field, values = schema.fields[place], pieces.events[field_column(place)]
+            if isinstance(field, Category):
+                label, count = f"new values of {name!r}", int((values == field.values).sum())
+            else:
+                label, count = f"{FAR_NUMBERS}{name!r}", field.count_outside(values)
+            if count:
+                strangers[label] = strangers.get(label, 0) + count
+
     def finish(self, writer: GroupWriter) -> None:
         if not self._coder.takes_new:
             self._close_span()
@@ -59,7 +73,7 @@ class Strangers:
             for parts, events, owner in zip(spelt, counts.tolist(), owners, strict=False):
                 if owner != SHARED and events < _FEWEST_OF_ONE_EPISODE:
                     continue
-                text = ", ".join(parts)
+                text = ", ".join("null" if part is None else part for part in parts)
                 shown = (
                     text
                     if len(text) <= _SHOWN

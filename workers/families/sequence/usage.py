@@ -7,6 +7,7 @@ import numpy as np
 from spectrail.data.symbols.event_coder import EventCoder
 from spectrail.jit import kernel
 from spectrail.solver.core.columns import attribute_column
+from spectrail.solver.statistics.fields.schema import field_column
 from spectrail.storage.groups import GroupWriter
 from spectrail.workers.episodes.pieces import Pieces
 from spectrail.workers.task.names import mark_used, write_used_names
@@ -22,7 +23,9 @@ class Usage:
 
     def __init__(self, coder: EventCoder, counts: Sequence[SpanCounts]) -> None:
         self._coder, self._spans = coder, counts
-        self._alphabets = [coder.observations, *coder.attributes.values()]
+        named = {attribute_column(n): each for n, each in enumerate(coder.attributes.values())}
+        named |= {field_column(n): each for n, each in enumerate(coder.fields.values()) if each}
+        self._columns, self._alphabets = list(named), [coder.observations, *named.values()]
         self._alphabets += [coder.actions] if coder.actions else []
         self._used = [np.zeros(each.size, bool) for each in self._alphabets]
         # A catalogue's items come and go as a matter of course.
@@ -35,9 +38,10 @@ class Usage:
             mark_used(self._used[-1], actions)
         _count(np.require(codes, np.int32, ["C", "W"]), self._used[0], self._counts[source])
 
-    def note_attributes(self, pieces: Pieces) -> None:
-        for number in range(len(self._coder.attributes)):
-            mark_used(self._used[1 + number], pieces.events[attribute_column(number)])
+    def note_columns(self, pieces: Pieces) -> None:
+        """Those of the attributes, and of the fields that are categories."""
+        for number, name in enumerate(self._columns, 1):
+            mark_used(self._used[number], pieces.events[name])
 
     def finish(self, writer: GroupWriter) -> None:
         for span, counts in zip(self._spans, self._counts, strict=True):

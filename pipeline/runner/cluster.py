@@ -84,7 +84,8 @@ class Cluster:
         if is_shared:
             common = self._client.submit(_Opaque(common).open, pure=False)
         wrapped = [_Opaque(item).open for item in items]
-        futures = self._client.map(run_task, wrapped, common=common, pure=False)
+        name = function.__name__  # which the dashboard and the task stream then show
+        futures = self._client.map(run_task, wrapped, key=name, common=common, pure=False)
         finished: SimpleQueue[int] = SimpleQueue()
         for number, future in enumerate(futures):
             future.add_done_callback(lambda _, number=number: finished.put(number))

@@ -13,13 +13,14 @@ from spectrail.workers.task.job import Place
 
 
 def needed_groups(manifest: Manifest, catalog: Catalog) -> list[Ref]:
-    sketched = manifest.sketched
+    sketched, sample, units = manifest.sketched, manifest.sample, [u.ref for u in catalog.units]
     return [
         sketched.basis,
         sketched.catalog,
         *dict.fromkeys([sketched.total, *sketched.layers]),
         *(ref for kept in manifest.kept for ref in (kept.model, kept.trial)),
-        *(unit.ref for unit in catalog.units),
+        *units,
+        *([sample.ref] if sample and sample.is_within(units) else []),
     ]
 
 

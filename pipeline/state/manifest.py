@@ -1,7 +1,7 @@
 """A store's state, as its newest manifest gives it, and the way to commit the next."""
 
 import os
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any
@@ -12,6 +12,7 @@ from spectrail.options.settings import Settings
 from spectrail.records import from_stored, stored_as, to_stored
 from spectrail.storage import manifests
 from spectrail.storage.groups import Ref
+from spectrail.storage.layout import generation_of
 from spectrail.storage.objects import Objects, open_objects
 from spectrail.storage.upgrade.hashes import inputs_of
 
@@ -56,6 +57,21 @@ class Kept:
     trial: Ref
 
 
+@stored_as("ref below generation units")
+@dataclass(frozen=True)
+class KeptSample:
+    """The merged samples of all the units that one generation had."""
+
+    ref: Ref
+    below: int  # it has every piece or row of theirs whose hash is lower
+    generation: int
+    units: int
+
+    def is_within(self, units: Iterable[Ref]) -> bool:
+        """Whether those units are all among these. If not, it may hold rows that were erased."""
+        return sum(generation_of(unit.path) < self.generation for unit in units) == self.units
+
+
 @stored_as(
     "layout shape basis basis_facts catalog total digest files events episodes unknown nulls "
     "skipped running arrivals layers"
@@ -82,7 +98,7 @@ class Sketched:
     layers: tuple[Ref, ...] = ()  # whose sum is the total's sparse counts, oldest first
 
 
-@stored_as("number generation created settings sketched solved latest served kept held_back")
+@stored_as("number generation created settings sketched solved latest served kept held_back sample")
 @dataclass(frozen=True)
 class Manifest:
     number: int
@@ -95,6 +111,7 @@ class Manifest:
     served: Version | None = None
     kept: list[Kept] = field(default_factory=list)
     held_back: str | None = None  # why, until a model passes or one is promoted
+    sample: KeptSample | None = None
 
     def to_json(self) -> dict[str, Any]:
         return to_stored(self) | {
@@ -103,6 +120,7 @@ class Manifest:
             "latest": self.latest and to_stored(self.latest),
             "served": self.served and to_stored(self.served),
             "kept": list(map(to_stored, self.kept)),
+            "sample": self.sample and to_stored(self.sample),
         }
 
     @classmethod
@@ -115,6 +133,7 @@ class Manifest:
             "latest": saved["latest"] and _with_refs(Version, saved["latest"]),
             "served": saved["served"] and _with_refs(Version, saved["served"]),
             "kept": [_with_refs(Kept, each) for each in saved["kept"]],
+            "sample": saved.get("sample") and _with_refs(KeptSample, saved["sample"]),
         }
         return from_stored(cls, saved | parsed)
 
@@ -152,7 +171,7 @@ class Manifest:
 
 
 def _with_refs(record: type, saved: dict[str, Any]) -> Any:
-    groups = saved.keys() & {"basis", "catalog", "total", "model", "trial"}
+    groups = saved.keys() & {"basis", "catalog", "total", "model", "trial", "ref"}
     return from_stored(record, saved | {name: Ref(*saved[name]) for name in groups})
 
 
@@ -224,7 +243,9 @@ class Store:
                 raise Overtaken
 
     def _without(self, manifest: Manifest, damaged: Collection[str]) -> Manifest:
-        """Drop damaged versions. If one was served, the last before it that passed stands in."""
+        """Drop what is damaged. For a served version, the last before it that passed stands in."""
+        if manifest.sample and manifest.sample.ref.path in damaged:
+            manifest = replace(manifest, sample=None)
         kept = [k for k in manifest.kept if not {k.model.path, k.trial.path} & set(damaged)]
         manifest, served = replace(manifest, kept=kept), manifest.served
         if not served or any(each.version == served.version for each in kept):

@@ -86,12 +86,12 @@ def run_solver(
     from spectrail.update.basis import job_for
     from spectrail.update.closing import end_of
     from spectrail.update.lost import lost_symbols
+    from spectrail.update.sample import plan_sample
     from spectrail.workers.fit.alarms import Limit
     from spectrail.workers.fit.align import Before
     from spectrail.workers.fit.condense import condense_shard, count_held_out
     from spectrail.workers.fit.judge import Incumbent
     from spectrail.workers.fit.solve import solve_sketch
-    from spectrail.workers.sample.gather import SamplePlan
     from spectrail.workers.sums.shards import plan_solve
     from spectrail.workers.task.job import Place
     from spectrail.workers.task.receipts import Counts
@@ -114,7 +114,7 @@ def run_solver(
         options = replace(options, spread=on_workers)
     # An export names no path.
     saved = replace(settings, logs=(), basis_from=None, exclude=()).to_json()
-    plan = SamplePlan.of(catalog.units, fresh)
+    plan = plan_sample(store, manifest, catalog, fresh, job, runner)
     scratch, parts = [], []
     if settings.method == "best" and sketched.basis_facts["sparse"]:
         scratch = [runner.call(count_held_out, plan, job)]

@@ -16,6 +16,7 @@ from spectrail.workers.episodes.sort import sort_ids
 from spectrail.workers.spill import runs
 
 ALL_HASHES = 2**62
+_CHUNK_ROWS = 4_096  # of a table's sample, of which a reader often wants only the first
 
 
 def sample_hash(key: np.ndarray, check: np.ndarray | int) -> np.ndarray:
@@ -54,10 +55,10 @@ class PieceSample(Threshold):
             self._events = sum(len(part.symbols) for part in self._parts)
 
     def write(self, writer: GroupWriter) -> list[dict[str, Any]]:
-        return write_sample(self._parts, writer)
+        return write_pieces(self._parts, writer)
 
 
-def write_sample(parts: Sequence[Pieces], writer: GroupWriter) -> list[dict[str, Any]]:
+def write_pieces(parts: Sequence[Pieces], writer: GroupWriter) -> list[dict[str, Any]]:
     """Each part is keyed by hash, and sorted. Returns what the receipt says of the runs."""
     written: list[dict[str, Any]] = []
     for has_order in (False, True):  # streamed pieces are whole, and need none
@@ -67,3 +68,12 @@ def write_sample(parts: Sequence[Pieces], writer: GroupWriter) -> list[dict[str,
             pieces = pieces.by_id() if alike[1:] else pieces
             written.append(runs.write_run(writer, f"sample{len(written)}", pieces))
     return written
+
+
+def write_rows(parts: Sequence[dict[str, np.ndarray]], writer: GroupWriter) -> None:
+    """A table's sample. Each part has the hashes as `key`, and the spans' numbers as `source`."""
+    if parts:
+        order = np.argsort(np.concatenate([part["key"] for part in parts]), kind="stable")
+        for name in parts[0]:
+            column = np.concatenate([part[name] for part in parts])
+            writer.add(f"sample_{name}", column[order], _CHUNK_ROWS, quick=True)

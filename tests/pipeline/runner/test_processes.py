@@ -93,7 +93,7 @@ def stall_one_worker(client, marker):
 
 def holds_results(client, pid):
     held = client.run(lambda dask_worker: (os.getpid(), list(dask_worker.data)))
-    return any(key.startswith("run_task") for key in dict(held.values())[pid])
+    return any(key.startswith("read_unit") for key in dict(held.values())[pid])
 
 
 def test_a_cluster_survives_a_killed_worker_and_names_one_that_is_unfit(flags, tmp_path):

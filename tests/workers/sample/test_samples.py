@@ -1,6 +1,7 @@
 """The solver's sample holds true episodes, or true stretches of them, however the log is cut."""
 
 import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,8 +9,10 @@ from support.reference_sketch import lists_of
 from support.stores import QUICK, episodes_in, job_of, rows_of, shrink_buffers, walk, write
 
 import spectrail
+from spectrail.runner.runner import open_runner
 from spectrail.state.catalog import Catalog
 from spectrail.state.manifest import Store
+from spectrail.update import sample as gathering
 from spectrail.workers.sample.gather import SamplePlan
 
 pytestmark = pytest.mark.usefixtures("no_fsync")
@@ -106,3 +109,76 @@ def test_it_is_full_again_after_most_of_the_log_is_deleted(small_basis, tmp_path
         (tmp_path / "logs" / f"{number}.parquet").unlink()
     spectrail.build(store=tmp_path / "store", allow_shrink=True, no_solve=True)
     assert len(sample_in(tmp_path / "store")[0].symbols) >= 500
+
+
+def assert_gathered_as_from_the_units(store):
+    """Returns how many groups the solver then opens. The first file counts as fresh."""
+    manifest, fresh = Store(store).current(), frozenset({"0.parquet"})
+    job = replace(job_of(store), generation=manifest.generation)
+    catalog = Catalog.read(job, manifest.sketched.catalog)
+    with open_runner(2) as runner:
+        plan = gathering.plan_sample(Store(store), manifest, catalog, fresh, job, runner)
+    found, is_fresh = job.family.ingest.sample(plan, job)
+    expected, was_fresh = job.family.ingest.sample(SamplePlan.of(catalog.units, fresh), job)
+    np.testing.assert_equal(vars(found), vars(expected))
+    assert is_fresh.tolist() == was_fresh.tolist() and is_fresh.any()
+    return len(plan.sources(plan.below_for(job.family.ingest.sample_size(job.layout))))
+
+
+@pytest.mark.parametrize("kind", ["grouped", "tied", "table"])
+def test_many_units_are_merged_as_a_tree_and_kept_until_one_goes(
+    small_basis, tmp_path, monkeypatch, kind
+):
+    monkeypatch.setattr("spectrail.solver.core.effort.SAMPLE_EVENTS", 1_500)
+    monkeypatch.setattr(gathering, "MOST_OPENED", 3)
+    monkeypatch.setattr(gathering, "FEWEST_MERGED", 2)
+    rows, store = rows_of(range(900)), tmp_path / "store"
+    flags = {"basis_from": small_basis, "ids_per_file": False}
+    if kind == "tied":  # so that the files' order decides that of the events
+        rows = random.Random(0).sample([(e, step // 3, s) for e, step, s in rows], len(rows))
+    elif kind == "table":
+        flags = {"family": "tree", "columns": "episode,step,observation"}
+
+    def build(*numbers):
+        for number in numbers:
+            write(tmp_path / "logs" / f"{number}.parquet", rows[500 * number :][:500])
+        spectrail.build(tmp_path / "logs", store, no_solve=True, unit_events=500, **flags)
+        return Store(store).current().sample
+
+    build(*range(11))
+    assert assert_gathered_as_from_the_units(store) == 1
+    kept = Store(store).current().sample
+    assert [path.name for path in store.glob("groups/*/sample-*")] == [kept.ref.path[14:]]
+    if kind != "grouped":  # where an episode that goes on has its unit read again
+        assert build(11) == kept and assert_gathered_as_from_the_units(store) == 2
+
+    next((store / kept.ref.path).glob("*_key/c/0")).write_bytes(b"rot")
+    assert not spectrail.verify(store)["ok"]
+    assert build() is None and spectrail.verify(store)["ok"]
+    assert assert_gathered_as_from_the_units(store) == 1
+
+    (tmp_path / "logs" / "5.parquet").unlink()
+    build()
+    assert not list(store.glob("groups/*/sample-*")) and spectrail.verify(store)["ok"]
+    assert assert_gathered_as_from_the_units(store) == 1
+
+
+def test_a_merged_sample_stays_small_and_the_units_then_stand_in(
+    small_basis, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("spectrail.solver.core.effort.SAMPLE_EVENTS", 300)
+    monkeypatch.setattr("spectrail.workers.sample.gather.MARGIN", 20)
+    monkeypatch.setattr(gathering, "MOST_OPENED", 4)
+    monkeypatch.setattr(gathering, "FEWEST_MERGED", 2)
+    sample_of(tmp_path, rows_of(range(900)), small_basis, files=9, unit_events=700)
+    assert assert_gathered_as_from_the_units(tmp_path / "store") >= 9
+    merged = job_of(tmp_path / "store").open(Store(tmp_path / "store").current().sample.ref)
+    assert 0 < sum(run["events"] for run in merged.meta["runs"]) <= 900
+
+
+def test_a_solve_gives_the_same_model_through_the_tree(small_basis, tmp_path, monkeypatch):
+    sample_of(tmp_path, rows_of(range(900)), small_basis, files=5, unit_events=700)
+    direct = spectrail.solve(tmp_path / "store", **QUICK)["loss"]
+    monkeypatch.setattr(gathering, "MOST_OPENED", 4)
+    assert spectrail.solve(tmp_path / "store", **QUICK)["loss"] == direct
+    assert Store(tmp_path / "store").current().sample

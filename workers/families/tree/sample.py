@@ -1,8 +1,5 @@
 """The rows that are kept for the solver, with their numbers: those with the lowest hashes."""
 
-from collections.abc import Sequence
-from typing import Any
-
 import numpy as np
 
 from spectrail.data.read.batches import RowBatch
@@ -10,13 +7,11 @@ from spectrail.data.read.selection import row_numbers
 from spectrail.data.values import arrays
 from spectrail.data.values.ids import file_salt
 from spectrail.solver.core.rows import Rows
-from spectrail.storage.groups import Group, GroupWriter, Ref
+from spectrail.storage.groups import Group, GroupWriter
 from spectrail.workers.families.tree.coder import TableCoder
 from spectrail.workers.sample.gather import SamplePlan, read_groups
-from spectrail.workers.sample.keep import Threshold, sample_hash
+from spectrail.workers.sample.keep import Threshold, sample_hash, write_rows
 from spectrail.workers.task.job import Job
-
-_CHUNK = 4_096  # rows
 
 
 class KeptRows(Threshold):
@@ -43,32 +38,7 @@ class KeptRows(Threshold):
             self._parts = [{k: a[p["key"] < self.below] for k, a in p.items()} for p in self._parts]
 
     def write(self, writer: GroupWriter) -> None:
-        _write_rows(self._parts, writer)
-
-
-def merge_rows(refs: Sequence[Ref], below: int, job: Job, writer: GroupWriter) -> dict[str, Any]:
-    """Write the groups' rows under `below` as one sample, and return its group's meta."""
-
-    def read(group: Group) -> tuple[Group, dict[str, np.ndarray]]:
-        names = [name for name in group.arrays if name.startswith("sample_")]
-        count = int(group.read("sample_key").searchsorted(below)) if names else 0
-        return group, {n.removeprefix("sample_"): group.read(n, 0, count).copy() for n in names}
-
-    parts, spans = [], list[dict[str, str]]()
-    for group, part in read_groups(refs, job, read):
-        if part:
-            parts.append(part | {"source": part["source"] + len(spans)})
-            spans += [{"name": span["name"]} for span in group.meta["spans"]]
-    _write_rows(parts, writer)
-    return {"spans": spans}
-
-
-def _write_rows(parts: Sequence[dict[str, np.ndarray]], writer: GroupWriter) -> None:
-    if parts:
-        order = np.argsort(np.concatenate([part["key"] for part in parts]), kind="stable")
-        for name in parts[0]:
-            column = np.concatenate([part[name] for part in parts])
-            writer.add(f"sample_{name}", column[order], _CHUNK, quick=True)
+        write_rows(self._parts, writer)
 
 
 def gather_sample(plan: SamplePlan, job: Job, size: int) -> tuple[Rows, np.ndarray]:

@@ -96,7 +96,10 @@ def simulated(model, history, targets, draws, random):
     Every draw adds its chance of the target, not whether it came, and is weighted by its chance of
     going on. That has the same mean as counting, and less noise.
     """
-    predictor, codes = model._predictor, [model._book.target_codes(target) for target in targets]
+    predictor, codes = (
+        model.contents.predictor,
+        [model.shared.book.target_codes(target) for target in targets],
+    )
     states, weights = np.tile(model.track(history)._state, (draws, 1)), np.full(draws, 1 / draws)
     is_open, sums = np.ones((len(codes), draws), bool), [np.zeros(len(codes) + 1)]
     while len(states) and len(sums) < 1_000:

@@ -284,7 +284,9 @@ def amounts(args, folder):
     model = spectrail.load(folder / "store")
     ours = model.impute(test.assign(fare=np.nan)).fare
     covered = test.fare.between(*model.quantiles(test, "fare", [0.05, 0.95]).T).mean()
-    ranged = model._predictor.on_ranges(model._predictor.grids)  # comparable with a model of bins
+    ranged = model.contents.predictor.on_ranges(
+        model.contents.predictor.grids
+    )  # comparable with a model of bins
     logs = model.log_prob(test).mean(), -ranged.surprisal(model._encode(test)[1]).mean()
     kinds = {
         name: pd.CategoricalDtype(pd.concat([train, test])[name].dropna().unique())

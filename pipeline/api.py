@@ -12,12 +12,13 @@ from spectrail.errors import InputError
 from spectrail.flags import command
 from spectrail.models import files, sequence, tree
 from spectrail.models.archive import write_archive
+from spectrail.models.contents import Contents
 
 
 class _Conveniences:
     """What a model of any family offers."""
 
-    _info: dict[str, Any]
+    contents: Contents
 
     def score(self, table: Any, **options: Any) -> Any:
         """The rows that `spectrail.score` writes for a table or a list of episodes, as a table.
@@ -30,8 +31,8 @@ class _Conveniences:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the file that `spectrail.export` writes, and `spectrail.load` reads."""
-        stored = self._info["stored"]
-        write_archive(path, stored.meta, stored.arrays, self._info["mode"])
+        stored = self.contents.stored
+        write_archive(path, stored.meta, stored.arrays, self.contents.mode)
 
     def _repr_html_(self) -> str:
         from spectrail.reports.card import model_html
@@ -47,10 +48,13 @@ class TreeModel(_Conveniences, tree.TreeModel):
     __doc__ = tree.TreeModel.__doc__
 
 
+_CLASSES = {"sequence": SequenceModel, "tree": TreeModel}
+
+
 @command()
 def load(model: files.Location, version: int | None = None) -> SequenceModel | TreeModel:
     """The model in an exported file, or a store's served model, or else its `version`."""
-    return files.load_as({"sequence": SequenceModel, "tree": TreeModel}, model, version)
+    return files.load_as(_CLASSES, model, version)
 
 
 @command()
@@ -76,6 +80,4 @@ def fit(data: Any, **options: Any) -> SequenceModel | TreeModel:
     with tempfile.TemporaryDirectory(prefix="spectrail-") as folder:
         store = os.path.join(folder, "store")  # which takes the mode of the logs, as the model does
         result = build(as_log(data, options.get("family")), store, **options)
-        model = load(store)
-    model._info["result"] = result
-    return model
+        return files.load_as(_CLASSES, store, None, result)

@@ -8,7 +8,11 @@ import spectrail
 from spectrail.cli import wording
 from spectrail.cli.options import Logs, Model, Store, Version, with_flags_of
 from spectrail.cli.output import AsJson, say, say_json, say_table
-from spectrail.cli.predict import SymbolsOnly, targets_of
+from spectrail.cli.predict import SymbolsOnly, percent, targets_of
+
+Within = Annotated[
+    int | None, typer.Option(min=1, metavar="N", help="Reach it in N steps, not by the end.")
+]
 
 
 @with_flags_of("score")
@@ -19,12 +23,21 @@ def evaluate(
         int | None,
         typer.Option(min=1, metavar="K", help="Also rank the next symbol among the K likeliest."),
     ] = None,
+    target: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="SYMBOL", help="Backtest the chance to reach it. Repeat it for any of several."
+        ),
+    ] = None,
+    within: Within = None,
     version: Version = None,
     as_json: AsJson = False,
     **flags: Any,
 ) -> None:
     """How well a model predicts other logs. Column and shaping flags default to the model's."""
-    result = spectrail.evaluate(model, logs, version=version, top=top, **flags)
+    loaded = spectrail.load(model, version)
+    flags |= {"top": top, "target": targets_of(loaded, target), "within": within}
+    result = spectrail.evaluate(loaded, logs, **flags)
     if as_json:
         return say_json(result)
     terms = wording.terms(result["family"])
@@ -42,12 +55,16 @@ def evaluate(
         say("", f"Log-likelihood of symbol and gap, higher is better: {timed:.4f} nats an event.")
     if result.get("ranked_events"):
         say("", f"Ranking {result['ranked_events']:,} events, higher is better:")
+        lists = {"model": "", baseline: "baseline_", "model, on symbols new to the episode": "new_"}
         ranked = [
             (name, f"{result[f'{who}recall_at_k']:.4f}", f"{result[f'{who}mrr_at_k']:.4f}")
-            for name, who in (("model", ""), (baseline, "baseline_"))
+            for name, who in lists.items()
+            if result[f"{who}recall_at_k"] is not None
         ]
         say_table([("", f"Recall@{top}", f"MRR@{top}"), *ranked])
         say(f"The model's first guess was right {result['accuracy']:.1%} of the time.")
+    if target:
+        _show_backtest(_goal(target, within), result["outcome"])
 
 
 @with_flags_of("score")
@@ -68,8 +85,14 @@ def score(
             metavar="SYMBOL", help="Add the chance to reach it. Repeat it for any of several."
         ),
     ] = None,
-    within: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Reach it in N steps, not by the end.")
+    within: Within = None,
+    now: Annotated[
+        str | None,
+        typer.Option(
+            metavar="TIME",
+            help="Episodes have been silent until then. By default, the log's latest "
+            "time, unless --ends open.",
+        ),
     ] = None,
     events: Annotated[
         bool, typer.Option("--events", help="Write a row for each event, with its surprise.")
@@ -90,7 +113,7 @@ def score(
     flags |= {"symbols_only": symbols_only, "flagged_only": flagged_only}
     flags |= {"top": top, "states": states, "false_alarm_rate": false_alarm_rate}
     loaded = spectrail.load(model, version)
-    flags |= {"target": targets_of(loaded, target), "within": within, "events": events}
+    flags |= {"target": targets_of(loaded, target), "within": within, "events": events, "now": now}
     result = spectrail.score(loaded, logs, out, overwrite=overwrite, **flags)
     if as_json:
         return say_json(result)
@@ -98,7 +121,9 @@ def score(
     if false_alarm_rate is not None:
         expected = false_alarm_rate * result["rows"]
         say(f"Flagged {result['flagged']:,}; false alarms alone would give about {expected:,.0f}.")
-    if shown := [_described(row) for row in result["strangest"]]:
+    if target:
+        _show_likeliest(_goal(target, within), result)
+    if (false_alarm_rate or not target) and (shown := list(map(_described, result["strangest"]))):
         scale = "a surprise of 7 nats is about" if events else "an anomaly of 3 is"
         say("", f"The strangest ({scale} one in a thousand):")
         say_table([list(shown[0]), *(list(row.values()) for row in shown)])
@@ -125,10 +150,55 @@ def _size(result: dict[str, Any]) -> str:
     return f"{result['events']:,} events{note} in {result['episodes']:,} episodes"
 
 
-def _described(row: dict[str, Any]) -> dict[str, Any]:
+def _goal(target: list[str], within: int | None) -> str:
+    return f"{' or '.join(target)} {f'within {within} steps' if within else 'before the end'}"
+
+
+def _show_backtest(goal: str, outcome: dict[str, Any]) -> None:
+    if not outcome["events"]:
+        return say("", f"After no event is it known whether {goal} came.")
+    say("", f"The chance of {goal}, after each of {outcome['events']:,} events:")
+    rows = {
+        "log loss, lower is better": "log_loss",
+        "log loss of one constant rate": "baseline_log_loss",
+        "AUC": "auc",
+        "average precision": "average_precision",
+    }
+    say_table((name, f"{outcome[k]:.4f}") for name, k in rows.items() if outcome[k] is not None)
+    whole = {"events": outcome["events"]} | {
+        k: outcome[f"{k}_rate"] for k in ("predicted", "observed")
+    }
+    bands = [("", each) for each in outcome["calibration"]] + [("all", whole)]
+    say("", "Calibration, from the least likely events to the likeliest:")
+    lines = [
+        (n, f"{b['events']:,}", f"{b['predicted']:.2%}", f"{b['observed']:.2%}") for n, b in bands
+    ]
+    say_table([("", "events", "predicted", "observed"), *lines])
+
+
+def _show_likeliest(goal: str, result: dict[str, Any]) -> None:
+    said = f"The mean chance of {goal} is {percent(result['mean_reach'])}"
+    if result["rows"] == result["episodes"]:
+        said += f", so about {result['mean_reach'] * result['rows']:,.0f} should get there"
+    say(f"{said}.")
+    shown = [
+        {"reach": percent(row["reach"]), **_names(row)}
+        | {key: row[key] for key in ("events", "step") if key in row}
+        for row in result["likeliest"]
+        if row["reach"] > 0
+    ]
+    if shown:
+        say("", "The likeliest:")
+        say_table([list(shown[0]), *(list(row.values()) for row in shown)])
+
+
+def _names(row: dict[str, Any]) -> dict[str, Any]:
     names: dict[str, Any] = {key: row[key] for key in ("episode", "file", "row") if key in row}
-    if isinstance(row.get("start"), str):
-        names["start"] = row["start"][:19]
+    return names | ({"start": row["start"][:19]} if isinstance(row.get("start"), str) else {})
+
+
+def _described(row: dict[str, Any]) -> dict[str, Any]:
+    names = _names(row)
     if "surprise" in row:
         event = {
             key: "(other)" if row[key] is None else row[key]

@@ -35,6 +35,9 @@ Times = Annotated[
         metavar="JSON", help="When each event came: a JSON list of timestamps or numbers."
     ),
 ]
+Now = Annotated[
+    str | None, typer.Option(metavar="TIME", help="The episode has been silent until then.")
+]
 Given = Annotated[
     list[str] | None,
     typer.Option(metavar="COL=VALUE", help="An attribute, or a tree's known cell. Repeatable."),
@@ -53,6 +56,7 @@ def predict(
         typer.Option(help="The action to take next. Repeat it to roll out a plan."),
     ] = None,
     times: Times = None,
+    now: Now = None,
     given: Given = None,
     target: Annotated[
         list[str] | None, typer.Option(metavar="COL", help="Trees: a column wanted. Repeatable.")
@@ -61,16 +65,16 @@ def predict(
     as_json: AsJson = False,
 ) -> None:
     """What comes next in an episode, or what the other cells of a table row hold."""
-    from spectrail.models.answers import next_json, span_json
+    from spectrail.models.answers import duration_json, next_json
 
     loaded = spectrail.load(model, version)
     if not isinstance(loaded, spectrail.SequenceModel):
-        if symbols or history or ahead or action or symbols_only or times:
+        if symbols or history or ahead or action or symbols_only or times or now:
             raise InputError(
                 f"{model} is a tree model. Ask with --given COL=VALUE and --target COL."
             )
         return _predict_cells(loaded, given or [], target, top, as_json)
-    if target or (given and not loaded._coder.attributes):
+    if target or (given and not loaded.contents.coder.attributes):
         raise InputError(
             f"{model} is a sequence model, and --given and --target are for trees. Give the "
             "episode so far as symbols, or build with --attribute to use --given."
@@ -78,27 +82,33 @@ def predict(
     events = events_of(loaded, symbols, history)
     plan, known = action or [], _known(loaded, times, given)
     tracker = loaded.track(events, **known)
-    span = {} if plan or (ahead or 1) > 1 else span_json(loaded, tracker, "time_to_next")
+    duration = (
+        {} if plan or (ahead or 1) > 1 else duration_json(loaded, tracker, "time_to_next", now)
+    )
     if len(plan) > 1 and ahead not in (None, len(plan)):
         raise InputError(f"{len(plan)} actions look {len(plan)} steps on. Leave out --ahead.")
+    if len(plan) > 1 and now is not None:
+        raise InputError("A plan of several actions starts at the last event. Leave out --now.")
     if len(plan) > 1:
         steps = loaded.rollout(events, plan, **known)
     else:
-        steps = [tracker.predict(ahead=ahead or 1, action=plan[0] if plan else None)]
+        steps = [tracker.predict(ahead=ahead or 1, action=plan[0] if plan else None, now=now)]
     if symbols_only:
         steps = [
             {s: p for s, p in each.items() if s not in (None, spectrail.OTHER)} for each in steps
         ]
     if as_json:
         results = [next_json(chances, top) for chances in steps]
-        return say_json({**results[-1], "steps": results} if len(plan) > 1 else results[0] | span)
+        return say_json(
+            {**results[-1], "steps": results} if len(plan) > 1 else results[0] | duration
+        )
     for number, chances in enumerate(steps):
         distance = number + 1 if len(plan) > 1 else ahead or 1
         heading = "Next" if distance == 1 else f"{distance} steps on"
         taken = ", ".join(plan[: number + 1])
         say(f"{heading}, {after(events)}{f', taking {taken}' if plan else ''}:")
         _show(chances, top)
-    _show_span("Time to the next event", span, loaded)
+    _show_duration("Time to the next event", duration, loaded)
 
 
 def reach(
@@ -116,18 +126,19 @@ def reach(
     ] = None,
     history: History = None,
     times: Times = None,
+    now: Now = None,
     given: Given = None,
     action: Annotated[
         str | None, typer.Option(help="The action to take first. Later ones are as in the log.")
     ] = None,
     precise: Annotated[
-        bool, typer.Option("--precise", help="Follow this history's own paths.")
+        bool, typer.Option("--precise", help="Follow the model's own futures, which is slow.")
     ] = False,
     version: Version = None,
     as_json: AsJson = False,
 ) -> None:
     """The chance that an episode reaches a symbol, and how many events it has left."""
-    from spectrail.models.answers import span_json
+    from spectrail.models.answers import duration_json
 
     loaded = spectrail.load(model, version)
     if not isinstance(loaded, spectrail.SequenceModel):
@@ -139,25 +150,33 @@ def reach(
     tracker = loaded.track(events, **_known(loaded, times, given))
     limit = int(within) if within and re.fullmatch(r"[-+]?[0-9]+", within) else within
     wanted = targets_of(loaded, target)
-    chance = tracker.reach(wanted, limit, action=action, precise=precise) if wanted else None
-    steps = None if wanted and loaded._predictor.open_ends else tracker.expected_steps()
-    span = span_json(loaded, tracker, "time_left")
+    chance = (
+        tracker.reach(wanted, limit, action=action, precise=precise, now=now) if wanted else None
+    )
+    steps = (
+        None
+        if wanted and not loaded.contents.predictor.codes.has_end
+        else tracker.expected_steps(now=now)
+    )
+    duration = duration_json(loaded, tracker, "time_left", now)
     if as_json:
-        return say_json({"probability": chance, "within": limit, "expected_steps": steps} | span)
+        return say_json(
+            {"probability": chance, "within": limit, "expected_steps": steps} | duration
+        )
     if target and chance is not None:
         horizon = "before the end" if within is None else f"within {within}"
         horizon += " steps" * isinstance(limit, int)
         horizon += "" if action is None else f", taking {action}"
-        say(f"Chance of {' or '.join(target)} {horizon}, {after(events)}: {_percent(chance)}")
+        say(f"Chance of {' or '.join(target)} {horizon}, {after(events)}: {percent(chance)}")
     if steps is not None:
         say(f"Expected events left: {steps:,.2f}")
-    _show_span("Time left", span, loaded)
+    _show_duration("Time left", duration, loaded)
 
 
 def _known(model: Any, times: str | None, given: list[str] | None) -> dict[str, Any]:
     return {
         "times": None if times is None else _json_list(times, "--times"),
-        "attributes": _cells(given or [], model._coder.attributes),
+        "attributes": _cells(given or [], model.contents.coder.attributes),
     }
 
 
@@ -173,17 +192,24 @@ def _cells(given: list[str], columns: Any) -> dict[str, str]:
     return known
 
 
-def _show_span(heading: str, found: dict[str, Any], model: Any) -> None:
-    from spectrail.models.covariates import shown_span
+def _show_duration(heading: str, found: dict[str, Any], model: Any) -> None:
+    from spectrail.models.covariates import shown_duration
 
-    for span in found.values():
-        spans = span["median"], span["mean"], span["quantiles"][0.05], span["quantiles"][0.95]
-        median, mean, low, high = (shown_span(each, model._layout) for each in spans)
+    for duration in found.values():
+        durations = (
+            duration["median"],
+            duration["mean"],
+            duration["quantiles"][0.05],
+            duration["quantiles"][0.95],
+        )
+        median, mean, low, high = (
+            shown_duration(each, model.contents.layout) for each in durations
+        )
         say(f"{heading}, if it goes on: median {median}, mean {mean}; 90% from {low} to {high}")
 
 
 def targets_of(model: Any, texts: list[str] | None) -> list[Any]:
-    is_compound = model.family == "sequence" and len(model._layout.observation) > 1
+    is_compound = model.family == "sequence" and len(model.contents.layout.observation) > 1
     return [_json_list(text, "--target") if is_compound else text for text in texts or []]
 
 
@@ -192,16 +218,16 @@ def events_of(
 ) -> list[Any]:
     if symbols and history is not None:
         raise InputError("Give the episode either as symbols or with --history, not both.")
-    if symbols and model._coder.actions is not None:
+    if symbols and model.contents.coder.actions is not None:
         raise InputError(
             """This model has actions. Give pairs: --history '[["action", "observation"], ...]'."""
         )
-    if symbols and len(model._layout.observation) > 1:
-        example = json.dumps([model._layout.observation])
+    if symbols and len(model.contents.layout.observation) > 1:
+        example = json.dumps([model.contents.layout.observation])
         raise InputError(f"This model has compound symbols. Give lists: --history '{example}'.")
     events = _json_list(history, "--history") if history is not None else symbols or []
-    for event, code in zip(events, model._book.codes(events), strict=True):
-        if code % model._coder.stride == model._coder.observations.size:
+    for event, code in zip(events, model.shared.book.codes(events), strict=True):
+        if code % model.contents.coder.stride == model.contents.coder.observations.size:
             tell(f"Warning: {event!r} was rare or absent in the log, and counts as other.")
     return events
 
@@ -225,7 +251,7 @@ def _predict_cells(
 ) -> None:
     from spectrail.models.answers import LEVELS, cells_json
 
-    known = _cells(given, model._coder.names)
+    known = _cells(given, model.contents.coder.names)
     columns, quantiles = model._predicted(known, targets or None, LEVELS)
     if as_json:
         return say_json(cells_json(columns, quantiles, top))
@@ -249,10 +275,10 @@ def _show(chances: dict[Any, float], top: int | None) -> None:
         rows.append((f"({len(rest):,} more)", sum(o["probability"] for o in rest)))
     if outcome["other"] >= 0.0005:
         rows.append(("(other)", outcome["other"]))
-    say_table((name, _percent(p).rjust(6), "#" * min(BAR, round(BAR * p))) for name, p in rows)
+    say_table((name, percent(p).rjust(6), "#" * min(BAR, round(BAR * p))) for name, p in rows)
 
 
-def _percent(chance: float) -> str:
+def percent(chance: float) -> str:
     return "<0.1%" if 0 < chance < 0.001 else f"{chance:.1%}"
 
 

@@ -1,27 +1,35 @@
 """A sequence model's codes for the events, actions and targets that users give, and back."""
 
 import logging
+import math
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from spectrail.data.symbols.alphabet import OTHER
+from spectrail.data.symbols.event_coder import EventCoder
+from spectrail.data.values.canonical import canonical
+from spectrail.data.values.layout import Layout
 from spectrail.errors import InputError, some
 from spectrail.models import covariates
-from spectrail.models.arguments import listed
-
-if TYPE_CHECKING:
-    from spectrail.data.symbols.event_coder import EventCoder
-    from spectrail.data.values.layout import Layout
+from spectrail.models.arguments import check_count, listed
+from spectrail.solver.core.codes import Codes
+from spectrail.solver.core.columns import TIME, attribute_column
+from spectrail.solver.core.episodes import Episodes
 
 logger = logging.getLogger("spectrail")
 
+HARDLY_TRIED = 0.02  # an action's share of a situation; less where there are many actions
+_FEWEST_TO_PARTITION = 500  # chances, below which a whole sort is quicker
+
 
 class Codebook:
-    def __init__(self, coder: "EventCoder", layout: "Layout") -> None:
-        self._coder, self._layout = coder, layout
+    def __init__(self, coder: EventCoder, layout: Layout, codes: Codes) -> None:
+        self._coder, self._layout, self._codes = coder, layout, codes
+        self.other = coder.observations.size  # the observation
 
     @cached_property
     def outcomes(self) -> list[Any]:
@@ -38,9 +46,103 @@ class Codebook:
         known = self._coder.actions
         return [] if known is None else [known.value_of(code) for code in range(known.size)]
 
-    def times(self, times: Iterable[Any] | None, count: int) -> list[Any]:
-        if times is None:
-            return [None] * count
+    def episode(self, events: list[Any], end: bool, times: Any, attributes: Any = None) -> Episodes:
+        """A history from its start. With `end`, it is over."""
+        when = None if times is None else self.time_values(self._listed_times(times, len(events)))
+        episode = self.coded_episode(np.array(self.codes(events), np.int32), end, when)
+        for number, code in self.attribute_codes(attributes).items():
+            episode = replace(
+                episode,
+                events={
+                    **episode.events,
+                    attribute_column(number): np.full(len(events), code, np.uint8),
+                },
+            )
+        return episode
+
+    def coded_episode(self, symbols: np.ndarray, end: bool, times: np.ndarray | None) -> Episodes:
+        episode = Episodes.whole(symbols, np.array([0, len(symbols)]), end and self._codes.has_end)
+        return episode if times is None else replace(episode, events={TIME: times})
+
+    def time_values(self, times: list[Any], before: float = math.nan) -> np.ndarray:
+        """In the unit of the gaps. If they are the order, none may come before the one before."""
+        values = []
+        for time in times:
+            values.append(covariates.time_value(time, self._layout))
+            if values[-1] < before and self._layout.time == self._layout.order:
+                raise InputError(
+                    f"The time {time!r:.60} is earlier than that of the event before. Give the "
+                    "events in order."
+                )
+            before = values[-1]
+        return np.array(values, float)
+
+    def attribute_codes(self, attributes: Any) -> dict[int, int]:
+        return {} if attributes is None else covariates.attribute_codes(attributes, self._coder)
+
+    def new_events(self, events: list[Any], codes: np.ndarray) -> np.ndarray:
+        """The places of the symbols that the log never had, not even as rare ones."""
+        unknown = np.flatnonzero(self._coder.unknown(codes)).tolist()
+        return np.array(
+            [at for at in unknown if self._is_new(self.observation(events[at]))], np.int64
+        )
+
+    def observation(self, event: Any) -> Any:
+        return event if self._coder.actions is None else event[1]
+
+    def named(self, chances: np.ndarray, top: int | None = None) -> dict[Any, float]:
+        """A distribution over the outcomes, by observation and likeliest first."""
+        if self._codes.has_actions:
+            chances = np.append(
+                chances[:-1].reshape(-1, self._codes.stride).sum(axis=0), chances[-1]
+            )
+        chances = chances if self._codes.has_end else chances[:-1]
+        if top is not None:
+            check_count("top", top)
+        if top is None or _FEWEST_TO_PARTITION + 4 * top > len(chances):
+            order = (-chances).argsort(kind="stable")[:top]
+        else:
+            places = np.flatnonzero(chances >= np.partition(chances, -top)[-top])
+            order = places[(-chances[places]).argsort(kind="stable")[:top]]
+        names = map(self.outcomes.__getitem__, order.tolist())
+        return dict(zip(names, chances[order].tolist(), strict=True))
+
+    def chance_of_other(self, chances: np.ndarray) -> float:
+        return float(chances[self.other : -1 : self._codes.stride].sum())
+
+    def check_within(self, within: int | None) -> None:
+        if within is None:
+            self.need_ends("Say how far to look with `within` (--within)")
+        else:
+            check_count("within", within, least=0)
+
+    def need_ends(self, fix: str) -> None:
+        if not self._codes.has_end:
+            raise InputError(f"This model was built with --ends open, so it knows no end. {fix}.")
+
+    def warn_if_untried(self, action: int, share: float, step: int = 1) -> None:
+        known = self._coder.actions
+        assert known is not None
+        # Code `size` is no action at all, or one that was warned of when it was coded.
+        if action < known.size and share < min(HARDLY_TRIED, 0.1 / known.size):
+            logger.warning(
+                "The log hardly ever tried the action %r in this situation (%s%.2g%% of the time), "
+                "so what follows it is a guess.",
+                known.value_of(action),
+                f"step {step}: " if step > 1 else "",
+                100 * share,
+            )
+
+    def _is_new(self, symbol: Any) -> bool:
+        from spectrail.data.values import arrays
+
+        known = self._coder.observations
+        if symbol is OTHER:
+            return False
+        parts = [symbol] if known.width == 1 else symbol
+        return bool(known.is_new([arrays.from_texts([canonical(part)]) for part in parts])[0])
+
+    def _listed_times(self, times: Iterable[Any], count: int) -> list[Any]:
         covariates.need_time(self._layout, "`times` (--times)")
         # NumPy would list its nanoseconds as bare integers.
         given = (
@@ -117,19 +219,17 @@ class Codebook:
             plan[0] = known.size
         return plan
 
-    def target_codes(self, symbol: Any) -> np.ndarray:
-        coder = self._coder
+    def targets(self, symbol: Any) -> tuple[int, ...]:
+        """The sorted observations that a symbol, a pattern, or a list of them stands for."""
         targets: set[int] = set()
         for target in symbol if isinstance(symbol, list | set | frozenset) else [symbol]:
-            if fitting := covariates.matching_codes(target, coder.observations):
-                for code in fitting:
-                    targets.update(range(code, coder.n_symbols + 1, coder.stride))
+            if fitting := covariates.matching_codes(target, self._coder.observations):
+                targets.update(fitting)
                 continue
-            code = self.observation_code(target)
-            if code == coder.observations.size and target is not OTHER:
+            if (code := self.observation_code(target)) == self.other and target is not OTHER:
                 raise InputError(
                     f"The model does not know the symbol {target!r}, which was rare or absent in "
                     f"the log. It knows {some(self.symbols)}."
                 )
-            targets.update(range(code, coder.n_symbols + 1, coder.stride))
-        return np.array(sorted(targets), np.int64)
+            targets.add(code)
+        return tuple(sorted(targets))

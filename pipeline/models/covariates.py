@@ -76,35 +76,40 @@ def _per_second(number: float, layout: "Layout") -> float:
     )
 
 
-def span_of(within: Any, layout: "Layout") -> float:
-    """A duration in the unit of the gaps."""
-    if isinstance(within, np.timedelta64):
-        within = within.astype("m8[us]").item()
-    if isinstance(within, str) and not math.isnan(number_of(within.strip())):
-        raise InputError(f"`within` must be a whole number of steps or a duration, not {within!r}.")
-    if isinstance(within, timedelta):
-        span, has_unit = within.total_seconds(), True
-    elif match := _IN_UNITS(within):
-        span, has_unit = float(match[1]), False
+def duration_of(given: Any, layout: "Layout", name: str) -> float:
+    """In the unit of the gaps. `name` is the argument's."""
+    if isinstance(given, np.timedelta64):
+        given = given.astype("m8[us]").item()
+    if isinstance(given, str) and not math.isnan(number_of(given.strip())):
+        raise InputError(f"`{name}` must be a whole number of steps or a duration, not {given!r}.")
+    if isinstance(given, timedelta):
+        duration, has_unit = given.total_seconds(), True
+    elif match := _IN_UNITS(given):
+        duration, has_unit = float(match[1]), False
     else:
-        span, has_unit = parse_duration(within) / 1e9, True
-    need_time(layout, "A duration in `within` (--within)")
+        duration, has_unit = parse_duration(given) / 1e9, True
+    need_time(layout, f"A duration in `{name}` (--{name})")
     if has_unit and not layout.counts_seconds:
         raise InputError(
-            f"{within} is a span of time, but column {layout.time!r} holds plain numbers. Give it "
-            f"in the column's own units, such as {span:g}u if they are seconds, or build with "
+            f"{given} is a span of time, but column {layout.time!r} holds plain numbers. Give it "
+            f"in the column's own units, such as {duration:g}u if they are seconds, or build with "
             "their unit in --date-format: s, ms, us or ns."
         )
-    if not 0 <= span < math.inf:
-        raise InputError(f"`within` must not be negative, and {within} is.")
-    return span
+    if not 0 <= duration < math.inf:
+        raise InputError(f"`{name}` must not be negative, and {given} is.")
+    return duration
 
 
-def shown_span(span: float, layout: "Layout") -> str:
+def shown_duration(duration: float, layout: "Layout") -> str:
     if not layout.counts_seconds:
-        return f"{span:,.0f}" if span >= 1000 else f"{span:.3g}"
-    name, size = next((each for each in _SHOWN_UNITS if span >= 1.5 * each[1]), _SHOWN_UNITS[-1])
-    return f"{span / size:,.0f} {name}" if span >= 100 * size else f"{span / size:.3g} {name}"
+        return f"{duration:,.0f}" if duration >= 1000 else f"{duration:.3g}"
+    fitting = (each for each in _SHOWN_UNITS if duration >= 1.5 * each[1])
+    name, size = next(fitting, _SHOWN_UNITS[-1])
+    return (
+        f"{duration / size:,.0f} {name}"
+        if duration >= 100 * size
+        else f"{duration / size:.3g} {name}"
+    )
 
 
 def attribute_codes(given: Any, coder: "EventCoder") -> dict[int, int]:
@@ -134,7 +139,9 @@ def _attribute_code(name: str, value: Any, alphabet: Any) -> int:
     if (code := alphabet.code_of(value)) < alphabet.size:
         return code
     if alphabet.is_binned:
-        raise InputError(f"The attribute {name!r} holds numbers, and {value!r:.60} is none.")
+        raise InputError(
+            f"The attribute {name!r} holds numbers or dates, and {value!r:.60} is none."
+        )
     if set(map(canonical, alphabet.values)) <= {"true", "false"} and canonical(value) in ("0", "1"):
         return alphabet.code_of(canonical(value) == "1")
     if not alphabet.pooled:

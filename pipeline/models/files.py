@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Callable, Mapping
-from functools import partial
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from spectrail.data.values.layout import Layout
 from spectrail.errors import DamagedError, InputError, SpectrailError
 from spectrail.models.archive import write_archive
+from spectrail.models.contents import Contents
 from spectrail.models.sequence import SequenceModel
 from spectrail.models.tree import TreeModel
 from spectrail.solver.core.contracts import Packed
@@ -32,11 +33,13 @@ def load(model: Location, version: int | None = None) -> SequenceModel | TreeMod
     return load_as(MODELS, model, version)
 
 
-def load_as(classes: Mapping[str, type], model: Location, version: int | None) -> Any:
-    """As `load`, with the class of each family given."""
-    loaded = _with_group(model, version, partial(_as_model, classes))
-    loaded._info["mode"] = mode_of_source(absolute(model))  # for `save`
-    return loaded
+def load_as(
+    classes: Mapping[str, type], model: Location, version: int | None, result: Any = None
+) -> Any:
+    """As `load`, with the class of each family given, and the result of the build that made it."""
+    contents, url = _with_group(model, version, _contents), absolute(model)
+    contents = replace(contents, source=url, mode=mode_of_source(url), result=result)
+    return classes[contents.family](contents)
 
 
 def export(model: Location, out: Location, version: int | None = None) -> dict[str, Any]:
@@ -45,27 +48,22 @@ def export(model: Location, out: Location, version: int | None = None) -> dict[s
     return write_archive(out, meta, arrays, mode_of_source(absolute(model)))
 
 
-def held_out(store: Location, version: int | None = None) -> tuple[Any, Any]:
+def held_out(store: Location, version: int, coder: Any) -> tuple[Any, Any]:
     """A version's held-out items, and the predictor that was fitted without them."""
     opened = Store(store)
 
     def read(kept: Version) -> Any:
         group = Group.at(opened.objects, kept.trial)
-        return read_trial(group, FAMILIES[group.meta["family"]])
+        return read_trial(group, FAMILIES[group.meta["family"]], coder)
 
     trial = _with_version(opened, version, read)
     return trial.held_out, trial.predictor
 
 
-def _as_model(classes: Mapping[str, type], group: Group, number: int) -> Any:
-    meta, arrays, family = group.meta, group.read_all(), FAMILIES[group.meta["family"]]
-    info = meta["info"] | {"family": meta["family"], "version": number}
-    if "control" in meta:
-        info["control"] = Packed(meta["control"], group.read_all("control_"))
-    info["stored"] = Packed(meta | {"version": number}, arrays)
-    info["alignment"] = arrays.get("alignment")
-    predictor, coder = read_model(group, family, arrays)
-    return classes[meta["family"]](predictor, coder, Layout.from_json(meta["layout"]), info)
+def _contents(group: Group, number: int) -> Contents:
+    meta, arrays = dict(group.meta, version=number), group.read_all()
+    predictor, coder = read_model(group, FAMILIES[meta["family"]], arrays)
+    return Contents(predictor, coder, Layout.from_json(meta["layout"]), Packed(meta, arrays))
 
 
 def _with_group(

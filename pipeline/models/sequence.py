@@ -1,35 +1,28 @@
 """A sequence model, spoken to in the log's own symbols."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from spectrail.data.symbols.event_coder import EventCoder
 from spectrail.errors import InputError
-from spectrail.models import covariates
-from spectrail.models.actions import roll_out
-from spectrail.models.arguments import check_count, listed
-from spectrail.models.forecaster import Forecaster
-from spectrail.models.strangeness import Strangeness
-from spectrail.models.tracker import Tracker, restore
-from spectrail.solver.core.columns import TIME, attribute_column
-from spectrail.solver.core.episodes import Episodes
-from spectrail.workers.families.sequence.steps import action_stride
+from spectrail.models.arguments import listed
+from spectrail.models.contents import Contents
+from spectrail.models.duration import Duration
+from spectrail.models.shared import Shared
+from spectrail.models.tracker import Tracker, restore, track
+from spectrail.solver.predict.predictor import Predictor
+from spectrail.solver.predict.scan import scan
 
 if TYPE_CHECKING:
-    from spectrail.data.symbols.event_coder import EventCoder
-    from spectrail.data.values.layout import Layout
     from spectrail.models.policy import Policy
-    from spectrail.solver.predict.old.predictor import SequencePredictor
-    from spectrail.solver.statistics.time_bins import Duration
-
 
 History = Iterable[Any]
 Times = Iterable[Any] | None
 Given = Mapping[str, Any] | None
-KEPT_POLICIES = 4
+KEPT_POLICIES = 4  # discounts; a server may be asked for any number of them
 
 
 class SequenceModel:
@@ -43,23 +36,13 @@ class SequenceModel:
 
     family = "sequence"
 
-    def __init__(
-        self,
-        predictor: "SequencePredictor",
-        coder: "EventCoder",
-        layout: "Layout",
-        info: dict[str, Any],
-    ) -> None:
-        self._predictor: Any = predictor
-        self._coder = coder
-        self._layout = layout
-        self._info = info
-        self._forecaster = Forecaster(predictor, coder, layout, info)
-        self._book = self._forecaster.book
+    def __init__(self, contents: Contents[Predictor, EventCoder]) -> None:
+        self.contents, self.shared = contents, Shared(contents)
+        self._book = self.shared.book
         self._policies: dict[float, Policy] = {}
 
     def __repr__(self) -> str:
-        return f"<SequenceModel: {self._predictor.method}, {self._coder.observations.size} symbols>"
+        return f"<SequenceModel: {self.contents.predictor.method}, {len(self.symbols)} symbols>"
 
     @property
     def symbols(self) -> list[Any]:
@@ -80,14 +63,16 @@ class SequenceModel:
         *,
         times: Times = None,
         attributes: Given = None,
+        now: Any = None,
     ) -> dict[Any, float]:
         """Each symbol's probability of coming next, or `ahead` steps on, likeliest first.
 
         `None` is the end of the episode (by then), and `spectrail.OTHER` every rare or unseen
         symbol. `action` is taken at each step; without it, actions are taken as in the log.
+        With `now`, the episode has been silent until then.
         """
         return self.track(history, times=times, attributes=attributes).predict(
-            ahead=ahead, action=action, top=top
+            ahead=ahead, action=action, top=top, now=now
         )
 
     def recommend(
@@ -115,10 +100,7 @@ class SequenceModel:
         attributes: Given = None,
     ) -> list[dict[Any, float]]:
         """What is observed after each of these actions, taken in turn whatever is seen."""
-        tracker = self.track(history, times=times, attributes=attributes)
-        plan = self._book.action_codes(listed(actions, "actions"), first=tracker.events == 0)
-        steps = roll_out(self._predictor, self._coder, tracker._state, plan)
-        return [self._forecaster.named(chances) for chances in steps]
+        return self.track(history, times=times, attributes=attributes).rollout(actions)
 
     def log_prob(
         self, history: History, end: bool = True, *, times: Times = None, attributes: Given = None
@@ -127,9 +109,8 @@ class SequenceModel:
 
         With `end=False`, or a model built with `--ends open`, it is that of a prefix.
         """
-        episode = self._episode(history, end, times, attributes)
-        scan = self._predictor.scan(episode, stride=action_stride(self._coder))
-        return -float(scan.surprisal.sum())
+        episode = self._book.episode(listed(history, "history"), end, times, attributes)
+        return -float(scan(self.contents.predictor, episode).surprisal.sum())
 
     def sample(
         self,
@@ -142,11 +123,7 @@ class SequenceModel:
         attributes: Given = None,
     ) -> list[list[Any]]:
         """Draw `n` episodes, or `n` ways for `history` to go on, cut off at `max_length`."""
-        check_count("n", n, least=0)
-        check_count("max_length", max_length, least=0)
-        random = np.random.default_rng(seed)
-        start = self.track(history, times=times, attributes=attributes)._state
-        return [self._forecaster.draw(start, random, max_length) for _ in range(n)]
+        return self.track(history, times=times, attributes=attributes).sample(n, seed, max_length)
 
     def reach(
         self,
@@ -158,34 +135,45 @@ class SequenceModel:
         precise: bool = False,
         times: Times = None,
         attributes: Given = None,
+        now: Any = None,
     ) -> float:
         """The chance that `symbol`, or any of a list, occurs `within` steps or before the end.
 
         `within` may be a duration, such as "24h", and "*" any value in a compound symbol.
-        `action` is taken first, and later ones as in the log. The first call for a target solves
-        it, and later ones are quick. `precise` follows this history's own paths, at every call.
+        `action` is taken first, and later ones as in the log. With `now`, the episode has been
+        silent until then. The first call for a target solves it, and later ones are quick.
+        `precise` follows the model's own futures instead, which takes up to seconds at every call.
         """
-        return self.track(history, times=times, attributes=attributes).reach(
-            symbol, within, action=action, precise=precise
-        )
+        tracker = self.track(history, times=times, attributes=attributes)
+        return tracker.reach(symbol, within, action=action, precise=precise, now=now)
 
     def expected_steps(
-        self, history: History = (), *, times: Times = None, attributes: Given = None
+        self,
+        history: History = (),
+        *,
+        times: Times = None,
+        attributes: Given = None,
+        now: Any = None,
     ) -> float:
-        """The expected number of events still to come."""
-        return self.track(history, times=times, attributes=attributes).expected_steps()
+        """The expected number of events still to come, if none has come until `now`."""
+        return self.track(history, times=times, attributes=attributes).expected_steps(now=now)
 
     def time_to_next(
-        self, history: History, *, times: Times = None, attributes: Given = None
-    ) -> "Duration":
-        """How long after the history's last event the next one comes, if the episode goes on."""
-        return self.track(history, times=times, attributes=attributes).time_to_next()
+        self, history: History, *, times: Times = None, attributes: Given = None, now: Any = None
+    ) -> Duration:
+        """How long until the next event, if there is one: from `now`, or from the last event."""
+        return self.track(history, times=times, attributes=attributes).time_to_next(now=now)
 
     def time_left(
-        self, history: History = (), *, times: Times = None, attributes: Given = None
-    ) -> "Duration":
-        """How long after the history's last event the episode's last one comes, if it goes on."""
-        return self.track(history, times=times, attributes=attributes).time_left()
+        self,
+        history: History = (),
+        *,
+        times: Times = None,
+        attributes: Given = None,
+        now: Any = None,
+    ) -> Duration:
+        """How long until the episode's last event, if it goes on; counted likewise."""
+        return self.track(history, times=times, attributes=attributes).time_left(now=now)
 
     def plan(self, discount: float = 0.95) -> "Policy":
         """The policy with the highest discounted return, for a model built with `--reward`.
@@ -194,21 +182,34 @@ class SequenceModel:
         """
         from spectrail.models.policy import Policy, checked_discount
 
-        if "control" not in self._info:
+        if (control := self.contents.control) is None:
             raise InputError(
                 "This model has no rewards to plan for. Build it with --action COL --reward COL."
             )
         policies, discount = self._policies, checked_discount(discount)
         if (policy := policies.get(discount)) is None:
-            policy = Policy(self._info["control"], discount, self.actions, self._book.codes)
+            policy = Policy(control, discount, self.actions, self._book.codes)
             self._policies = dict([*policies.items(), (discount, policy)][-KEPT_POLICIES:])
         return policy
 
-    def parameters(self) -> dict[str, Any]:
-        """The CPSR: `c0`, `c_inf`, and in `C` an operator for each of `symbols`."""
-        parameters = dict(self._predictor.parameters())
-        events = [self._book.event(code) for code in parameters.pop("codes").tolist()]
-        return {**_aligned(parameters, self._info.get("alignment")), "symbols": events}
+    def parameters(self, raw: bool = False) -> dict[str, Any]:
+        """A linear model: `c0`, `c_inf`, `c_end`, and in `C` an operator for each of `symbols`.
+
+        An episode begins a, b with probability `c_inf @ C[b] @ C[a] @ c0`, and with `c_end` in
+        place of `c_inf` it also ends there. The model is a true distribution over every symbol,
+        and `loss` is its held-out nats an event. Where `C` would be large, each `C[i]` is a SciPy
+        sparse array.
+
+        With `raw`, it is instead the spectral CPSR, on which `Tracker.state` is a state. That has
+        operators for the 256 commonest symbols, and its estimates can be negative.
+        """
+        predictor = self.contents.predictor
+        if raw or predictor.method in ("refined", "paper"):  # whose one member is both
+            parameters = _aligned(predictor.raw_parameters(), self.contents.alignment)
+        else:
+            parameters = predictor.linear_model.parameters()
+        parameters["symbols"] = list(map(self._book.event, parameters.pop("codes").tolist()))
+        return parameters if raw else parameters | {"loss": predictor.linear_loss}
 
     def track(
         self,
@@ -222,38 +223,19 @@ class SequenceModel:
 
         With `anomaly` it also keeps the anomaly score, and each update is slower.
         """
-        state, events = self._predictor.start(), listed(history, "history")
-        if attributes is not None and (
-            codes := covariates.attribute_codes(attributes, self._coder)
-        ):
-            state = self._predictor.with_attributes(state, codes)
-        tracker = Tracker(self._forecaster, state, 0, Strangeness() if anomaly else None)
-        for event, time in zip(events, self._book.times(times, len(events)), strict=True):
-            tracker.update(event, time)
-        return tracker
+        return track(self.shared, history, times, attributes, anomaly)
 
     def restore(self, saved: str | bytes) -> Tracker:
         """The tracker that `Tracker.save` gave this text for. Another model's is refused."""
-        return restore(self._forecaster, saved)
-
-    def _episode(self, history: History, end: bool, times: Times, attributes: Given) -> Episodes:
-        codes = self._book.codes(history)
-        given = {} if attributes is None else covariates.attribute_codes(attributes, self._coder)
-        events = {
-            attribute_column(n): np.full(len(codes), code, np.uint8) for n, code in given.items()
-        }
-        if times is not None:
-            each = self._book.times(times, len(codes))
-            events[TIME] = np.array([covariates.time_value(t, self._layout) for t in each])
-        episode = Episodes.from_lists([codes], end and not self._predictor.open_ends)
-        return replace(episode, events=events)
+        return restore(self.shared, saved)
 
 
 def _aligned(parameters: dict[str, Any], alignment: np.ndarray | None) -> dict[str, Any]:
     """In the coordinates of `Tracker.state`, unless those leave out some of the model's own."""
     if alignment is None:
         return parameters
-    if np.linalg.matrix_rank(alignment, rtol=1e-6) < len(alignment):
+    is_dense = isinstance(parameters["C"], np.ndarray)
+    if not is_dense or np.linalg.matrix_rank(alignment, rtol=1e-6) < len(alignment):
         return parameters | {"alignment": alignment.copy()}
     back = np.linalg.pinv(alignment)
     moved = {"c0": parameters["c0"] @ alignment, "C": alignment.T @ parameters["C"] @ back.T}

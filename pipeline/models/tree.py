@@ -12,9 +12,9 @@ import numpy as np
 
 from spectrail.data.symbols.alphabet import OTHER
 from spectrail.data.values.canonical import canonical, number_of
-from spectrail.data.values.layout import Layout
 from spectrail.errors import InputError, some
 from spectrail.models.arguments import check_count, is_single
+from spectrail.models.contents import Contents
 from spectrail.solver.core.rows import MISSING, Rows
 from spectrail.solver.tree.models.bayes_tree import BayesTree
 from spectrail.solver.tree.models.grid import quantile_state
@@ -38,14 +38,9 @@ class TreeModel:
 
     family = "tree"
 
-    def __init__(
-        self, predictor: TreePredictor, coder: TableCoder, layout: Layout, info: dict[str, Any]
-    ) -> None:
-        self._predictor = predictor
-        self._coder = coder
-        self._layout = layout
-        self._info = info
-        self._places = {name: place for place, name in enumerate(coder.names)}
+    def __init__(self, contents: Contents[TreePredictor, TableCoder]) -> None:
+        self.contents, self._predictor, self._coder = contents, contents.predictor, contents.coder
+        self._places = {name: place for place, name in enumerate(contents.coder.names)}
 
     def __repr__(self) -> str:
         return f"<TreeModel: {self._predictor.method}, {len(self.columns)} columns>"

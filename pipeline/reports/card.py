@@ -13,7 +13,7 @@ from spectrail.workers.families.registry import FAMILIES
 
 
 def model_html(model: Any) -> str:
-    return _card(model.family, model, model._info.get("result"))
+    return _card(model.family, model, model.contents.result)
 
 
 def result_html(result: Any) -> str:
@@ -32,7 +32,10 @@ def _card(family: str, model: Any, result: Any) -> str:
             sizes["episodes"] = result.episodes
         notes = [*filter(None, [result.held_back]), *result.warnings]
     if model:
-        about = [f"version {model._info['version']}", f"method {model._predictor.method}"]
+        about = [
+            f"version {model.contents.info['version']}",
+            f"method {model.contents.predictor.method}",
+        ]
         named = "symbols" if family == "sequence" else "columns"
         sizes[named] = len(getattr(model, named))
     losses = (result.loss, result.baseline_loss) if result else (None, None)
@@ -47,9 +50,11 @@ def _card(family: str, model: Any, result: Any) -> str:
 
 def _picture(model: Any) -> Markup:
     if model.family == "tree":
-        drawing = drawings.latent_tree(list(map(label, model.columns)), model._predictor.edges())
+        drawing = drawings.latent_tree(
+            list(map(label, model.columns)), model.contents.predictor.edges()
+        )
         return section("Tree", "Filled dots are columns, and open ones are hidden.", drawing)
-    if model._predictor.ranks:
+    if model.contents.predictor.is_catalogue:
         return sequence_sections.items(model)
     return sequence_sections.states(model)[0]
 

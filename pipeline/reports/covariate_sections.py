@@ -5,21 +5,24 @@ from typing import Any
 import numpy as np
 
 from spectrail.data.values.canonical import canonical
-from spectrail.models.covariates import shown_span
+from spectrail.models.covariates import shown_duration
 from spectrail.models.sequence import SequenceModel
 from spectrail.reports.markup import Markup, label, section, table, tag
 from spectrail.solver.core.columns import NULL
+from spectrail.solver.predict.summary import Summary
 
 MOST_WAITS = 15
 
 
 def covariate_sections(model: SequenceModel) -> list[Markup]:
-    waits = [_waits(model)] if model._layout.time else []
-    return waits + ([_attributes(model)] if model._coder.attributes else [])
+    waits = [_waits(model)] if model.contents.layout.time else []
+    return waits + ([_attributes(model)] if model.contents.coder.attributes else [])
 
 
 def _waits(model: SequenceModel) -> Markup:
-    histograms = model._predictor.gaps.histograms
+    predictor = model.contents.predictor
+    assert predictor.gaps
+    histograms = predictor.gaps.histograms
     bins, counts, paired = histograms.bins, histograms.counts["gap_pairs"], histograms.paired
     spent = counts @ bins.middles
     rows = []
@@ -30,21 +33,23 @@ def _waits(model: SequenceModel) -> Markup:
             (
                 *(_ranked(model, rank, paired) for rank in divmod(int(cell), paired)),
                 f"{counts[cell].sum():,}",
-                *(shown_span(span, model._layout) for span in spans.tolist()),
+                *(shown_duration(span, model.contents.layout) for span in spans.tolist()),
                 f"{share:.1%}",
                 tag("div", class_="bar", style=f"width: {120 * spent[cell] / spent.max():.0f}px"),
             )
         )
     caption = "The waits that add up to the most time, over the whole log. "
     caption += f"{counts[:, 0].sum() / max(counts.sum(), 1):.0%} of all gaps are exactly zero."
-    if (tilt := model._predictor.tilt) and tilt.sees_times:
+    if predictor.adjustment and predictor.adjustment.sees_times:
         caption += " The times so far also tell which symbol comes next."
     head = ("After", "Until", "Waits", "Median", "Nine in ten within", "Share of the time", "")
     return section("Where the time goes", caption, table(head, rows))
 
 
 def _attributes(model: SequenceModel) -> Markup:
-    found = zip(model._coder.attributes.items(), model._predictor.findings, strict=True)
+    found = zip(
+        model.contents.coder.attributes.items(), model.contents.predictor.findings, strict=True
+    )
     rows = [
         (
             label(name),
@@ -75,7 +80,7 @@ def _who(finding: dict[str, Any], alphabet: Any) -> str:
 
 
 def _effect(model: SequenceModel, finding: dict[str, Any]) -> str:
-    classes = model._predictor.lens.classes
+    classes = _summary(model).n_classes
     if "symbol" in finding:
         symbol = finding["symbol"]
         name = "the end" if symbol == classes else _ranked(model, symbol, classes)
@@ -91,5 +96,12 @@ def _effect(model: SequenceModel, finding: dict[str, Any]) -> str:
 def _ranked(model: SequenceModel, rank: int, count: int) -> str:
     if rank >= count - 1:
         return "(a rarer symbol)"
-    event = model._book.event(int(model._predictor.ranked.codes[rank]))
-    return label(event if model._coder.actions is None or event[0] is not None else event[1])
+    event = model.shared.book.event(int(_summary(model).ranked[rank]))
+    return label(
+        event if model.contents.coder.actions is None or event[0] is not None else event[1]
+    )
+
+
+def _summary(model: SequenceModel) -> Summary:
+    assert model.contents.predictor.summary
+    return model.contents.predictor.summary

@@ -25,7 +25,7 @@ class _Choice(NamedTuple):
 
 
 def best_actions(model: SequenceModel, held_out: Episodes) -> Markup:
-    if "control" not in model._info:
+    if model.contents.control is None:
         return Markup()
     policy, rows = model.plan(), []
     if choices := list(islice(_choices(model, held_out), STEPS)):
@@ -54,7 +54,7 @@ def _choices(model: SequenceModel, episodes: Episodes) -> Iterator[_Choice]:
     for first, stop in zip(episodes.offsets[:-1], episodes.offsets[1:], strict=True):
         tracker, after = policy.track(), "(start)"
         for code in episodes.symbols[first:stop].tolist():
-            (situation, belief), (action, seen) = tracker._state, model._book.event(code)
+            (situation, belief), (action, seen) = tracker._state, model.shared.book.event(code)
             if tracker.events or not dynamics.looks_first:
                 values, whole = (
                     policy._values(situation, belief)[0],

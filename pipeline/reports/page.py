@@ -26,11 +26,13 @@ def render(store: str, version: int | None) -> tuple[str, int]:
     """The page, and the version that it describes."""
     state = status(store)
     model = load(store, version)
-    number = model._info["version"]
+    number = model.contents.version
     described = next(entry for entry in state["versions"] if entry["version"] == number)
     family = state["family"]
     terms = FAMILIES[family].terms
-    own, own_sizes = _OWN_SECTIONS[family](model, described, *held_out(store, number))
+    own, own_sizes = _OWN_SECTIONS[family](
+        model, described, *held_out(store, number, model.contents.coder)
+    )
     sizes = {f"{terms.item}s": described["events"]} | own_sizes
     name = label(store.rstrip("/").rpartition("/")[2])
     main = tag(

@@ -1,64 +1,51 @@
 """What the report says of a sequence model."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from spectrail.models.actions import given_action
 from spectrail.models.sequence import SequenceModel
 from spectrail.reports import drawings, sections
 from spectrail.reports.covariate_sections import covariate_sections
 from spectrail.reports.decisions import best_actions
 from spectrail.reports.markup import Markup, chip, join, label, section, table
 from spectrail.solver.core.episodes import Episodes
-from spectrail.solver.core.pasts import Pasts
-from spectrail.solver.covariates.predictor import CovariatePredictor
+from spectrail.solver.core.holdout import first_events
+from spectrail.solver.forecast.state_graph import state_graph
+from spectrail.solver.predict.catalogue.model import Catalogue
+from spectrail.solver.predict.next import REST
+from spectrail.solver.predict.predictor import Predictor
 from spectrail.workers.families.sequence.steps import held_out_episodes
-
-if TYPE_CHECKING:
-    from spectrail.solver.predict.old.predictor import SequencePredictor
 
 MOST_STATES = 12
 CALIBRATION_STEPS = 15_000
+MOST_CHANCES = 20_000_000  # in all those steps, so fewer for a large vocabulary
 WARM_UP = 20  # events that a stretch cut from a long episode needs to find its state
 STRANGEST = 10
 BEFORE, AFTER = 7, 3  # events shown around the worst one
 
 
 def sequence_sections(
-    model: SequenceModel, version: dict[str, Any], held_out: Episodes, trial: "SequencePredictor"
+    model: SequenceModel, version: dict[str, Any], held_out: Episodes, trial: Predictor
 ) -> tuple[list[Markup], dict[str, int]]:
     own = [
-        *(_catalogue if trial.ranks else _vocabulary)(model, held_out, trial),
+        _reliability(held_out, trial).section(),
+        *([items(model)] if trial.is_catalogue else states(model)),
         best_actions(model, held_out),
         *covariate_sections(model),
         _strangest(model, held_out, trial),
-        sections.spectrum(model._predictor.singular_values),
+        sections.spectrum(model.contents.predictor.singular_values),
     ]
-    return own, {"episodes": version["episodes"], "symbols": model._coder.observations.size}
-
-
-def _vocabulary(model: SequenceModel, held_out: Episodes, trial: Any) -> list[Markup]:
-    return [_reliability(model, held_out, trial).section(), *states(model)]
-
-
-def _catalogue(model: SequenceModel, held_out: Episodes, trial: Any) -> list[Markup]:
-    """Whole distributions are too long to draw, so only candidates and a few items are shown."""
-    if isinstance(trial, CovariatePredictor):  # which leaves a ranking as it is
-        trial = trial.base
-    pasts = Pasts.of(held_out, trial.n_symbols).take(slice(CALIBRATION_STEPS))
-    counts = sections.Reliability()
-    if len(pasts):
-        codes, chances, *_ = trial.ranked(pasts.windows(len(trial.start())))
-        counts.add(chances[codes >= 0], (codes == pasts.outcomes[:, None])[codes >= 0])
-    return [counts.section(), items(model)]
+    return own, {"episodes": version["episodes"], "symbols": model.contents.coder.observations.size}
 
 
 def items(model: SequenceModel) -> Markup:
-    items, rows = model._predictor.items, []
+    catalogue = model.contents.predictor.symbols
+    assert isinstance(catalogue, Catalogue)
+    items, rows = catalogue.items, []
     ranks = np.unique(np.geomspace(1, max(len(model.symbols) // 4, 1), MOST_STATES).astype(int))
     for rank, code in zip(ranks.tolist(), items.by_popularity[ranks - 1].tolist(), strict=True):
-        item = model._book.event(code)
+        item = model.shared.book.event(code)
         listed = [(label(s), p) for s, p in model.recommend([item], top=4, exclude=[item])]
         rows.append((f"{rank:,}", label(item), f"{items.facts[code, 0]:,.0f}", _chips(listed)))
     caption = "From the commonest down into the tail, with what is recommended after each."
@@ -67,7 +54,7 @@ def items(model: SequenceModel) -> Markup:
 
 
 def states(model: SequenceModel) -> tuple[Markup, Markup]:
-    graph = model._predictor.state_graph(MOST_STATES)
+    graph = state_graph(model.contents.predictor, MOST_STATES)
     start = int(graph.arriving[:, -1].argmax())
     order = drawings.ring_order(graph.occupancy, graph.transitions, start)
     occupancy, moves = graph.occupancy[order], graph.transitions[np.ix_(order, order)]
@@ -105,8 +92,8 @@ def _typical(model: SequenceModel, weights: np.ndarray, last: str) -> list[tuple
 
 
 def _name(model: SequenceModel, code: int) -> str:
-    event = model._book.event(code)
-    if model._coder.actions is None:
+    event = model.shared.book.event(code)
+    if model.contents.coder.actions is None:
         return label(event)
     return label(event[1]) if event[0] is None else f"{label(event[0])}: {label(event[1])}"
 
@@ -115,32 +102,33 @@ def _chips(typical: list[tuple[str, float]]) -> Markup:
     return join(chip(f"{name}  {share:.0%}") for name, share in typical)
 
 
-def _reliability(
-    model: SequenceModel, held_out: Episodes, trial: "SequencePredictor"
-) -> sections.Reliability:
-    counts, stride = sections.Reliability(), model._coder.stride
-    steps_left = min(CALIBRATION_STEPS, 20_000_000 // (model._coder.n_symbols + 2))
-    for index in range(len(held_out)):
-        if steps_left <= 0:
-            break
-        codes = held_out.symbols[held_out.offsets[index] : held_out.offsets[index + 1]]
-        state = trial.start()
-        for step, code in enumerate(codes[:steps_left].tolist()):
-            if held_out.started[index] or step >= WARM_UP:
-                chances, _ = given_action(trial.distribution(state), stride, code // stride)
-                counts.add(chances, code % stride)
-            state = trial.advance(state, code)
-        if held_out.ended[index] and len(codes) <= steps_left:
-            counts.add(trial.distribution(state), -1)
-        steps_left -= len(codes) + 1
+def _reliability(held_out: Episodes, trial: Predictor) -> sections.Reliability:
+    """Of the end and of every symbol that had a chance of its own, given the action taken."""
+    counts, codes = sections.Reliability(), trial.codes
+    episodes = first_events(
+        held_out, min(CALIBRATION_STEPS, MOST_CHANCES // trial.symbols.n_options)
+    )
+    outcomes, owners = episodes.at_positions(episodes.symbols, codes.end), episodes.owners
+    steps = np.arange(len(owners)) - episodes.position_offsets[owners]
+    is_counted = episodes.is_scored & (episodes.started[owners] | (steps >= WARM_UP))
+    actions = episodes.at_positions(episodes.symbols // codes.stride, 0)
+    for at, states in trial.states_along(episodes):
+        following, kept = trial.next(states).given(actions[at])[0], is_counted[at]
+        options, chances = following.options()
+        is_listed = (
+            kept[:, None] & (options != REST) & (options // codes.stride == actions[at, None])
+        )
+        counts.add(chances[is_listed], (options == outcomes[at, None])[is_listed])
+        if codes.has_end:
+            counts.add(following.end[kept], (outcomes[at] == codes.end)[kept])
     return counts
 
 
-def _strangest(model: SequenceModel, held_out: Episodes, trial: "SequencePredictor") -> Markup:
+def _strangest(model: SequenceModel, held_out: Episodes, trial: Predictor) -> Markup:
     if not len(held_out):
         return Markup()
-    tally = held_out_episodes(trial, model._coder, held_out)
-    anomaly = model._forecaster.calibration.anomaly(tally.evidence)
+    tally = held_out_episodes(trial, model.contents.coder, held_out)
+    anomaly = model.contents.calibration.anomaly(tally.evidence)
     rows: dict[Markup, tuple[object, ...]] = {}  # episodes that look alike are shown once
     for index in np.argsort(-anomaly, kind="stable")[: 20 * STRANGEST].tolist():
         codes = held_out.symbols[held_out.offsets[index] : held_out.offsets[index + 1]]

@@ -6,7 +6,6 @@ import numpy as np
 
 from spectrail.reports import drawings, sections
 from spectrail.reports.markup import Markup, chip, join, label, section, table
-from spectrail.solver.core.calibration import Calibration
 from spectrail.solver.core.rows import MISSING, Rows
 from spectrail.workers.families.tree.measure import weigh_rows
 
@@ -23,7 +22,7 @@ SEGMENTS_SHOWN = 8
 def tree_sections(
     model: "TreeModel", version: dict[str, Any], held_out: Rows, trial: "TreePredictor"
 ) -> tuple[list[Markup], dict[str, int]]:
-    names = [label(name) for name in model._coder.names]
+    names = [label(name) for name in model.contents.coder.names]
     rows = held_out.take(np.arange(min(len(held_out), MOST_CELLS // len(names))))
     caption = (
         "Filled dots are columns and open ones are hidden variables. Columns that depend on each "
@@ -31,10 +30,10 @@ def tree_sections(
     )
     own = [
         _reliability(rows, trial.on_ranges(trial.grids)).section(),
-        section("Tree", caption, drawings.latent_tree(names, model._predictor.edges())),
+        section("Tree", caption, drawings.latent_tree(names, model.contents.predictor.edges())),
         _segments(model, names),
         _strangest(model, names, rows, trial),
-        sections.spectrum(model._predictor.singular_values),
+        sections.spectrum(model.contents.predictor.singular_values),
     ]
     return own, {"columns": len(names)}
 
@@ -52,7 +51,8 @@ def _reliability(rows: Rows, trial: "TreePredictor") -> sections.Reliability:
 
 def _segments(model: "TreeModel", names: list[str]) -> Markup:
     """The largest states of one hidden node, each by the columns that set it most apart."""
-    tree, grids = model._predictor.segmenter, model._predictor.grids
+    coder = model.contents.coder
+    tree, grids = model.contents.predictor.segmenter, model.contents.predictor.grids
     if tree is None:
         return Markup()
     shares, tables = tree.tensors[tree.structure.root][0], tree.given_root()
@@ -66,9 +66,7 @@ def _segments(model: "TreeModel", names: list[str]) -> Markup:
             )
             return chip(f"{names[column]} {' to '.join(span)}")
         own = int((chances * np.log(chances / overall)).argmax())
-        return chip(
-            f"{names[column]} = {label(model._coder.values(column)[own])} ({chances[own]:.0%})"
-        )
+        return chip(f"{names[column]} = {label(coder.values(column)[own])} ({chances[own]:.0%})")
 
     apart = np.array([(each * np.log(each / (shares @ each))).sum(axis=1) for each in tables])
     listed = []
@@ -88,7 +86,7 @@ def _strangest(model: "TreeModel", names: list[str], rows: Rows, trial: "TreePre
     if not len(rows):
         return Markup()
     _, evidence, cells = weigh_rows(trial, rows)
-    anomaly = Calibration.from_json(model._info["calibration"]).anomaly(evidence)
+    anomaly = model.contents.calibration.anomaly(evidence)
     chosen = np.argsort(-anomaly, kind="stable")[:STRANGEST]
 
     listed = []

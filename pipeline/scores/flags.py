@@ -39,7 +39,7 @@ def as_model(model: Any, version: int | None) -> Any:
         from spectrail.models.files import load
 
         return load(model, version)
-    if not hasattr(model, "_predictor"):
+    if not hasattr(model, "contents"):
         raise InputError(f"`model` must be a path or a loaded model, not {type(model).__name__}.")
     if version is not None:
         raise InputError("A loaded model is one version already. Leave out `version`.")
@@ -48,7 +48,7 @@ def as_model(model: Any, version: int | None) -> Any:
 
 def read_settings(model: Any, flags: LogFlags) -> ReadSettings:
     """The model's own settings for reading, under every such flag that was given."""
-    own, built_with = model._layout.settings, model._info["settings"]
+    own, built_with = model.contents.layout.settings, model.contents.info["settings"]
     for name, value in flags.saved.items():
         option = SAVED[name]
         if option.fixed and value != built_with.get(name):

@@ -19,10 +19,12 @@ from spectrail.runner.regroup import regrouped
 from spectrail.runner.runner import Runner, open_runner
 from spectrail.runner.units import MOST_UNIT_EVENTS, cut_units, survey
 from spectrail.scores.flags import LogFlags, read_settings
+from spectrail.scores.targets import solved
 from spectrail.storage.credentials import refuse_credentials
 from spectrail.storage.objects import absolute, open_objects
 from spectrail.storage.permissions import OPEN, mode_after
 from spectrail.workers.families.registry import FAMILIES
+from spectrail.workers.families.sequence.outcomes import Target
 from spectrail.workers.scores.parts import Asked, Work
 from spectrail.workers.scores.sources import PROBE, Logged, Spilled, spill_unit
 from spectrail.workers.scores.totals import Totals
@@ -52,6 +54,7 @@ class Prepared:
     weights: list[int]  # about how many events each source holds
     nulls: int = 0  # rows dropped while the sources were made
     text_ids: bool = False
+    log_end: int | None = None  # the greatest order key, if the log was sorted
     mode: int = OPEN  # the most that what is written of it may allow
 
     def check(self, parts: Sequence[Totals]) -> Totals:
@@ -80,6 +83,7 @@ def apply_to_log(
     use: Callable[[Prepared], Result],
     out: str | None = None,
     top: int | None = None,
+    target: Target | None = None,
 ) -> tuple[Result, list[dict[str, str]]]:
     """What `use` makes of the prepared log, and the files that were skipped."""
     with (
@@ -88,8 +92,17 @@ def apply_to_log(
     ):
         files = _files(logs, temporary, out)
         runner.check_sees(files[0].url)
-        own = model._predictor, model._coder, model._layout, model._info["settings"]
-        asked = Asked(*own, files, read_settings(model, flags), flags, out is not None, top)
+        contents = model.contents
+        own = contents.predictor, contents.coder, contents.layout, contents.info["settings"]
+        asked = Asked(
+            *own,
+            files,
+            read_settings(model, flags),
+            flags,
+            out is not None,
+            top,
+            solved(runner, target),
+        )
         work = FAMILIES[model.family].work(asked)
         sizes: dict[LogFile, Sequence[int]] = {}
         skipped: list[dict[str, str]] = []
@@ -190,7 +203,9 @@ def _prepared(
         with regrouped(receipts, spill, runner) as groups:
             saved = UnitRanges.of(groups)
             sources = [Spilled(keys, saved, spill, log_end) for keys in ranges]
-            yield Prepared(work, runner, files, sources, weights, totals.nulls, totals.text_ids > 0)
+            yield Prepared(
+                work, runner, files, sources, weights, totals.nulls, totals.text_ids > 0, log_end
+            )
     finally:
         with suppress(SpectrailError):
             objects.delete([entry.key for entry in objects.list(folder)])

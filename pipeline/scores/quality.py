@@ -10,19 +10,28 @@ from spectrail.options.table import options_of
 from spectrail.runner.messages import with_warnings
 from spectrail.scores.flags import LogFlags, as_model
 from spectrail.scores.logs import Prepared, apply_to_log
+from spectrail.scores.targets import target_of
 from spectrail.workers.scores.parts import evaluate_source
 
 
 @command(options_of("score"))
 @with_warnings
 def evaluate(
-    model: Any, logs: Any, *, version: int | None = None, top: int | None = None, **flags: Any
+    model: Any,
+    logs: Any,
+    *,
+    version: int | None = None,
+    top: int | None = None,
+    target: Any = None,
+    within: int | None = None,
+    **flags: Any,
 ) -> dict[str, Any]:
     """How well `model` predicts `logs`: the keys of `spectrail evaluate --json`.
 
     `model` is a store, an exported file or a loaded model. `logs` and `flags` are as for `build`,
     and the flags default to the model's own. The baseline is a bigram model, or for a tree,
     independent columns. With `top`, it also says how often the next symbol was among so many.
+    With `target`, it holds the chance of that, after each event, against what went on to happen.
     """
     settings = LogFlags.of(flags)
     loaded = as_model(model, version)
@@ -30,10 +39,12 @@ def evaluate(
         check_count("top", top)
         if not isinstance(loaded, SequenceModel):
             raise InputError("--top ranks the symbols of a sequence model. Leave it out.")
-    figures, skipped = apply_to_log(loaded, logs, settings, _figures, top=top)
+    figures, skipped = apply_to_log(
+        loaded, logs, settings, _figures, top=top, target=target_of(loaded, target, within)
+    )
     return {
         "family": loaded.family,
-        "version": loaded._info["version"],
+        "version": loaded.contents.version,
         **figures,
         "skipped_files": skipped,
     }

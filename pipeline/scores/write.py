@@ -3,21 +3,24 @@
 import logging
 import math
 import os
-from dataclasses import replace
 from numbers import Real
 from typing import Any
+
+import numpy as np
 
 from spectrail.data.values import arrays
 from spectrail.errors import InputError
 from spectrail.flags import command
 from spectrail.models.arguments import check_count
+from spectrail.models.covariates import need_time, time_value
 from spectrail.options.table import options_of
 from spectrail.runner.messages import with_warnings
 from spectrail.scores.flags import LogFlags, as_model
 from spectrail.scores.folder import ScoreFolder
 from spectrail.scores.logs import Prepared, apply_to_log, as_sources
-from spectrail.solver.core.calibration import Calibration
-from spectrail.workers.scores.parts import Output, strangest, write_scores
+from spectrail.scores.targets import solved, target_of
+from spectrail.workers.scores.clock import Clock, is_credible
+from spectrail.workers.scores.parts import Output, highest, write_scores
 
 logger = logging.getLogger("spectrail")
 
@@ -37,6 +40,7 @@ def score(
     states: bool = False,
     target: Any = None,
     within: int | None = None,
+    now: Any = None,
     events: bool = False,
     false_alarm_rate: float | None = None,
     flagged_only: bool = False,
@@ -47,41 +51,53 @@ def score(
 
     `model` is a store, an exported file or a loaded model. `logs` and `flags` are as for `build`,
     and the flags default to the model's own. Memory does not grow with the log.
+
+    Episodes have been silent until `now`: by default the log's latest time, unless `ends="open"`.
     """
     settings = LogFlags.of(flags)
     loaded = as_model(model, version)
+    contents = loaded.contents
     if top is not None:
         check_count("top", top)
     elif symbols_only:
         raise InputError("--symbols-only is about the likeliest next symbols. Add --top K.")
-    calibration = Calibration.from_json(loaded._info["calibration"])
     if false_alarm_rate is not None:
-        _check_rate(false_alarm_rate, calibration.items)
+        _check_rate(false_alarm_rate, contents.calibration.items)
     elif flagged_only:
         raise InputError("--flagged-only needs a threshold. Add --false-alarm-rate, such as 0.01.")
-    goals = _goals(loaded, target, within)
+    goal = target_of(loaded, target, within)
     if events and loaded.family != "sequence":
         raise InputError("--events is for sequences, and this is a tree model.")
-    if events and (top or states or goals or false_alarm_rate):
+    if events and (top or states or false_alarm_rate or now is not None):
         raise InputError(
-            "--events writes a row for each event, and --top, --states, --target and "
+            "--events writes a row for each event, and --top, --states, --now and "
             "--false-alarm-rate are about whole episodes. Score twice, and join on the episode."
         )
-    if states and loaded._info.get("states_aligned_to", 0) is None:
+    until = math.nan if now is None else time_value(now, contents.layout)
+    looks_ahead = goal or (loaded.family == "sequence" and contents.predictor.time_left)
+    if states and loaded.contents.info.get("states_aligned_to", 0) is None:
         logger.warning(
             "The state vectors of version %d could not be aligned to those of the version before. "
             "Train any model that takes them again.",
-            loaded._info["version"],
+            loaded.contents.version,
         )
     folder = ScoreFolder.claim(out, overwrite, as_sources(logs))
 
     def write(log: Prepared) -> tuple[dict[str, Any], list[str]]:
         names = arrays.from_texts([file.name for file in log.files])
-        wanted = false_alarm_rate, top, states, log.text_ids, symbols_only, flagged_only
-        solved = log.runner.map(_solved, list(goals.values()), loaded._predictor)
-        outcomes, alignment = dict(zip(goals, solved, strict=True)), loaded._info.get("alignment")
-        output = Output(folder.url, names, calibration, *wanted, events, outcomes, alignment)
-        output = replace(output, mode=folder.mode_within(log.mode))
+        wanted = false_alarm_rate, top, states, log.text_ids, symbols_only, flagged_only, events
+        silent_until = until
+        if now is not None:
+            need_time(log.work.layout, "`now` (--now)")
+        elif log.work.layout.time and settings.ends != "open" and not events and looks_ahead:
+            silent_until = _latest_time(log)
+        own = (
+            solved(log.runner, goal),
+            silent_until,
+            contents.alignment,
+            folder.mode_within(log.mode),
+        )
+        output = Output(folder.url, names, contents.calibration, *wanted, *own)
         log.work.check(output)
         tasks = list(enumerate(log.sources))
         with folder.replacing(log.runner, output.mode):
@@ -89,16 +105,21 @@ def score(
                 write_scores, tasks, log.work, output, label="Scoring", weights=log.weights
             )
             totals = log.check([each.totals for each in written])
-        summary = {
+        summary: dict[str, Any] = {
             "rows": totals.events if events else totals.episodes or totals.events,
             **log.work.counts(totals),
             "flagged": None if false_alarm_rate is None else totals.flagged,
-            "strangest": strangest(row for each in written for row in each.strangest),
         }
+        for key, name in zip(("strangest", "likeliest"), output.ranked_by, strict=False):
+            summary[key] = highest(
+                (row for each in written for row in each.highest.get(name, ())), name
+            )
+        if goal:
+            summary["mean_reach"] = totals.reach / max(summary["rows"], 1)
         return summary, [part for each in written for part in each.parts]
 
     (summary, parts), skipped = apply_to_log(loaded, logs, settings, write, folder.url)
-    about = {"family": loaded.family, "version": loaded._info["version"]}
+    about = {"family": loaded.family, "version": loaded.contents.version}
     folder.finish(parts, {**about, "rows": summary["rows"], "skipped_files": skipped})
     return {
         **about,
@@ -109,25 +130,19 @@ def score(
     }
 
 
-def _goals(model: Any, target: Any, within: int | None) -> dict[str, tuple | None]:
-    """The arguments of each column's `outcome`."""
-    if target is None or (isinstance(target, list) and not target):
-        if within is not None:
-            raise InputError("--within needs a symbol to reach. Add --target SYMBOL.")
-        return {}
-    if model.family != "sequence":
-        raise InputError("--target is for sequences, and this is a tree model.")
-    if within is None:
-        model._forecaster.check_within(within)
-    else:
-        check_count("within", within)
-    steps = None if model._predictor.open_ends else (None, None)
-    reach = model._book.target_codes(target), within and int(within)
-    return {"reach": reach, "expected_steps": steps}
+def _latest_time(log: Prepared) -> float:
+    """NaN if the log has no one clock. Sorting the log by its time has found it already."""
+    layout = log.work.layout
+    latest = math.nan if log.log_end is None else log.log_end / 1e9
+    is_by_time = layout.time == layout.order and layout.order_kind == "time"
+    if is_by_time and is_credible(np.array(latest), layout):
+        return latest
+    clocks = log.runner.map(_clock, log.sources, log.work, label="Timing", weights=log.weights)
+    return Clock.joined(clocks).now(layout)
 
 
-def _solved(goal: tuple | None, predictor: Any) -> Any:
-    return goal and predictor.outcome(*goal)
+def _clock(source: Any, work: Any) -> Clock:
+    return work.clock(source)
 
 
 def _check_rate(rate: float, held_out: int) -> None:

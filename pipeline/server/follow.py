@@ -8,9 +8,9 @@ from typing import Any
 
 from spectrail.data.symbols.alphabet import OTHER
 from spectrail.errors import InputError
-from spectrail.models.answers import next_of_each
+from spectrail.models.answers import duration_json, next_of_each
 from spectrail.models.files import load
-from spectrail.solver.predict.members.markov import FEW
+from spectrail.models.sequence import SequenceModel
 from spectrail.state.manifest import Store
 from spectrail.storage import manifests
 from spectrail.storage.objects import absolute
@@ -64,7 +64,17 @@ class Follower:
 
     def _loaded(self) -> Served:
         model: Any = load(self._url, self._pinned)
-        if model.family == "sequence":  # so that no request waits for tables or kernels
-            model.predict([OTHER if model._coder.actions is None else (None, OTHER)], top=1)
-            next_of_each(model, [[0]] * (1 if model._predictor.ranks else FEW + 1))
-        return Served(model, model._info["version"])
+        if model.family == "sequence":
+            _warm_up(model)
+        return Served(model, model.contents.version)
+
+
+def _warm_up(model: SequenceModel) -> None:
+    """So that no request waits for tables or kernels."""
+    contents = model.contents
+    tracker = model.track([OTHER if contents.coder.actions is None else (None, OTHER)])
+    tracker.predict(top=1)
+    duration_json(model, tracker, "time_to_next")
+    next_of_each(model, [[0]])
+    if contents.predictor.outcomes and contents.predictor.codes.has_end:
+        tracker.expected_steps()

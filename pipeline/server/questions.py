@@ -2,7 +2,6 @@
 
 from typing import Annotated, Any, ClassVar
 
-import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictFloat, StrictInt, StrictStr
 
 from spectrail.data.symbols.alphabet import OTHER
@@ -10,10 +9,10 @@ from spectrail.errors import InputError
 from spectrail.models.answers import (
     LEVELS,
     cells_json,
+    duration_json,
     episode_json,
     next_json,
     row_json,
-    span_json,
 )
 
 MOST_BYTES = 1 << 20  # of a body
@@ -32,6 +31,7 @@ Event = Scalar | Annotated[list[Symbol | None], Field(max_length=16)]
 Symbols = Annotated[list[Symbol], Field(max_length=MOST_EVENTS)]
 Top = Annotated[StrictInt, Field(ge=1, le=MOST_TOP)]
 Cells = Annotated[dict[str, Scalar | None], Field(max_length=MOST_EVENTS)]
+Now = Annotated[Scalar | None, Field(description="The episode has been silent until then.")]
 
 
 class Question(BaseModel):
@@ -77,18 +77,19 @@ class PredictQuestion(TimedQuestion):
     top: Top | None = None
     ahead: Annotated[StrictInt, Field(ge=1, le=MOST_AHEAD)] = 1
     action: Scalar | None = None
+    now: Now = None
     given: Cells | None = None
     targets: Annotated[list[str], Field(max_length=MOST_EVENTS)] | None = None
 
     def _of_episode(self, model: Any) -> dict[str, Any]:
-        tracker, top, predictor = self.tracker(model), self.top or MOST_TOP, model._predictor
+        tracker, top = self.tracker(model), self.top or MOST_TOP
         is_next = self.ahead == 1 and self.action is None
-        span = span_json(model, tracker, "time_to_next") if is_next else {}
-        if not predictor.ranks or self.ahead > 1:
-            return next_json(tracker.predict(ahead=self.ahead, action=self.action), top) | span
-        other = predictor.chances_at(tracker._state, np.array([predictor.n_symbols]))[0]
-        chances = tracker.predict(action=self.action, top=top + 1) | {OTHER: other}
-        return next_json(chances, top) | span
+        duration = duration_json(model, tracker, "time_to_next", self.now) if is_next else {}
+        chances = tracker.chances(self.ahead, self.action, self.now)
+        listed = model.shared.book.named(chances, top + 1)  # of which one may be other
+        return (
+            next_json(listed | {OTHER: model.shared.book.chance_of_other(chances)}, top) | duration
+        )
 
     def is_plain(self, model: Any) -> bool:
         """Whether it is so little work that it may join a batch on the event loop."""
@@ -96,8 +97,8 @@ class PredictQuestion(TimedQuestion):
             model.family == "sequence"
             and self.model_fields_set <= {"history", "top"}
             and len(self.history) <= PLAIN_EVENTS
-            and model._predictor.n_symbols <= PLAIN_SYMBOLS
-            and not (model._predictor.ranks or model._layout.time)
+            and model.contents.coder.n_symbols <= PLAIN_SYMBOLS
+            and not (model.contents.predictor.is_catalogue or model.contents.layout.time)
         )
 
     def _of_row(self, model: Any) -> dict[str, Any]:
@@ -128,19 +129,20 @@ class ReachQuestion(TimedQuestion):
     ) = None
     action: Scalar | None = None
     precise: StrictBool = False
-    expected_steps: Annotated[StrictBool, Field(description="False skips this slow part.")] = True
+    now: Now = None
+    expected_steps: Annotated[StrictBool, Field(description="False leaves it out.")] = True
 
     def _of_episode(self, model: Any) -> dict[str, Any]:
         if self.symbol is None and (self.within is not None or self.action is not None):
             raise InputError("`within` and `action` need a `symbol` to reach.")
         tracker, chance, steps = self.tracker(model), None, None
         if self.symbol is not None:
-            how = {"action": self.action, "precise": self.precise}
+            how = {"action": self.action, "precise": self.precise, "now": self.now}
             chance = tracker.reach(self.symbol, self.within, **how)
-        if self.expected_steps and (chance is None or not model._predictor.open_ends):
-            steps = tracker.expected_steps()
-        span = span_json(model, tracker, "time_left")
-        return {"probability": chance, "within": self.within, "expected_steps": steps} | span
+        if self.expected_steps and (chance is None or model.contents.predictor.codes.has_end):
+            steps = tracker.expected_steps(now=self.now)
+        duration = duration_json(model, tracker, "time_left", self.now)
+        return {"probability": chance, "within": self.within, "expected_steps": steps} | duration
 
 
 class ScoreQuestion(TimedQuestion):

@@ -16,7 +16,7 @@ class Together:
         self._waiting: dict[Any, list[tuple[list[int], asyncio.Future]]] = {}  # by model
 
     async def predict(self, model: Any, question: PredictQuestion) -> dict[str, Any]:
-        codes, loop = model._book.codes(question.history), asyncio.get_running_loop()
+        codes, loop = model.shared.book.codes(question.history), asyncio.get_running_loop()
         waiting, future = self._waiting.setdefault(model, []), loop.create_future()
         waiting.append((codes, future))
         if len(waiting) == 1:

@@ -25,18 +25,10 @@ def gaps_of(episodes: Episodes) -> np.ndarray:
     return gaps
 
 
-def first_filled(episodes: Episodes, number: int) -> np.ndarray:
-    """Each episode's first event with a value of this attribute; else at least its stop."""
-    filled = np.flatnonzero(episodes.events[attribute_column(number)] != NULL)
-    return np.append(filled, len(episodes.symbols))[filled.searchsorted(episodes.offsets[:-1])]
-
-
 def attributes_of(episodes: Episodes, count: int) -> np.ndarray:
-    """uint8 (episodes, count): the first value of each that is not null."""
-    codes = np.full((len(episodes), count), NOT_GIVEN, np.uint8)
-    for number in range(count if len(episodes.symbols) else 0):
+    """uint8 (events, count): each event's code for each attribute."""
+    codes = np.full((len(episodes.symbols), count), NOT_GIVEN, np.uint8)
+    for number in range(count):
         if (column := episodes.events.get(attribute_column(number))) is not None:
-            first = first_filled(episodes, number)
-            found = np.where(first < episodes.offsets[1:], column.take(first, mode="clip"), NULL)
-            codes[:, number] = np.where(episodes.lengths > 0, found, NOT_GIVEN)
+            codes[:, number] = column
     return codes

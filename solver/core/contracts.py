@@ -10,7 +10,7 @@ from spectrail.solver.core.statistic import Condensed, Sketch, Statistic
 
 Batch = TypeVar("Batch")
 Batch_contra = TypeVar("Batch_contra", contravariant=True)
-Fitted = TypeVar("Fitted", bound="Predictor")
+Fitted = TypeVar("Fitted", bound="Packable")
 
 Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]  # as `map`
 
@@ -47,6 +47,7 @@ class SolveOptions:
     effort: str = "standard"  # quick, standard or thorough
     seed: int = 0
     threads: int = 1  # changes the time taken, never the model
+    targets: tuple[int, ...] = ()  # observations whose outcomes matter most
     spread: Mapper | None = None  # fits candidates elsewhere, in place of the threads
 
 
@@ -58,6 +59,7 @@ class Candidate:
     loss: float  # held-out nats per event (ends included) or per row
     weight: float = 0.0  # its share of the final model
     adds: float | None = None  # the nats that a gated blend would lose without it
+    member: int = 0  # its place among the members that have a share
 
 
 @dataclass(frozen=True)
@@ -96,12 +98,11 @@ class Basis(Protocol[Batch_contra]):
     def pack(self) -> Packed: ...
 
 
-class Predictor(Protocol[Batch_contra]):
-    def surprisal(self, batch: Batch_contra) -> np.ndarray:
-        """Nats for each position of `Episodes`, or for each of `Rows`."""
+class Packable(Protocol):
+    """A fitted model of any family. Only its own family knows more of it."""
 
-    def baseline_surprisal(self, batch: Batch_contra) -> np.ndarray:
-        """The same under a simple model: bigram counts, or independent columns."""
+    @property
+    def method(self) -> str: ...
 
     def pack(self) -> Packed: ...
 

@@ -1,11 +1,11 @@
 """Coded episodes, laid end to end.
 
-With V known symbols, codes 0..V-1 are those symbols and V is every other symbol. In a predicted
-distribution, entry V+1 is the end of the episode.
+`Codes` says what the numbers stand for.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -70,6 +70,29 @@ class Episodes:
     def scored(self) -> int:
         """How many things a model predicts here: the events, and the ends that were seen."""
         return len(self.symbols) + int(self.ended.sum())
+
+    @property
+    def owners(self) -> np.ndarray:
+        """The episode of each position."""
+        return np.repeat(np.arange(len(self)), self.lengths + 1)
+
+    @property
+    def is_scored(self) -> np.ndarray:
+        """A mask of every position but the ends that were not seen."""
+        scored = np.ones(len(self.symbols) + len(self), bool)
+        scored[self.position_offsets[1:] - 1] = self.ended
+        return scored
+
+    def at_positions(self, of_events: np.ndarray, at_ends: Any) -> np.ndarray:
+        """A value for each event, spread to the position before it, and another for each end."""
+        return np.insert(of_events, self.offsets[1:], at_ends)
+
+    def parts(self, positions: int) -> "Iterator[tuple[slice, Episodes]]":
+        """Runs of whole episodes, of about so many positions each, and their numbers."""
+        part_of = self.position_offsets[:-1] // positions
+        bounds = [*np.flatnonzero(np.diff(part_of, prepend=-1)).tolist(), len(self)]
+        for first, stop in pairwise(bounds):
+            yield slice(first, stop), self.take(np.arange(first, stop))
 
     def pooled(self, n_symbols: int) -> "Episodes":
         """With every code past so many symbols as their other."""

@@ -1,59 +1,68 @@
-"""A small network that shares probability among options: a blend's members, or candidates.
+"""The small network behind the gate, the ranker and every head, and the one trainer that fits it.
 
-Its outputs for one position are the options' logits. It is fitted so that the options, weighted by
-their softmax, give what happened the highest chance.
+A network is a perceptron with rectified hidden units. What its outputs mean, and so its loss, is
+up to the `Examples` that it is fitted to. The last layer starts at zero, so the fit starts from
+whatever prior the examples carry, and early stopping returns that prior if nothing beats it.
 """
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Protocol
 
 import numpy as np
 
+from spectrail.jit import REORDER, kernel
 from spectrail.solver.core.contracts import Mapper
 
+UNAVAILABLE = -1e4  # the prior logit of an option that has nothing to offer
+LOWEST_LOGIT = -40.0  # below the best; the floor keeps denormal numbers, which are slow, out
+
+# Adam (Kingma and Ba, 2015) with decoupled weight decay. The rate was the quickest of those tried
+# on the gate that never diverged. Its second moment forgets fast, as runs are short.
 RATE = 6e-3
 DECAY = 0.02  # of the weights, for each unit of the rate
-UNAVAILABLE = -1e4  # the prior of an option that has nothing to offer
-_ROWS_AT_ONCE = 8_192
-_SHORT_ROW = 32  # options, below which NumPy is slow along a row
+WARM_UP_STEPS = 20
+_FIRST_MOMENT, _SECOND_MOMENT = 0.9, 0.99
+STOPS = 8  # times in a run at which the network is judged
+LEAST_SPREAD = 0.3  # of an input when it is standardised, so that a rare flag is not blown up
+_ROWS_FOR_SPREAD = 20_000
+_ROWS_AT_ONCE = 8_192  # their hidden units stay in the cache
+
+# Ensembles.
+FOLDS = 5
+BATCH = 256
+PASSES = 8  # over the examples by each network, if the budget allows
+FEWEST_STEPS = 200  # that Adam needs to get anywhere
+FEWEST_EXAMPLES = 300
+DECAY_EXAMPLES = 40_000  # at which the weights decay as fast as they are learnt; less with more
 
 
-class Choices(NamedTuple):
-    """Positions at which one of several options came true."""
-
-    inputs: np.ndarray  # float32 (positions, features), or (positions, options, features)
-    priors: np.ndarray  # float32 (positions, options), added to the logits
-    chances: np.ndarray  # float32 (positions, options): each option's, of what happened
-
-    def take(self, chosen: np.ndarray | slice) -> "Choices":
-        return Choices(self.inputs[chosen], self.priors[chosen], self.chances[chosen])
-
-    def draw(self, count: int, random: np.random.Generator) -> "Choices":
-        drawn = random.integers(len(self.priors), size=count)
-        return Choices(*(array.take(drawn, axis=0) for array in self))
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Network:
     layers: tuple[np.ndarray, ...]  # float32 (inputs + 1, outputs); the last row is the bias
 
-    def shares(self, inputs: np.ndarray, priors: np.ndarray) -> np.ndarray:
-        """float64 (positions, options), each row summing to one."""
-        if priors.strides[0] < priors.strides[1]:
-            return self._shares_by_column(inputs.T, priors.T).T
-        shares = priors.astype(np.float64)
-        step = max(_ROWS_AT_ONCE // (priors.shape[1] if inputs.ndim > 2 else 1), 1)
-        for first in range(0, len(priors), step):
-            part = shares[first : first + step]
-            part += self._activations(inputs[first : first + step])[-1].reshape(part.shape)
-            part[:] = softmax(part)
-        return shares
+    def __call__(self, inputs: np.ndarray) -> np.ndarray:
+        """float32 (rows, inputs) to float32 (rows, outputs)."""
+        *hidden, (weights, bias) = self._split
+        for into, added in hidden:
+            inputs = inputs.dot(into)
+            _rectify(inputs, added)
+        outputs = inputs.dot(weights)
+        outputs += bias
+        return outputs
 
-    def surprisal(self, choices: Choices) -> np.ndarray:
-        shares = self.shares(choices.inputs, choices.priors)
-        return -np.log(np.maximum((shares * choices.chances).sum(axis=1), 1e-300))
+    @classmethod
+    def mean_of(cls, networks: "Sequence[Network]") -> "Network":
+        """One wider network whose outputs are the mean of these, which have one hidden layer."""
+        firsts, seconds = zip(*(each.layers for each in networks), strict=True)
+        second = np.vstack([*(each[:-1] for each in seconds), sum(each[-1] for each in seconds)])
+        return cls((np.hstack(firsts), second / np.float32(len(networks))))
+
+    def with_last_layer(self, layer: np.ndarray) -> "Network":
+        return Network((*self.layers[:-1], np.ascontiguousarray(layer, np.float32)))
 
     def to_arrays(self, name: str) -> dict[str, np.ndarray]:
         return {f"{name}_layer{number}": layer for number, layer in enumerate(self.layers)}
@@ -61,57 +70,68 @@ class Network:
     @classmethod
     def from_arrays(cls, arrays: dict[str, np.ndarray], name: str) -> "Network":
         count = sum(key.startswith(f"{name}_layer") for key in arrays)
-        return cls(tuple(arrays[f"{name}_layer{number}"] for number in range(count)))
+        return cls(tuple(np.array(arrays[f"{name}_layer{number}"]) for number in range(count)))
 
-    def _shares_by_column(self, values: np.ndarray, priors: np.ndarray) -> np.ndarray:
-        """With a column for each position, every step works on long rows, and is far quicker."""
-        for layer in self.layers:
-            values = layer[:-1].T @ values
-            values += layer[-1][:, None]
-            if layer is not self.layers[-1]:
-                np.maximum(values, 0, out=values)
-        values += priors
-        values -= values.max(axis=0)
-        shares = np.exp(np.maximum(values, -40)) * (values > UNAVAILABLE / 2)
-        return shares / shares.sum(axis=0, dtype=np.float64)
-
-    def _activations(self, inputs: np.ndarray) -> list[np.ndarray]:
-        values = [inputs.reshape(-1, inputs.shape[-1])]
-        for layer in self.layers:
-            values.append(values[-1] @ layer[:-1])
-            values[-1] += layer[-1]
-            if layer is not self.layers[-1]:
-                np.maximum(values[-1], 0, out=values[-1])
-        return values
-
-    def _gradients(self, batch: Choices) -> list[np.ndarray]:
-        values = self._activations(batch.inputs)
-        shares = softmax(values[-1].reshape(batch.priors.shape) + batch.priors)
-        votes = shares * batch.chances + np.float32(1e-30) * shares
-        error = (shares - votes / _row_sums(votes)) / len(shares)
-        error, gradients = error.reshape(values[-1].shape), []
-        for layer, below in zip(self.layers[::-1], values[-2::-1], strict=True):
-            gradients.append(np.vstack([below.T @ error, np.einsum("ij->j", error)]))
-            if layer is not self.layers[0]:
-                error = (error @ layer[:-1].T) * (below > 0)
-        return gradients[::-1]
+    @cached_property
+    def _split(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        return [(layer[:-1], layer[-1]) for layer in self.layers]
 
 
-def softmax(logits: np.ndarray) -> np.ndarray:
-    by_option = logits.T.copy() if logits.shape[-1] < _SHORT_ROW else logits.T
-    shifted = logits - by_option.max(axis=0).T[..., None]
-    # The floor keeps denormal numbers, which are slow, out of the products.
-    shares = np.exp(np.maximum(shifted, -40)) * (shifted > UNAVAILABLE / 2)
-    return shares / _row_sums(shares)
+class Examples(Protocol):
+    """Inputs, and a loss on the outputs that a network gives for them."""
+
+    @property
+    def inputs(self) -> np.ndarray:
+        """float32 (examples, features), or (examples, options, features) to score each option."""
+
+    @property
+    def n_outputs(self) -> int: ...
+
+    def losses(self, outputs: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """The nats of these examples. Overwrites (rows, outputs) with the nats' gradient."""
 
 
-def _row_sums(values: np.ndarray) -> np.ndarray:
-    return np.einsum("...j->...", values)[..., None]  # on short rows, far quicker than `sum`
+@dataclass(frozen=True)
+class Choices:
+    """Examples in which a softmax shares the probability among options, such as a blend's members.
+
+    loss = -ln Σ_k softmax(outputs + priors)_k chances_k
+    """
+
+    inputs: np.ndarray
+    priors: np.ndarray  # float32 (examples, options), added to the outputs
+    chances: np.ndarray  # float32 (examples, options): each option's, of what happened
+
+    @property
+    def n_outputs(self) -> int:
+        return self.priors.shape[1] if self.inputs.ndim == 2 else 1
+
+    def losses(self, outputs: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        return _choice_losses(outputs, self.priors, self.chances, rows)
+
+    @classmethod
+    def concatenate(cls, parts: "Sequence[Choices]") -> "Choices":
+        columns = zip(*((each.inputs, each.priors, each.chances) for each in parts), strict=True)
+        return cls(*map(np.concatenate, columns))
+
+
+def losses_of(network: Network | None, examples: Examples, rows: np.ndarray) -> np.ndarray:
+    """The nats of these examples; with no network, those of their priors."""
+    options = math.prod(examples.inputs.shape[1:-1])
+    found = [np.zeros(0)]
+    for first in range(0, len(rows), step := max(_ROWS_AT_ONCE // options, 1)):
+        some = rows[first : first + step]
+        outputs = np.zeros((len(some) * options, examples.n_outputs), np.float32)
+        if network:
+            outputs = network(examples.inputs[some].reshape(len(outputs), -1))
+        found.append(examples.losses(outputs.reshape(len(some), -1), some))
+    return np.concatenate(found)
 
 
 def fit_network(
-    train: Choices,
-    check: Choices,
+    examples: Examples,
+    train: np.ndarray,
+    check: np.ndarray,
     hidden: tuple[int, ...],
     steps: int,
     batch: int,
@@ -119,24 +139,61 @@ def fit_network(
     decay: float = DECAY,
     each: Mapper = map,
 ) -> Network:
-    """Adam from the priors alone, stopping where `check` was predicted best.
+    """Adam on the rows `train`, stopped where the rows `check` were predicted best.
 
     With a pool's `map`, the stops are judged while the descent goes on.
     """
-    stops = _descend(train, hidden, steps, batch, seed, decay)
-    judged = each(lambda network: (network.surprisal(check).sum(), network), stops)
+    stops = _descend(examples, train, hidden, steps, batch, seed, decay)
+    judged = each(lambda network: (losses_of(network, examples, check).sum(), network), stops)
     return min(judged, key=lambda pair: pair[0])[1]
 
 
+def fit_ensemble(
+    examples: Examples,
+    rows: np.ndarray,
+    owners: np.ndarray,
+    hidden: int,
+    budget: int,
+    seed: int,
+    each: Mapper = map,
+) -> list[Network]:
+    """Networks that are each stopped on their own fold of the episodes, in `budget` steps in all.
+
+    A small sample gets five, which together use all of it; a large one gets two, which can run side
+    by side. `owners` are the episodes of the rows. Too few rows get no network.
+    """
+    if len(rows) < FEWEST_EXAMPLES:
+        return []
+    steps = min(max(PASSES * len(rows) // BATCH, FEWEST_STEPS), budget // 2)
+    count = min(budget // steps, FOLDS)
+    folds = owners % (FOLDS if count == FOLDS else 2 * FOLDS)
+    decay = min(DECAY_EXAMPLES / len(rows), 1.5)
+
+    def fitted(fold: int) -> Network:
+        train, check = rows[folds != fold], rows[folds == fold]
+        return fit_network(examples, train, check, (hidden,), steps, BATCH, seed + fold, decay)
+
+    return list(each(fitted, [n for n in range(count) if 0 < (folds == n).sum() < len(rows)]))
+
+
 def _descend(
-    train: Choices, hidden: tuple[int, ...], steps: int, batch: int, seed: int, decay: float
+    examples: Examples,
+    train: np.ndarray,
+    hidden: tuple[int, ...],
+    steps: int,
+    batch: int,
+    seed: int,
+    decay: float,
 ) -> Iterator[Network]:
-    random, features = np.random.default_rng(seed % 2**64), train.inputs.shape[-1]
-    sizes = [features, *hidden, train.priors.shape[1] if train.inputs.ndim == 2 else 1]
+    """The network before the first step, and then at each stop."""
+    random, features = np.random.default_rng(seed % 2**64), examples.inputs.shape[-1]
+    sizes = [features, *hidden, examples.n_outputs]
     layers = [random.normal(0, a**-0.5, (a + 1, b)).astype(np.float32) for a, b in pairwise(sizes)]
     layers[-1][:] = 0
-    rows = train.inputs[:20_000].reshape(-1, features)
-    mean, spread = rows.mean(axis=0), np.maximum(rows.std(axis=0), np.float32(0.3))
+    options = math.prod(examples.inputs.shape[1:-1])
+    inputs = examples.inputs.reshape(len(examples.inputs), options, features)
+    some = inputs[train[:: len(train) * options // _ROWS_FOR_SPREAD + 1]].reshape(-1, features)
+    mean, spread = some.mean(axis=0), np.maximum(some.std(axis=0), np.float32(LEAST_SPREAD))
 
     def for_raw_inputs() -> Network:
         weights = layers[0][:-1] / spread[:, None]
@@ -144,16 +201,122 @@ def _descend(
         return Network((first, *(layer.copy() for layer in layers[1:])))
 
     yield for_raw_inputs()
-    firsts, seconds = ([np.zeros_like(layer) for layer in layers] for _ in range(2))
+    moments = [np.zeros((2, *layer.shape), np.float32) for layer in layers]
+    standard = np.empty((batch * options, features), np.float32)
     for step in range(1, steps + 1):
-        drawn = train.draw(batch, random)
-        np.divide(np.subtract(drawn.inputs, mean, drawn.inputs), spread, drawn.inputs)
-        rate = RATE * min(step / 20, 1, 2 * (1 - step / steps) + 0.01)
-        gradients = Network(tuple(layers))._gradients(drawn)
-        for layer, gradient, first, second in zip(layers, gradients, firsts, seconds, strict=True):
-            first += 0.1 * (gradient - first)
-            second += 0.01 * (gradient * gradient + 1e-20 - second)
-            layer[:-1] *= 1 - rate * decay
-            layer -= rate * first / (np.sqrt(second / (1 - 0.99**step)) + 1e-8)
-        if step % max(steps // 8, 1) == 0 or step == steps:
+        rows = train[random.integers(len(train), size=batch)]
+        _standardise(inputs, rows, mean, 1 / spread, standard)
+        values = [standard]
+        for layer in layers[:-1]:
+            values.append(values[-1] @ layer[:-1])
+            _rectify(values[-1], layer[-1])
+        error = values[-1] @ layers[-1][:-1] + layers[-1][-1]
+        examples.losses(error.reshape(batch, -1), rows)
+        # The rate rises, stays, and falls to nearly nothing over the second half.
+        rate = RATE * min(step / WARM_UP_STEPS, 1, 2 * (1 - step / steps) + 0.01)
+        for layer, below, moment in zip(layers[::-1], values[::-1], moments[::-1], strict=True):
+            gradient, above = below.T @ error, error
+            if layer is not layers[0]:
+                error = error @ layer[:-1].T
+                _mask(error, below)
+            _adam_step(layer, gradient, above, batch, moment, rate, decay, step)
+        if step % max(steps // STOPS, 1) == 0 or step == steps:
             yield for_raw_inputs()
+
+
+@kernel()
+def softmax(logits: np.ndarray) -> np.ndarray:
+    """float64 (rows, options), each row summing to one."""
+    shares = np.empty(logits.shape)
+    for row in range(len(logits)):
+        softmax_into(logits[row], shares[row])
+    return shares
+
+
+@kernel(forceinline=True)
+def softmax_into(logits: np.ndarray, shares: np.ndarray) -> None:
+    best, total = logits[0], 0.0
+    for option in range(len(logits)):
+        best = max(best, logits[option])
+    for option in range(len(logits)):
+        below = np.float32(logits[option] - best)
+        is_offered = below > UNAVAILABLE / 2
+        shares[option] = math.exp(max(below, np.float32(LOWEST_LOGIT))) if is_offered else 0
+        total += shares[option]
+    for option in range(len(logits)):
+        shares[option] *= 1 / total
+
+
+@kernel()
+def _choice_losses(
+    outputs: np.ndarray, priors: np.ndarray, chances: np.ndarray, rows: np.ndarray
+) -> np.ndarray:
+    """The gradient is each option's share, less its posterior share given what happened."""
+    losses, shares = np.empty(len(rows)), np.empty(outputs.shape[1])
+    for at, row in enumerate(rows):
+        for option in range(len(shares)):
+            outputs[at, option] += priors[row, option]
+        softmax_into(outputs[at], shares)
+        chance = 0.0
+        for option in range(len(shares)):
+            chance += shares[option] * (chances[row, option] + 1e-30)
+        for option in range(len(shares)):
+            outputs[at, option] = shares[option] * (1 - (chances[row, option] + 1e-30) / chance)
+        losses[at] = -math.log(chance)
+    return losses
+
+
+@kernel()
+def _standardise(
+    inputs: np.ndarray, rows: np.ndarray, mean: np.ndarray, scale: np.ndarray, out: np.ndarray
+) -> None:
+    options = inputs.shape[1]
+    for at in range(len(out)):
+        given, into = inputs[rows[at // options], at % options], out[at]
+        for feature in range(np.uint64(len(mean))):
+            into[feature] = (given[feature] - mean[feature]) * scale[feature]
+
+
+@kernel()
+def _rectify(values: np.ndarray, bias: np.ndarray) -> None:
+    for row in range(len(values)):
+        for unit in range(np.uint64(len(bias))):
+            values[row, unit] = max(values[row, unit] + bias[unit], np.float32(0))
+
+
+@kernel()
+def _mask(error: np.ndarray, values: np.ndarray) -> None:
+    """No error passes back through a unit that was off."""
+    for row in range(len(values)):
+        for unit in range(np.uint64(values.shape[1])):
+            error[row, unit] = error[row, unit] if values[row, unit] > 0 else np.float32(0)
+
+
+@kernel(fastmath=REORDER)
+def _adam_step(
+    layer: np.ndarray,
+    gradient: np.ndarray,
+    error: np.ndarray,
+    batch: int,
+    moments: np.ndarray,
+    rate: float,
+    decay: float,
+    step: int,
+) -> None:
+    """`gradient` is the weights', summed over the batch. The bias's is the sum of `error`."""
+    of_bias, width = np.zeros(layer.shape[1], np.float32), np.uint64(layer.shape[1])
+    for row in range(len(error)):
+        for unit in range(width):
+            of_bias[unit] += error[row, unit]
+    unbiased = np.float32(1 / (1 - _SECOND_MOMENT**step))
+    for row in range(len(layer)):
+        is_bias = row == len(gradient)
+        summed, kept = of_bias if is_bias else gradient[row], 1.0 if is_bias else 1 - rate * decay
+        weights, first, second = layer[row], moments[0, row], moments[1, row]
+        for unit in range(width):
+            # The small constants keep the moments of an unused weight from going denormal.
+            slope = summed[unit] * np.float32(1 / batch) + np.float32(1e-15)
+            first[unit] += np.float32(1 - _FIRST_MOMENT) * (slope - first[unit])
+            second[unit] += np.float32(1 - _SECOND_MOMENT) * (slope * slope - second[unit])
+            move = first[unit] / (np.sqrt(second[unit] * unbiased) + np.float32(1e-8))
+            weights[unit] = np.float32(kept) * weights[unit] - np.float32(rate) * move

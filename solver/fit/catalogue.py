@@ -1,75 +1,86 @@
 """From a catalogue's counts and a sample to its model."""
 
-from concurrent.futures import Executor
 from dataclasses import replace
 
 import numpy as np
 
-from spectrail.solver.core.contracts import Candidate, Solution, SolveOptions, Sums
-from spectrail.solver.core.effort import EFFORTS
+from spectrail.solver.core.contracts import Candidate, Solution
 from spectrail.solver.core.episodes import Episodes
 from spectrail.solver.core.holdout import Holdout, first_events
-from spectrail.solver.core.network import Choices, Network, fit_network
-from spectrail.solver.core.pasts import Pasts
+from spectrail.solver.core.network import Network, fit_network, losses_of
+from spectrail.solver.fit.blend import fit_blend
 from spectrail.solver.fit.markov import bigram
 from spectrail.solver.fit.ngram_model import kneser_ney
+from spectrail.solver.fit.problem import Problem, Solved
+from spectrail.solver.predict.blend import Blend
 from spectrail.solver.predict.catalogue.items import items_of
-from spectrail.solver.predict.catalogue.predictor import CataloguePredictor
-from spectrail.solver.predict.members.member import scored_positions
-from spectrail.solver.statistics.basis import Basis
+from spectrail.solver.predict.catalogue.model import Catalogue
+from spectrail.solver.predict.predictor import Predictor
+from spectrail.solver.statistics.contexts.sums import ContextSums
 from spectrail.solver.statistics.ngrams import MOST_SYMBOLS, NgramCounts
+from spectrail.solver.statistics.pairs import PairCounts
 
-BIGRAMS = 2_000_000  # in the baseline
-HIDDEN = (32, 16)
-BATCH = 64  # positions
-MOST_PASSES = 6
-CHECKED_POSITIONS = 12_000
+BIGRAMS = 2_000_000  # in the baseline, beside one for each item: about 40 MB
+HIDDEN = (32, 16)  # it scores 64 options at every position, so each unit is dear
+BATCH = 64  # positions, and so 4,096 options
+MOST_PASSES = 6  # the public catalogues' held-out loss stops falling by then
+CHECKED_POSITIONS = 12_000  # at 8 kB each
 
 
-def solve_catalogue(
-    basis: Basis,
-    sums: Sums,
-    sample: Episodes,
-    common: Solution,
-    options: SolveOptions,
-    pool: Executor,
-) -> Solution:
-    """`common` is the CPSR of the commonest items."""
-    holdout, open_ends = Holdout.of(sample), not basis.codes.has_end
-    (train, held_out), check, fitted = holdout.parts, holdout.checked, holdout.unchecked
-    n_symbols, room = basis.codes.n_symbols + len(sums.new_codes), EFFORTS[options.effort]
-    pairs, known = (
-        sums.condensed["pairs"],
-        (basis.codes.n_symbols, sums.new_codes, options.effort, options.seed),
-    )
+def fit_catalogue(problem: Problem) -> Solved:
+    codes, sums, options, pool = problem.codes, problem.sums, problem.options, problem.pool
+    (train, held_out), effort = problem.holdout.parts, problem.effort
+    common = _of_commonest(problem)
+    pairs = sums.condensed[PairCounts.name]
+    known = problem.basis.codes.n_symbols, sums.new_codes, options.effort, options.seed
     final_items = pool.submit(items_of, pairs.final, *known)
     items = items_of(pairs.trial, *known)
-    counts = basis.find(NgramCounts) or NgramCounts.unsharded(
-        min(n_symbols, MOST_SYMBOLS), open_ends, 3
+    counts = problem.basis.find(NgramCounts)
+    counts = counts or NgramCounts.unsharded(
+        min(codes.n_symbols, MOST_SYMBOLS), not codes.has_end, 3
     )
-    events = int(items.facts[:, 0].sum(dtype=float))
-    ngrams = kneser_ney(counts, sums.condensed.get(counts.name), train, held_out, check, events)
-    baselines = [
-        pool.submit(bigram, episodes, n_symbols, open_ends, n_symbols + BIGRAMS)
-        for episodes in (train, sample)
+    events, check = int(items.facts[:, 0].sum(dtype=float)), problem.holdout.checked
+    *ngrams, figures = kneser_ney(
+        counts, sums.condensed.get(counts.name), train, held_out, check, events
+    )
+    bigrams = [
+        pool.submit(bigram, each, codes, codes.n_symbols + BIGRAMS)
+        for each in (train, problem.sample)
     ]
-    trial = CataloguePredictor.of(
-        common.trial, baselines[0].result(), ngrams[0], items, Network(())
+
+    assert isinstance(common.trial.symbols, Blend) and isinstance(common.predictor.symbols, Blend)
+    trial = Catalogue(codes, common.trial.symbols, items, ngrams[0], Network(()))
+    judged = first_events(check, CHECKED_POSITIONS)
+    fitted = first_events(problem.holdout.unchecked, effort.ranker_positions)
+    choices = trial.ranker_choices(Episodes.concatenate([judged, fitted]))
+    checked, rows = np.split(np.arange(len(choices.priors)), [judged.scored])
+    steps = min(effort.ranker_steps, MOST_PASSES * len(rows) // BATCH)
+    ranker = fit_network(choices, rows, checked, HIDDEN, steps, BATCH, options.seed)
+    nats = losses_of(ranker, choices, checked)
+
+    final = Catalogue(codes, common.predictor.symbols, final_items.result(), ngrams[1], ranker)
+    ranked = replace(trial, ranker=ranker)
+    without = Predictor(
+        "best", ranked, bigrams[0].result(), common.trial.singular_values, ngrams[0]
     )
+    whole = Predictor(
+        "best", final, bigrams[1].result(), common.predictor.singular_values, ngrams[1]
+    )
+    candidates = [Candidate("ranker", float(nats.mean()), 1.0)] if len(nats) else []
+    return Solution(whole, without, check, candidates, figures=figures)
 
-    def choices(episodes: Episodes, most: int) -> Choices:
-        episodes = first_events(episodes, most)
-        return trial.choices(Pasts.of(episodes, n_symbols).take(scored_positions(episodes)))
 
-    taught, checked = choices(fitted, room.ranker_positions), choices(check, CHECKED_POSITIONS)
-    steps = min(room.ranker_steps, MOST_PASSES * len(taught.priors) // BATCH)
-    ranker = fit_network(taught, checked, HIDDEN, steps, BATCH, options.seed)
-    nats = ranker.surprisal(checked)
-    final = baselines[1].result(), ngrams[1], final_items.result()
-    return Solution(
-        CataloguePredictor.of(common.predictor, *final, ranker),
-        replace(trial, ranker=ranker),
-        check,
-        [Candidate("ranker", float(np.mean(nats)), 1.0)] if len(nats) else [],
-        figures=ngrams[2],
+def _of_commonest(problem: Problem) -> Solved:
+    """The CPSR of the commonest items, which is only shown."""
+    dense = problem.basis.find(ContextSums)
+    assert dense
+    sample = problem.sample.pooled(dense.n_symbols)
+    return fit_blend(
+        replace(
+            problem,
+            codes=replace(problem.codes, n_symbols=dense.n_symbols),
+            sample=sample,
+            holdout=Holdout.of(sample),
+            options=replace(problem.options, method="cpsr", effort="quick"),
+        )
     )

@@ -4,78 +4,96 @@ from dataclasses import replace
 
 import numpy as np
 
-from spectrail.solver.core.contracts import Candidate, Mapper, Solution
+from spectrail.solver.core.contracts import Candidate
 from spectrail.solver.core.episodes import Episodes, spread
-from spectrail.solver.core.holdout import Holdout, mean_loss
-from spectrail.solver.core.network import UNAVAILABLE, Choices, Network, fit_network
+from spectrail.solver.core.holdout import is_better, mean_loss
+from spectrail.solver.core.network import (
+    UNAVAILABLE,
+    Choices,
+    Network,
+    fit_network,
+    losses_of,
+    softmax,
+)
 from spectrail.solver.core.pasts import WINDOW
-from spectrail.solver.predict.members.member import scored_positions
-from spectrail.solver.predict.old.gated import GatedPredictor
+from spectrail.solver.fit.problem import Problem, Solved, by_episode
+from spectrail.solver.predict.blend import Blend
+from spectrail.solver.predict.gate import Gate
+from spectrail.solver.predict.predictor import Predictor
+from spectrail.solver.statistics.ngrams import NgramCounts
 
-FEWEST_POSITIONS = 2_000
-LEAST_GAIN = 1e-3  # nats a position; the gate makes every step slower
-HIDDEN = (32,)
+FEWEST_POSITIONS = 2_000  # to fit on and to judge on; with fewer, a gain cannot be told from luck
+COST = 1e-3  # nats a position, since the gate makes every step slower
+HIDDEN = (32,)  # wider gates were no better on the public logs
 BATCH = 512
 MOST_PASSES = 24
 PRIOR_EVENTS = 20  # in a symbol's rate of ends
 _POSITIONS_AT_ONCE = 16_384
 
 
-def with_gate(
-    solution: Solution, voters: list[str], counted: bool, steps: int, seed: int, each: Mapper
-) -> Solution:
-    """The solution with a gate in place of its fixed weights, if that is clearly better."""
-    holdout = Holdout(solution.held_out, solution.held_out)
-    check, train = holdout.checked, holdout.unchecked
+def with_gate(problem: Problem, solution: Solved) -> Solved:
+    """With a gate in place of a blend's fixed weights, if that is clearly better."""
+    blend, check, train = solution.trial.symbols, problem.holdout.checked, problem.holdout.unchecked
+    if problem.options.method != "best" or not isinstance(blend, Blend):
+        return solution
     if min(check.scored, train.scored) < FEWEST_POSITIONS:
         return solution
-    end_rates = _end_rates(train, solution.trial.n_symbols)
-    trial = GatedPredictor.of(solution.trial, Network(()), counted, end_rates)
-    checked, fitted = (_choices(trial, episodes, each) for episodes in (check, train))
-    steps = min(steps, MOST_PASSES * train.scored // BATCH)
-    gate = fit_network(fitted, checked, HIDDEN, steps, BATCH, seed, each=each)
-    nats, votes = gate.surprisal(checked), solution.trial.weights[solution.trial.weights > 0]
-    fixed = -np.log(np.maximum(checked.chances[:, : len(votes)] @ votes, 1e-30))
-    gains = fixed - nats
-    if gains.mean() < LEAST_GAIN + 2 * gains.std() / len(gains) ** 0.5:
-        return solution
+    end_rates, votes = _end_rates(train, problem.codes.n_symbols), blend.weights[blend.weights > 0]
+    is_counted = NgramCounts.name in problem.sums.condensed and not len(problem.sums.new_codes)
 
-    groups = {name: slice(number, number + 1) for number, name in enumerate(voters)}
-    groups |= trial.member_groups
-    losses = each(lambda outputs: _without(gate, checked, outputs), groups.values())
-    shares, members = gate.shares(checked.inputs, checked.priors).mean(axis=0), []
-    for (name, outputs), without in zip(groups.items(), losses, strict=True):
-        adds = without - float(nats.mean())
-        # The own history gives most outcomes no chance, so it has no loss of its own.
-        alone = checked.chances[:, outputs][:, -1] if outputs.stop else np.zeros(0)
-        loss = mean_loss(alone.astype(float)) if len(alone) else float(nats.mean()) + adds
-        members.append(Candidate(name, loss, float(shares[outputs].sum()), adds))
+    def gated(predictor: Predictor, network: Network) -> Blend:
+        counts = predictor.kneser_ney if is_counted else None
+        assert isinstance(predictor.symbols, Blend)
+        return replace(predictor.symbols, gate=Gate(blend.codes, network, votes, end_rates, counts))
+
+    unfitted, each = gated(solution.trial, Network(())), problem.pool.map
+    parts = [part for episodes in (check, train) for _, part in episodes.parts(_POSITIONS_AT_ONCE)]
+    choices = Choices.concatenate(list(each(unfitted.gate_choices, parts)))
+    checked, fitted = np.split(np.arange(len(choices.priors)), [check.scored])
+    steps = problem.effort.gate_steps * (3 if is_counted else 2) // 3  # fewer experts, sooner
+    steps = min(steps, MOST_PASSES * train.scored // BATCH)
+    seed = problem.options.seed
+    network = fit_network(choices, fitted, checked, HIDDEN, steps, BATCH, seed, each=each)
+
+    nats = losses_of(network, choices, checked)
+    fixed = -np.log(np.maximum(choices.chances[checked, : len(votes)] @ votes, 1e-30))
+    # Errors by episode are wide on a small log, where a gate that is no gain does little harm.
+    if not is_better(by_episode(nats, check), by_episode(fixed, check), COST, errors=1):
+        return solution
+    assert unfitted.gate
+    voters = {c.name: slice(c.member, c.member + 1) for c in solution.candidates if c.weight}
+    kept = Choices(choices.inputs[checked], choices.priors[checked], choices.chances[checked])
+    experts = _described(network, kept, voters | unfitted.gate.experts, float(nats.mean()))
     others = [candidate for candidate in solution.candidates if not candidate.weight]
     return replace(
         solution,
-        predictor=GatedPredictor.of(solution.predictor, gate, counted, end_rates),
-        trial=replace(trial, gate=gate),
+        predictor=replace(solution.predictor, symbols=gated(solution.predictor, network)),
+        trial=replace(solution.trial, symbols=gated(solution.trial, network)),
         unseen=check,
-        candidates=[Candidate("gated blend", float(nats.mean())), *members, *others],
+        candidates=[Candidate("gated blend", float(nats.mean())), *experts, *others],
     )
 
 
-def _choices(trial: GatedPredictor, episodes: Episodes, each: Mapper) -> Choices:
-    """At the scored positions, in parts that stay in the cache."""
-
-    def of(rows: np.ndarray) -> Choices:
-        part = episodes.take(rows)
-        return trial.choices(part).take(scored_positions(part))
-
-    cuts = np.flatnonzero(np.diff(episodes.position_offsets[:-1] // _POSITIONS_AT_ONCE)) + 1
-    parts = each(of, np.split(np.arange(len(episodes)), cuts))
-    return Choices(*map(np.concatenate, zip(*parts, strict=True)))
+def _described(
+    network: Network, choices: Choices, experts: dict[str, slice], loss: float
+) -> list[Candidate]:
+    """Each expert's own loss and mean share, and what is lost if its share goes to the others."""
+    logits, described = network(choices.inputs) + choices.priors, []
+    shares = softmax(logits).mean(axis=0)
+    for name, outputs in experts.items():
+        without = logits.copy()
+        without[:, outputs] = UNAVAILABLE
+        adds = mean_loss(np.einsum("pk,pk->p", softmax(without), choices.chances)) - loss
+        # The recency cache gives most outcomes no chance, so it has no loss of its own.
+        alone = mean_loss(choices.chances[:, outputs][:, -1]) if outputs.stop else loss + adds
+        described.append(Candidate(name, alone, float(shares[outputs].sum()), adds))
+    return described
 
 
 def _end_rates(episodes: Episodes, n_symbols: int) -> np.ndarray:
     """Each symbol's share of events after which the end came, drawn toward that of all.
 
-    Late events count for more, since that is where the own history is trusted.
+    Late events count for more, since that is where the recency cache is trusted.
     """
     steps = spread(np.ones(len(episodes), np.int64), episodes.lengths)
     weights = np.minimum(steps, WINDOW) ** 2.0
@@ -84,10 +102,3 @@ def _end_rates(episodes: Episodes, n_symbols: int) -> np.ndarray:
     seen = np.bincount(episodes.symbols, weights, n_symbols + 1)
     prior = PRIOR_EVENTS * weights.sum() / max(len(weights), 1) + 1
     return (ends + prior * ends.sum() / (seen.sum() + 1)) / (seen + prior)
-
-
-def _without(gate: Network, choices: Choices, outputs: slice) -> float:
-    """The loss if these members' shares went to the others."""
-    priors = choices.priors.copy()
-    priors[:, outputs] = UNAVAILABLE
-    return float(gate.surprisal(choices._replace(priors=priors)).mean())

@@ -8,16 +8,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from spectrail.solver.core.codes import Codes
 from spectrail.solver.core.episodes import Episodes
 from spectrail.solver.fit.substrings import Ngrams, count_ngrams
 from spectrail.solver.predict.members.markov import Markov
-from spectrail.solver.predict.members.member import outcomes_of, scored_positions
 from spectrail.solver.strings.matcher import ROOT, Matcher, contexts_of
 
-BIGRAMS = 200_000
-DEPTHS = 10  # longer contexts share the last row of settings
-USUAL = np.array([1.0, 0.0, 0.0])  # logit flat, logit growth, log strength
-POWERS = (0.0, 0.3, 0.6, 1.0)
+BIGRAMS = 200_000  # in the baseline: every pair of 450 symbols
+DEPTHS = 10  # longer contexts are too rare to tune apart, and share the last row of settings
+USUAL = np.array(
+    [1.0, 0.0, 0.0]
+)  # logit flat, logit growth, log strength: a discount of about 0.75
+POWERS = (0.0, 0.3, 0.6, 1.0)  # tried in turn, for as long as the loss falls
 TRUST = 0.15  # nats of penalty for each squared unit away from the usual, against tiny tuning sets
 
 
@@ -71,10 +73,10 @@ def smooth(ngrams: Ngrams, smoothing: Smoothing, open_ends: bool) -> Markov:
     return Markov(matcher.prefix, matcher.last, matcher.suffix, *weights)
 
 
-def bigram(sample: Episodes, n_symbols: int, open_ends: bool, most: int = BIGRAMS) -> Markov:
+def bigram(sample: Episodes, codes: Codes, most: int = BIGRAMS) -> Markov:
     """The baseline that every model is shown beside."""
-    ngrams = count_ngrams(sample, n_symbols, most, longest=2)
-    return smooth(ngrams, Smoothing(0.0, np.tile(USUAL, (DEPTHS, 1))), open_ends)
+    ngrams = count_ngrams(sample, codes.n_symbols, most, longest=2)
+    return smooth(ngrams, Smoothing(0.0, np.tile(USUAL, (DEPTHS, 1))), not codes.has_end)
 
 
 def tune_smoothing(ngrams: Ngrams, tuning: Episodes, open_ends: bool, steps: int) -> Smoothing:
@@ -114,9 +116,9 @@ class _Questions:
     """The distinct (context, outcome) pairs of the tuning set, longest contexts first."""
 
     def __init__(self, matcher: Matcher, tuning: Episodes) -> None:
-        outcomes = outcomes_of(tuning, matcher.width - 3)
+        outcomes = tuning.at_positions(tuning.symbols, matcher.width - 2)
         keys = contexts_of(matcher, tuning).astype(np.int64) * matcher.width + outcomes
-        keys, repeats = np.unique(keys[scored_positions(tuning)], return_counts=True)
+        keys, repeats = np.unique(keys[tuning.is_scored], return_counts=True)
         nodes, self.codes = np.divmod(keys[::-1], matcher.width)
         self.repeats = repeats[::-1]
         self.pairs: list[tuple[np.ndarray, np.ndarray]] = []  # by length: contexts and n-grams

@@ -2,22 +2,18 @@
 
 from typing import Any
 
-import numpy as np
-
+from spectrail.solver.core.codes import Codes
 from spectrail.solver.core.episodes import Episodes
 from spectrail.solver.core.holdout import first_events, mean_loss
-from spectrail.solver.core.pasts import Pasts
 from spectrail.solver.core.statistic import Condensed
-from spectrail.solver.predict.members.member import scored_positions
 from spectrail.solver.predict.members.ngrams import NgramModel
-from spectrail.solver.predict.old.counts_scan import scan_ngrams
 from spectrail.solver.statistics.ngrams import NgramCounts
 from spectrail.solver.statistics.sparse import Accumulator, added
 
-BASELINE_ORDER = 5
-BASELINE_NGRAMS = 400_000
+BASELINE_ORDER = 5  # the usual order of a Kneser-Ney baseline
+BASELINE_NGRAMS = 400_000  # about 5 MB of the model
 CURVE_SHARES = (1 / 64, 1 / 16, 1 / 4)  # of the sample
-FEWEST_FOR_CURVE = 500  # events
+FEWEST_FOR_CURVE = 500  # events; the loss of a smaller model is mostly luck
 
 
 def kneser_ney(
@@ -61,7 +57,4 @@ def kneser_ney(
 
 
 def loss_of(model: NgramModel, episodes: Episodes) -> float:
-    known = len(model.after) - 2
-    pasts = Pasts.of(episodes.pooled(known), known).take(scored_positions(episodes))
-    outcomes = pasts.outcomes.astype(np.int64)
-    return mean_loss(scan_ngrams(model, pasts, outcomes, outcomes + 1)[0][:, -1])
+    return mean_loss(model.chances_of(episodes, Codes(len(model.after) - 2))[episodes.is_scored])

@@ -1,51 +1,48 @@
 """Step 3 of the paper's algorithm, and the uncompressed TPSR that it is compared with."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from spectrail.errors import InputError
-from spectrail.solver.core.contracts import Candidate, Solution, SolveOptions
+from spectrail.solver.core.contracts import Candidate, Solution
 from spectrail.solver.core.episodes import Episodes
-from spectrail.solver.core.holdout import Holdout
 from spectrail.solver.core.statistic import Sketch
-from spectrail.solver.predict.members.paper import PaperFilter, PaperPredictor
-
-if TYPE_CHECKING:
-    from spectrail.solver.statistics.paper import PaperSums
+from spectrail.solver.fit.markov import bigram
+from spectrail.solver.fit.problem import Problem, Solved, losses_on
+from spectrail.solver.predict.blend import Blend
+from spectrail.solver.predict.members.paper import PaperFilter
+from spectrail.solver.predict.predictor import Predictor
+from spectrail.solver.statistics.paper import PaperSums
 
 _NOISE = 1e-11  # singular values below this share of the largest are rounding error
 
 
-def solve_paper(
-    basis: "PaperSums", sketch: Sketch, sample: Episodes, options: SolveOptions
-) -> Solution:
-    from threadpoolctl import threadpool_limits
-
-    from spectrail.solver.fit.markov import bigram
-
+def fit_paper(problem: Problem) -> Solved:
+    statistic, sketch, codes = problem.basis.find(PaperSums), problem.sums.sketch, problem.codes
+    assert statistic
     if not sketch["histories"][:, 0].any():
         raise InputError(
             f"With open ends, --method paper needs episodes longer than its tests, and none has "
-            f"more than {basis.test_length} events. Lower --max-test-length, with --rebase now."
+            f"more than {statistic.test_length} events. Lower --max-test-length, with --rebase now."
         )
 
-    def fitted(sketch: Sketch, episodes: Episodes) -> PaperPredictor:
-        with threadpool_limits(1, "blas"):
-            model, values = regress(sketch, basis.start_history, options.rank or basis.dim)
-        baseline = bigram(episodes, basis.n_symbols, basis.open_ends)
-        return PaperPredictor.of(model, basis.open_ends, baseline, values)
+    def fitted(sketch: Sketch, episodes: Episodes) -> Predictor:
+        rank = problem.options.rank or statistic.dim
+        model, values = regress(sketch, statistic.start_history, rank)
+        return Predictor(
+            "paper", Blend(codes, (model,), np.ones(1)), bigram(episodes, codes), values
+        )
 
-    predictor = fitted(sketch, sample)
-    train, held_out = Holdout.of(sample).parts
+    predictor, (train, held_out) = fitted(sketch, problem.sample), problem.holdout.parts
     rest = {name: array.copy() for name, array in sketch.items()}
-    basis.add(rest, held_out, -1)
+    statistic.add(rest, held_out, -1)
     if not held_out.scored or rest["histories"][:, 0].sum() <= 0:
-        return Solution(predictor, predictor, sample.take(np.zeros(0, int)), [])
-    trial = fitted(rest, train)
-    name = f"{'CPSR' if basis.tests is None else 'TPSR'} as printed, rank {predictor.filter.size}"
-    loss = float(trial.surprisal(held_out).sum() / held_out.scored)
-    return Solution(predictor, trial, held_out, [Candidate(name, loss, 1.0)])
+        return Solution(predictor, predictor, problem.sample.take(np.zeros(0, int)), [])
+    trial, kind = fitted(rest, train), "CPSR" if statistic.tests is None else "TPSR"
+    name, loss = (
+        f"{kind} as printed, rank {predictor.symbols.size}",
+        losses_on(trial, held_out).mean,
+    )
+    return Solution(predictor, trial, held_out, [Candidate(name, loss or 0.0, 1.0)])
 
 
 def regress(sketch: Sketch, start: int, rank: int) -> tuple[PaperFilter, np.ndarray]:

@@ -14,6 +14,7 @@ from spectrail.solver.core.episodes import Episodes
 from spectrail.solver.core.statistic import Sketch
 from spectrail.solver.statistics.time_bins import TimeBins
 
+# These bound the tables to a few megabytes. They are part of the format.
 RANKED = 2047  # the commonest symbols, which have their own counts of gaps; the rest share theirs
 PAIRED = 47  # and those that have them in pairs
 _CROSSED = 16  # symbols that are counted against each attribute
@@ -81,12 +82,12 @@ class GapCounts:
             times = np.require(batch.events[TIME], float, ["C", "W"])
             count_gaps(batch.symbols, times, batch.offsets, self.ranks.table, edges, tables, sign)
 
-    def of_pairs(self, first: np.ndarray, second: np.ndarray, spans: np.ndarray) -> Sketch:
-        """The counts of other spans, each with the ranks of two symbols."""
+    def of_pairs(self, first: np.ndarray, second: np.ndarray, durations: np.ndarray) -> Sketch:
+        """The counts of other durations, each with the ranks of two symbols."""
         sketch, codes = self.empty_sketch(), np.append(self.ranks.codes, len(self.ranks.table))
         symbols = codes[np.column_stack([first, second]).ravel()]
         pairs = Episodes.whole(symbols, np.arange(0, len(symbols) + 1, 2))
-        times = np.column_stack([0 * spans, spans]).ravel()
+        times = np.column_stack([0 * durations, durations]).ravel()
         self.add(sketch, replace(pairs, events={TIME: times}))
         return sketch
 

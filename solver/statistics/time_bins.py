@@ -1,35 +1,33 @@
-"""Spans of time in bins, and distributions over them."""
+"""Durations in bins, and distributions over them."""
 
 from dataclasses import dataclass
 from functools import cached_property
-from numbers import Real
 
 import numpy as np
 
-from spectrail.errors import InputError
 from spectrail.records import stored_as
 
-MOST_INNER = 128  # edges among the spans that were seen
-ATOM_SHARE = 0.02  # a value with this share of the spans, such as a timer's, has its own bin
-_ABOVE = 2 ** (np.arange(1, 21) / 2)  # later nights may bring longer spans
-_BELOW = 4.0 ** np.arange(-4, 0)
+MOST_INNER = 128  # edges among the durations that were seen; with the others they fit a byte
+ATOM_SHARE = 0.02  # a value with this share of the durations, such as a timer's, has its own bin
+_ABOVE = 2 ** (np.arange(1, 21) / 2)  # later nights may bring longer durations
+_BELOW = 4.0 ** np.arange(-4, 0)  # and shorter ones
 _ABOVE_ZERO = np.finfo(float).tiny
 
 
 @stored_as("edges points")
 @dataclass(frozen=True)
 class TimeBins:
-    """Bin 0 holds exactly zero. Spans are even within a bin, but for the last, endless one."""
+    """Bin 0 holds exactly zero. Durations are even within a bin, but for the last, endless one."""
 
     edges: np.ndarray  # (bins - 1,): where each bin but the first begins
     points: np.ndarray  # (bins,): the one value that a bin can hold, or NaN
 
     @classmethod
-    def chosen(cls, spans: np.ndarray, largest_time: float) -> "TimeBins":
+    def chosen(cls, durations: np.ndarray, largest_time: float) -> "TimeBins":
         """Half by equal counts and half by equal ratios; none finer than the log's clock."""
         decimals = int(np.floor(-np.log10(2 * np.finfo(float).eps * max(largest_time, 1e-30))))
-        spans = spans[np.isfinite(spans)].round(decimals)
-        values, counts = np.unique(spans[spans > 0], return_counts=True)
+        durations = durations[np.isfinite(durations)].round(decimals)
+        values, counts = np.unique(durations[durations > 0], return_counts=True)
         if not len(values):
             values, counts = np.ones(1), np.ones(1, int)
         steps = np.diff(values, prepend=0)
@@ -59,8 +57,8 @@ class TimeBins:
     def __len__(self) -> int:
         return len(self.points)
 
-    def of(self, spans: np.ndarray) -> np.ndarray:
-        return self.edges.searchsorted(spans, "right")
+    def of(self, durations: np.ndarray) -> np.ndarray:
+        return self.edges.searchsorted(durations, "right")
 
     @cached_property
     def lows(self) -> np.ndarray:
@@ -75,10 +73,10 @@ class TimeBins:
     def middles(self) -> np.ndarray:
         return (self.lows + self.highs) / 2
 
-    def log_widths(self, spans: np.ndarray) -> np.ndarray:
+    def log_widths(self, durations: np.ndarray) -> np.ndarray:
         """What turns a bin's log probability into a log density. Zero keeps its probability."""
-        widths = np.concatenate([[1], np.diff(self.edges), [0]])[self.of(spans)]
-        return np.log(np.where(widths > 0, widths, spans**2 / self.edges[-1]))
+        widths = np.concatenate([[1], np.diff(self.edges), [0]])[self.of(durations)]
+        return np.log(np.where(widths > 0, widths, durations**2 / self.edges[-1]))
 
     def quantiles(self, chances: np.ndarray, shares: np.ndarray) -> np.ndarray:
         """One for each row of (rows, bins) chances."""
@@ -88,41 +86,20 @@ class TimeBins:
         left = (passed[rows, bins] - shares) / np.maximum(chances[rows, bins], 1e-300)
         return self.highs[bins] - np.clip(left, 0, 1) * (self.highs - self.lows)[bins]
 
-    def at_most(self, chances: np.ndarray, spans: np.ndarray) -> np.ndarray:
-        """Each row's chance of a span no longer than its own."""
-        widths, past = self.highs - self.lows, spans[:, None] - self.lows
-        covered = np.where(
-            widths > 0, np.clip(past / np.where(widths > 0, widths, 1), 0, 1), past >= 0
-        )
-        return (chances * covered).sum(axis=1)
+    def at_most(self, chances: np.ndarray, durations: np.ndarray) -> np.ndarray:
+        """Each row's chance of a duration no longer than its own."""
+        return (chances * (1 - self._share_beyond(durations))).sum(axis=1)
 
+    def beyond(self, chances: np.ndarray, durations: np.ndarray) -> np.ndarray:
+        """(rows, bins): the part of each row's chances that lies past its own duration."""
+        return chances * self._share_beyond(durations)
 
-class Duration:
-    """A span of time that is yet to pass: in seconds for timestamps, else in the log's own unit."""
+    def mean_excess(self, chances: np.ndarray, durations: np.ndarray) -> np.ndarray:
+        """By how much each row is expected to pass its own duration, given that it does."""
+        past, waited = self.beyond(chances, durations), durations[:, None]
+        excess = np.maximum((np.maximum(self.lows, waited) + self.highs) / 2 - waited, 0)
+        return (past * excess).sum(axis=1) / np.maximum(past.sum(axis=1), 1e-300)
 
-    def __init__(self, *parts: tuple[TimeBins, np.ndarray]) -> None:
-        """With several distributions, it is at least as long as each."""
-        self._parts = [(bins, chances[None]) for bins, chances in parts]
-
-    def __repr__(self) -> str:
-        return f"<Duration: median {self.median:.6g}, mean {self.mean:.6g}>"
-
-    @property
-    def median(self) -> float:
-        return self.quantile(0.5)
-
-    @property
-    def mean(self) -> float:
-        return max(float(chances[0] @ bins.middles) for bins, chances in self._parts)
-
-    def quantile(self, q: float) -> float:
-        """The span that is not exceeded with probability `q`."""
-        if not isinstance(q, Real) or not 0 <= q <= 1:
-            raise InputError(f"`q` must be a number from 0 to 1, such as 0.9, not {q!r}.")
-        share = np.array([q], float)
-        return max(float(bins.quantiles(chances, share)[0]) for bins, chances in self._parts)
-
-    def cdf(self, span: float) -> float:
-        """The chance that it takes no longer than `span`."""
-        spans = np.array([span], float)
-        return min(1.0, *(float(bins.at_most(chances, spans)[0]) for bins, chances in self._parts))
+    def _share_beyond(self, durations: np.ndarray) -> np.ndarray:
+        widths, left = self.highs - self.lows, self.highs - durations[:, None]
+        return np.where(widths > 0, np.clip(left / np.where(widths > 0, widths, 1), 0, 1), left > 0)

@@ -5,7 +5,6 @@ Node 0 is the empty string and node 1 + c is the single code c, for every c. Aft
 symbols come two marks: the end of an episode, and its start.
 """
 
-from bisect import bisect_left
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -40,10 +39,12 @@ class Matcher:
         children = np.bincount(self.prefix + 1, minlength=len(self) + 1)
         return np.cumsum(children).astype(np.int32)
 
-    @property
-    def links(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    @cached_property
+    def links(self) -> Arrays:
         """What a kernel needs to follow the match."""
-        return self.first, self.last, self.suffix
+        return tuple(
+            np.require(a, np.int32, ["C", "W"]) for a in (self.first, self.last, self.suffix)
+        )
 
     @cached_property
     def width(self) -> int:
@@ -75,17 +76,6 @@ class Matcher:
     def start(self, started: bool) -> int:
         """The match before an episode's first event, or before a stretch with an unknown past."""
         return self.width if started else ROOT
-
-    def step(self, node: int, code: int) -> int:
-        """The longest match after one more code."""
-        first, last, suffix = self.first.data, self.last.data, self.suffix.data  # quick to index
-        while node != ROOT:
-            stop = first[node + 1]
-            found = bisect_left(last, code, first[node], stop)
-            if found < stop and last[found] == code:
-                return found
-            node = suffix[node]
-        return 1 + code
 
     def subset(self, wanted: np.ndarray) -> tuple["Matcher", np.ndarray]:
         """The largest closed matcher within a mask, and the numbers that its nodes have here."""

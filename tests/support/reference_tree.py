@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from spectrail.data.read.batches import RowBatch
 from spectrail.data.symbols.table_census import survey_table
+from spectrail.models.contents import Contents
 from spectrail.models.tree import TreeModel
 from spectrail.solver.core.contracts import BasisOptions, Packed, SolveOptions
 from spectrail.solver.core.rows import MISSING, Rows
@@ -76,5 +77,7 @@ def model_of(table, bins=None, **options):
     basis.add(sketch, rows)
     packed = solve(basis, sketch, rows, SolveOptions(**options)).predictor.pack()
     return TreeModel(
-        unpack_predictor(Packed(as_stored(packed.meta), packed.arrays)), coder, None, {}
+        Contents(
+            unpack_predictor(Packed(as_stored(packed.meta), packed.arrays)), coder, None, packed
+        )
     )

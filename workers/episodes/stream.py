@@ -53,6 +53,11 @@ class Stretch:
     resumes: bool  # the first episode began in an earlier stretch
     goes_on: bool  # the last one has more in the next
 
+    @property
+    def unfinished(self) -> np.ndarray:
+        """The number of the last episode, if it goes on."""
+        return np.arange(len(self.episodes) - self.goes_on, len(self.episodes))
+
     def carry(self, start: np.ndarray, reached: np.ndarray | None) -> np.ndarray | None:
         """Each episode's first state, given the last states of the stretch before."""
         if not self.resumes or reached is None:

@@ -11,12 +11,13 @@ import numpy as np
 
 from spectrail.errors import DamagedError
 from spectrail.solver.core.episodes import Episodes, offsets_of, spread
+from spectrail.solver.predict.predictor import Predictor
 from spectrail.storage.groups import Ref
 from spectrail.workers.fit.stored import read_model
 from spectrail.workers.task.job import Job
 
-HISTORIES = 4_000
-LONGEST = 40  # events of each
+HISTORIES = 4_000  # many times the numbers in a state, so that the regression is well posed
+LONGEST = 40  # events of each, by when a filter has forgotten where it began
 LEAST_AGREEMENT = 0.5  # the share of the old vectors' variance that the map must give back
 
 
@@ -30,7 +31,7 @@ class Before:
 
 
 def alignment(
-    job: Job, coder: Any, predictor: Any, sample: Episodes, before: Before
+    job: Job, coder: Any, predictor: Predictor, sample: Episodes, before: Before
 ) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """The figures to report, and the arrays to store."""
     failed: dict[str, Any] = {"states_aligned_to": None, "states_agreement": None}
@@ -67,5 +68,5 @@ def _histories(sample: Episodes) -> Episodes:
     return histories
 
 
-def _vectors(predictor: Any, histories: Episodes) -> np.ndarray:
-    return predictor.cpsr_state(predictor.scan(histories, keep_states=True).states)
+def _vectors(predictor: Predictor, histories: Episodes) -> np.ndarray:
+    return predictor.symbols.vectors(predictor.last_states(histories))

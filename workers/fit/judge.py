@@ -61,7 +61,7 @@ class Judge:
         self._job, self._incumbent, self._fresh = job, incumbent, fresh
         self._measure = measure = job.family.measure
         served, self._coder = read_model(model := job.open(incumbent.model), job.family)
-        self._trial = read_trial(job.open(incumbent.trial), job.family)
+        self._trial = read_trial(job.open(incumbent.trial), job.family, self._coder)
         recoded = measure.translated(fresh, coder, self._coder)
         unknown = measure.unknown(recoded, self._coder)
         # The night was counted under the newest basis, which may know more than the served model.

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from spectrail.records import to_stored
-from spectrail.solver.core.contracts import Packed, Solution
+from spectrail.solver.core.contracts import Packable, Packed, Solution
 from spectrail.storage.groups import Group, Ref
 from spectrail.workers.task.coders import pack_coder, read_coder
 from spectrail.workers.task.family import Family
@@ -15,7 +15,7 @@ from spectrail.workers.task.job import Job
 
 @dataclass(frozen=True)
 class Trial:
-    predictor: Any  # fitted without `held_out`
+    predictor: Packable  # fitted without `held_out`
     held_out: Any
 
 
@@ -50,10 +50,16 @@ def read_model(
     group: Group, family: Family, arrays: dict[str, np.ndarray] | None = None
 ) -> tuple[Any, Any]:
     """The predictor and its coder."""
-    predictor = family.unpack_predictor(Packed(group.meta["predictor"], arrays or group.read_all()))
-    return predictor, read_coder(group, family)
+    packed, coder = (
+        Packed(group.meta["predictor"], arrays or group.read_all()),
+        read_coder(group, family),
+    )
+    return family.unpack_predictor(packed, coder), coder
 
 
-def read_trial(group: Group, family: Family) -> Trial:
-    predictor = family.unpack_predictor(Packed(group.meta["predictor"], group.read_all("fit_")))
+def read_trial(group: Group, family: Family, coder: Any) -> Trial:
+    """`coder` is its model's."""
+    predictor = family.unpack_predictor(
+        Packed(group.meta["predictor"], group.read_all("fit_")), coder
+    )
     return Trial(predictor, family.unpack_batch(group.read_all("held_")))

@@ -2,8 +2,8 @@
 
 import math
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -24,7 +24,7 @@ PART = re.compile(r"scores-[0-9]{6}-[0-9]{4,}\.parquet")
 # Of rows that a task holds before it writes them. It bounds the task's memory, and makes parts
 # large enough to read well.
 PART_BYTES = 32 << 20
-STRANGEST = 5  # rows handed back, which fit on the screen below the summary
+SHOWN = 5  # rows handed back, which fit on the screen below the summary
 
 
 @dataclass(frozen=True)
@@ -41,9 +41,15 @@ class Output:
     symbols_only: bool = False  # the end is not among the `top`
     flagged_only: bool = False
     events: bool = False  # a row for each event, in place of one for each episode
-    outcomes: Mapping[str, Any] = field(default_factory=dict)  # solved, by column; None is null
+    target: Any = None  # the family's own, solved
+    now: float = math.nan  # until which episodes have been silent
     alignment: np.ndarray | None = None  # from the model's own state vectors to those written
     mode: int = OPEN  # the most that a part may allow
+
+    @property
+    def ranked_by(self) -> list[str]:
+        """The columns whose highest rows are handed back."""
+        return ["surprise" if self.events else "anomaly", *["reach"] * bool(self.target)]
 
     def file_and_row(self, places: np.ndarray) -> dict[str, pa.Array]:
         files, rows = map(arrays.from_numpy, np.divmod(places, 1 << ROW_BITS))
@@ -78,6 +84,7 @@ class Asked:
     flags: Any  # `LogFlags`
     writes: bool  # `score`, not `evaluate`
     top: int | None = None  # of `evaluate`: how many symbols are ranked
+    target: Any = None  # of `evaluate`: the outcome to backtest, solved
 
 
 class Work(Protocol):
@@ -108,7 +115,7 @@ class Work(Protocol):
 class Written:
     parts: list[str]
     totals: Totals
-    strangest: list[dict[str, Any]]
+    highest: dict[str, list[dict[str, Any]]]  # rows, for each of `Output.ranked_by`
 
 
 def column(batch: pa.RecordBatch, name: str) -> np.ndarray:
@@ -121,7 +128,7 @@ def evaluate_source(source: Any, work: Work) -> Totals:
 
 def write_scores(task: tuple[int, Any], work: Work, output: Output) -> Written:
     number, source = task
-    objects, written = open_objects(output.url, output.mode), Written([], Totals(), [])
+    objects, written = open_objects(output.url, output.mode), Written([], Totals(), {})
     for rows in _parts(work.scores(source, output, written.totals)):
         sink = pa.BufferOutputStream()
         kept = rows.filter(rows["flagged"]) if output.flagged_only else rows
@@ -131,18 +138,25 @@ def write_scores(task: tuple[int, Any], work: Work, output: Output) -> Written:
         objects.put(written.parts[-1], sink.getvalue().to_pybytes())
         if "flagged" in rows.schema.names:
             written.totals.flagged += rows["flagged"].true_count
-        strangeness = column(rows, "surprise" if output.events else "anomaly")
-        high = np.flatnonzero(strangeness >= np.sort(strangeness)[-STRANGEST:][0])
-        worst = arrays.from_numpy(high[np.argsort(-strangeness[high], kind="stable")[:STRANGEST]])
-        brief = [each.name for each in rows.schema if not pa.types.is_list(each.type)]
-        written.strangest[:] = strangest(written.strangest + _plain(rows.select(brief).take(worst)))
+        if output.target:
+            written.totals.reach += float(column(rows, "reach").sum())
+        for name in output.ranked_by:
+            so_far = written.highest.get(name, [])
+            written.highest[name] = highest(so_far + _highest_of(rows, name), name)
     return written
 
 
-def strangest(rows: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
-    return sorted(rows, key=lambda row: -row["anomaly" if "anomaly" in row else "surprise"])[
-        :STRANGEST
-    ]
+def highest(rows: Iterable[dict[str, Any]], name: str) -> list[dict[str, Any]]:
+    return sorted(rows, key=lambda row: -row[name])[:SHOWN]
+
+
+def _highest_of(rows: pa.RecordBatch, name: str) -> list[dict[str, Any]]:
+    """Without the columns of lists."""
+    values = column(rows, name)
+    high = np.flatnonzero(values >= np.sort(values)[-SHOWN:][0])
+    best = arrays.from_numpy(high[np.argsort(-values[high], kind="stable")[:SHOWN]])
+    brief = [each.name for each in rows.schema if not pa.types.is_list(each.type)]
+    return _plain(rows.select(brief).take(best))
 
 
 def _parts(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

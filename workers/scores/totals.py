@@ -1,7 +1,11 @@
 """What tasks count while they apply a model to a log."""
 
 from collections.abc import Iterable
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from spectrail.workers.scores.backtest import Backtest
 
 
 @dataclass
@@ -19,13 +23,20 @@ class Totals:
     kneser_ney: float = 0.0
     gaps: int = 0  # events that have one, and the log density of their symbols and gaps
     timed: float = 0.0
-    ranked: int = 0  # events; of them, how many came first, came in the top, and their 1 / rank
-    first: int = 0
-    recalled: int = 0
-    reciprocal: float = 0.0
-    baseline_recalled: int = 0
-    baseline_reciprocal: float = 0.0
+    first: int = 0  # ranked events whose symbol came first
+    # Of ranked events: their number, those whose symbol was listed, and the sum of 1 / rank.
+    ranks: np.ndarray = field(default_factory=lambda: np.zeros(3))
+    baseline_ranks: np.ndarray = field(default_factory=lambda: np.zeros(3))
+    new_ranks: np.ndarray = field(default_factory=lambda: np.zeros(3))
+    reach: float = 0.0  # the sum of that column
+    backtest: Backtest | None = None
 
     @classmethod
     def sum(cls, parts: Iterable["Totals"]) -> "Totals":
-        return cls(*map(sum, zip(*map(astuple, parts), strict=True)))
+        total = cls()
+        for part in parts:
+            for name, value in vars(part).items():
+                if value is not None:
+                    so_far = getattr(total, name)
+                    setattr(total, name, value if so_far is None else so_far + value)
+        return total

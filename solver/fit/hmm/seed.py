@@ -12,7 +12,6 @@ from spectrail.solver.core.episodes import Episodes
 from spectrail.solver.core.k_means import k_means, squared_distances
 from spectrail.solver.fit.hmm.expectation import Tables
 from spectrail.solver.fit.spectral import Spectrum
-from spectrail.solver.predict.members.member import outcomes_of, scored_positions
 from spectrail.solver.predict.members.topology import Topology
 from spectrail.solver.strings.matcher import contexts_of
 
@@ -27,8 +26,10 @@ class Seeder:
     def __init__(self, spectrum: Spectrum, episodes: Episodes) -> None:
         matcher = self._matcher = spectrum.matcher
         nodes = contexts_of(matcher, episodes)
-        keys = nodes.astype(np.int64) * matcher.width + outcomes_of(episodes, matcher.width - 3)
-        scored = np.flatnonzero(scored_positions(episodes))
+        keys = nodes.astype(np.int64) * matcher.width + episodes.at_positions(
+            episodes.symbols, matcher.width - 2
+        )
+        scored = np.flatnonzero(episodes.is_scored)
         keys, firsts, self._repeats = np.unique(keys[scored], return_index=True, return_counts=True)
         self._from, self._outcomes = np.divmod(keys, matcher.width)
         self._to = nodes.take(scored[firsts] + 1, mode="wrap")

@@ -12,8 +12,7 @@ from spectrail.solver.core.network import UNAVAILABLE
 from spectrail.solver.core.pasts import Pasts
 from spectrail.solver.core.vectors import prefetch
 from spectrail.solver.predict.catalogue.items import Items
-from spectrail.solver.predict.members.ngrams import NgramModel, NgramTables
-from spectrail.solver.predict.old.counts_scan import longer_context
+from spectrail.solver.predict.members.ngrams import NgramModel, NgramTables, longer_context
 from spectrail.solver.statistics.item_rows import SHARES, ItemRows
 
 CANDIDATES = 62

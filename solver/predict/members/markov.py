@@ -1,24 +1,26 @@
-"""A variable-order Markov model: P(o | h) = share(h o) + backoff(h) P(o | h less its first)."""
+"""A variable-order Markov model in back-off form (Chen and Goodman, 1999).
+
+P(o | h) = share(h o) + backoff(h) P(o | h less its oldest symbol)
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
+from spectrail.jit import Arrays, kernel
 from spectrail.records import stored_as
-from spectrail.solver.core.episodes import Episodes
-from spectrail.solver.predict.members.member import Trail
-from spectrail.solver.predict.old.chains import SparseChain
-from spectrail.solver.strings.matcher import ROOT, Matcher
-
-REMEMBERED = 1 << 21  # numbers, in the distributions of recent contexts
-FEW = 100  # states, which are served without loading the compiler
+from spectrail.solver.predict.members.chains import SparseChain
+from spectrail.solver.predict.members.member import Answer, Query, Walk, last_symbol_named
+from spectrail.solver.predict.members.operators import operators_of
+from spectrail.solver.strings.matcher import ROOT, Matcher, first_child_from, longest_match
 
 
 @stored_as("prefix last suffix share backoff")
 @dataclass(frozen=True)
 class Markov:
-    """Its state is one number, the node of the longest match."""
+    """Its state is one number, the node of the longest context that the past ends with."""
 
     prefix: np.ndarray  # these three are a Matcher
     last: np.ndarray
@@ -28,9 +30,75 @@ class Markov:
 
     size = 1
 
+    @property
+    def n_symbols(self) -> int:
+        return self.matcher.width - 3
+
     @cached_property
     def matcher(self) -> Matcher:
         return Matcher(self.prefix, self.last, self.suffix)
+
+    def start(self, started: bool = True) -> np.ndarray:
+        return np.array([self.matcher.start(started)], float)
+
+    def scan(self, walk: Walk, column: int, query: Query, answer: Answer) -> None:
+        _scan(*walk, column, *query, *answer, *self._tables)
+
+    def in_single_precision(self) -> "Markov":
+        return self
+
+    def last_codes(self, states: np.ndarray, column: int) -> np.ndarray:
+        """The code that each past ends with; -1 where it is not known."""
+        nodes = states[:, column].astype(np.intp)
+        return np.where(nodes == ROOT, -1, self.last[nodes])
+
+    def likeliest_after(self, code: int, low: int, high: int, top: int) -> np.ndarray:
+        """Of the codes from `low` up to `high`, those likeliest after one symbol alone."""
+        first, chances, node = self.matcher.first, self._chances, 1 + code
+        if (low, high, top) not in self._commonest:
+            commonest = np.argsort(-chances[1 + low : 1 + high], kind="stable")[:top]
+            self._commonest[low, high, top] = low + commonest
+        common, children = self._commonest[low, high, top], np.arange(first[node], first[node + 1])
+        children = children[(self.last[children] >= low) & (self.last[children] < high)]
+        codes, places = np.unique(np.append(self.last[children], common), return_index=True)
+        own = np.append(chances[children], self._weights[1][node] * chances[1 + common])[places]
+        return codes[np.argsort(-own, kind="stable")[:top]]
+
+    def chain(self, allowed: np.ndarray) -> SparseChain:
+        goes_on = np.append(allowed, [False, False])[self.last]
+        return SparseChain(self._flow, self._pull, self.last, goes_on, len(allowed) + 1)
+
+    def mass(self, state: np.ndarray) -> np.ndarray:
+        return np.bincount(state.astype(np.intp), minlength=len(self.last)).astype(float)
+
+    def expected(self, states: np.ndarray, column: int, values: np.ndarray) -> np.ndarray:
+        return values[states[:, column].astype(np.intp)]
+
+    def parameters(self) -> dict[str, Any]:
+        """As a linear model whose hidden states are its contexts."""
+        size, symbols = len(self.last), self.n_symbols + 1
+
+        def entries(code: int) -> Arrays:
+            return *self._moves(code), np.arange(size)
+
+        return {
+            "c0": self.mass(self.start()),
+            "c_inf": np.ones(size),
+            "c_end": self._moves(symbols)[0],
+            "C": operators_of(entries, symbols, size),
+            "codes": np.arange(symbols),
+        }
+
+    def _moves(self, code: int) -> tuple[np.ndarray, np.ndarray]:
+        """From each node, the chance of this outcome and the node that it leads to."""
+        every, backoff = np.arange(len(self.last)), self._weights[1]
+        after = self.matcher.find(every, np.full(len(every), code))
+        chances = self._chances[after]
+        for level in self.matcher.levels[1:]:
+            nodes = every[level][after[level] < 0]
+            after[nodes] = after[self.suffix[nodes]]
+            chances[nodes] = backoff[nodes] * chances[self.suffix[nodes]]
+        return chances, after
 
     @cached_property
     def _weights(self) -> tuple[np.ndarray, np.ndarray]:
@@ -47,111 +115,17 @@ class Markov:
             chances[level] += backoff[self.prefix[level]] * chances[self.suffix[level]]
         return chances
 
-    def start(self, started: bool = True) -> np.ndarray:
-        return np.array([self.matcher.start(started)], float)
-
-    def advance(self, state: np.ndarray, code: int) -> np.ndarray:
-        return np.array([self.matcher.step(int(state[0]), code)], float)
-
-    def distribution(self, state: np.ndarray) -> np.ndarray:
-        return self._distribution(int(state[0])).copy()
-
     @cached_property
-    def _recent(self) -> dict[int, np.ndarray]:
-        return {}
-
-    def _distribution(self, node: int) -> np.ndarray:
-        """Built from that of the next shorter context, which is usually remembered."""
-        recent = self._recent
-        result = recent.get(node)
-        if result is not None:
-            return result
-        first, chances = self.matcher.first, self._chances
-        children = slice(first[node], first[node + 1])
-        if node == ROOT:
-            result = chances[children][:-1]
-        else:
-            result = self._distribution(int(self.suffix[node]))
-            if children.start < children.stop:
-                result = result * self._weights[1][node]
-                result[self.last[children]] = chances[children]
-        if len(recent) * (len(result) + 32) > REMEMBERED:
-            recent.clear()
-        recent[node] = result
-        return result
-
-    def scan(
-        self, episodes: Episodes, states: np.ndarray, stride: int = 0, trail: Trail = None
-    ) -> np.ndarray:
-        from spectrail.solver.predict.old.scan import run_scan, scan_markov
-
-        model = (*self._weights, self._chances)
-        return run_scan(scan_markov, episodes, states, stride, trail, self.matcher.links, model)
-
-    def distributions(self, states: np.ndarray) -> np.ndarray:
-        nodes = states[:, 0].astype(np.int64)
-        if 0 < len(nodes) <= FEW:
-            return np.array([self._distribution(node) for node in nodes.tolist()])
-        return self._continuations(nodes)[0]
-
-    def likeliest_after(self, code: int, low: int, high: int, top: int) -> np.ndarray:
-        """Of the codes from `low` up to `high`, those likeliest after one symbol alone."""
-        first, chances, node = self.matcher.first, self._chances, 1 + code
-        if (low, high, top) not in self._commonest:
-            commonest = np.argsort(-chances[1 + low : 1 + high], kind="stable")[:top]
-            self._commonest[low, high, top] = low + commonest
-        common, children = self._commonest[low, high, top], np.arange(first[node], first[node + 1])
-        children = children[(self.last[children] >= low) & (self.last[children] < high)]
-        codes, places = np.unique(np.append(self.last[children], common), return_index=True)
-        own = np.append(chances[children], self._weights[1][node] * chances[1 + common])[places]
-        return codes[np.argsort(-own, kind="stable")[:top]]
+    def _tables(self) -> Arrays:
+        return *self.matcher.links, *self._weights, self._chances
 
     @cached_property
     def _commonest(self) -> dict[tuple[int, int, int], np.ndarray]:
         return {}
 
-    def branch(self, states: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        children = np.array([self._children(int(node)) for node in states[:, 0]], np.int64)
-        return np.bincount(children.ravel(), weights.ravel(), len(self.last))
-
-    def chain(self, allowed: np.ndarray) -> SparseChain:
-        goes_on = np.append(allowed, [False, False])[self.last]
-        return SparseChain(self._flow, self.last, goes_on, len(allowed) + 1, self._pull)
-
-    def valued(self, states: np.ndarray, values: np.ndarray) -> np.ndarray:
-        return values[states[:, 0].astype(np.int64)]
-
-    def onward_table(self, values: np.ndarray) -> np.ndarray:
-        return values
-
-    def onward(self, states: np.ndarray, table: np.ndarray, chances: np.ndarray) -> np.ndarray:
-        return table[:, self._continuations(states[:, 0].astype(np.int64))[1][:, :-1]]
-
-    def _children(self, node: int) -> np.ndarray:
-        """The node that each symbol leads to."""
-        if node == ROOT:
-            return np.arange(1, self.matcher.width - 1)
-        found, run = (
-            self._children(self.suffix[node]),
-            np.arange(*self.matcher.first[node : node + 2]),
-        )
-        run = run[self.last[run] < len(found)]
-        found[self.last[run]] = run
-        return found
-
-    def _continuations(self, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For each node and outcome, its chance and the node that it leads to."""
-        from spectrail.solver.predict.old.scan import continue_markov
-
-        chances = np.empty((len(nodes), self.matcher.width - 1))
-        children = np.empty(chances.shape, np.int32)
-        model = self._weights[1], self._chances
-        continue_markov(nodes, self.matcher.links, model, chances, children)
-        return chances, children
-
     def _flow(self, mass: np.ndarray) -> np.ndarray:
         levels, backoff = self.matcher.levels, self._weights[1]
-        asking = mass.copy()
+        asking = mass.copy()  # the mass that consults each context, its own or backed off
         for shorter, level in zip(levels[-2::-1], levels[:0:-1], strict=True):
             asking[shorter] += np.bincount(
                 self.suffix[level] - shorter.start,
@@ -167,8 +141,89 @@ class Markov:
 
     def _pull(self, values: np.ndarray) -> np.ndarray:
         """For each node, the mean value of the node that its next outcome leads to."""
-        from spectrail.solver.predict.old.scan import pull_markov
+        first, _, suffix = self.matcher.links
+        return _means_after(values * self._chances, first, suffix, self._weights[1])
 
-        means = np.empty(len(values))
-        pull_markov(values * self._chances, self.matcher.links, self._weights[1], means)
-        return means
+
+@kernel()
+def _scan(
+    symbols: np.ndarray,
+    offsets: np.ndarray,
+    states: np.ndarray,
+    trail: np.ndarray,
+    shared: np.ndarray,
+    column: int,
+    asked: np.ndarray,
+    widths: np.ndarray,
+    named: np.ndarray,
+    place: np.ndarray,
+    of_asked: np.ndarray,
+    of_named: np.ndarray,
+    weights: np.ndarray,
+    first: np.ndarray,
+    last: np.ndarray,
+    suffix: np.ndarray,
+    share: np.ndarray,
+    backoff: np.ndarray,
+    chance: np.ndarray,
+) -> None:
+    row, end, highest = 0, first[1] - 3, last_symbol_named(named)
+    for episode in range(len(offsets) - 1):
+        node, stop = np.int64(states[episode, column]), offsets[episode + 1]
+        for event in range(offsets[episode], stop + 1):
+            if len(trail):
+                trail[event + episode, column] = node
+            following = np.int64(-1)
+            if event - offsets[episode] >= shared[episode]:
+                for each in range(len(widths)):
+                    low, weight, total, context = asked[row, each], 1.0, 0.0, node
+                    while True:  # down the suffixes, to the root
+                        child, done = (
+                            first_child_from(first, last, context, low),
+                            first[context + 1],
+                        )
+                        if widths[each] == 1 and child < done and last[child] == low:
+                            total = weight * chance[child]
+                            following = (
+                                child if event < stop and low == symbols[event] else following
+                            )
+                            break
+                        while child < done and last[child] < low + widths[each]:
+                            total, child = total + weight * share[child], child + 1
+                        if context == ROOT:
+                            break
+                        weight, context = weight * backoff[context], np.int64(suffix[context])
+                    of_asked[row, each] = total
+                weight, context = weights[row] if len(named) else 0.0, node
+                while weight > 0:  # the root's backoff is zero
+                    child, done = first[context], first[context + 1] - (context == ROOT)
+                    while child < done and last[child] <= highest:
+                        if place[last[child]] >= 0:
+                            of_named[row, place[last[child]]] += weight * share[child]
+                        child += 1
+                    if child < done and last[done - 1] == end:
+                        of_named[row, len(named) - 1] += weight * share[done - 1]
+                    weight, context = weight * backoff[context], np.int64(suffix[context])
+                row += 1
+            if event < stop:
+                if following < 0:
+                    following = longest_match(first, last, suffix, node, np.int64(symbols[event]))
+                node = following
+        states[episode, column] = node
+
+
+@kernel()
+def _means_after(
+    weighted: np.ndarray, first: np.ndarray, suffix: np.ndarray, backoff: np.ndarray
+) -> np.ndarray:
+    """A context's children replace their suffixes in the mean of the next shorter context."""
+    means = np.empty(len(weighted))
+    means[ROOT] = 0
+    for child in range(1, first[1]):
+        means[ROOT] += weighted[child]
+    for node in range(1, len(means)):
+        own, shorter = 0.0, means[suffix[node]]
+        for child in range(first[node], first[node + 1]):
+            own, shorter = own + weighted[child], shorter - weighted[suffix[child]]
+        means[node] = own + backoff[node] * shorter
+    return means

@@ -1,15 +1,26 @@
 """An interpolated n-gram model: P(o | h) = share(h o) + backoff(h) P(o | h less its oldest)."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from spectrail.jit import kernel
 from spectrail.records import stored_as
-from spectrail.solver.core.episodes import offsets_of
+from spectrail.solver.core.codes import Codes
+from spectrail.solver.core.episodes import Episodes, offsets_of
+from spectrail.solver.core.pasts import Pasts
 from spectrail.solver.core.statistic import Arrays
+from spectrail.solver.predict.members.member import (
+    Query,
+    given_actions,
+    last_symbol_named,
+    outcome_query,
+)
+
+UNSEEN_COUNT = 0.3  # of an outcome that followed nothing: well under that of one seen once
 
 
 class NgramTables(NamedTuple):
@@ -47,7 +58,7 @@ class NgramModel:
             return np.concatenate([np.array(root, parts[0].dtype), *parts])
 
         levels = np.array([sum(len(s[f"oldest{length}"]) for s in shards) for length in lengths])
-        after = np.full(n_symbols + 2, 0.3, np.float32)
+        after = np.full(n_symbols + 2, UNSEEN_COUNT, np.float32)
         for shard in shards:
             after[shard["seen"]] += shard["after"]
         after[-1] = 1e-12 if open_ends else after[-1]
@@ -70,24 +81,112 @@ class NgramModel:
         if len(self.share):  # in double precision, so that each distribution sums to one
             backoff[1:] -= np.add.reduceat(self.share, first_follower[1:-1], dtype=np.float64)
         firsts = (offsets_of(self.longer) + 1).astype(np.int32), first_follower.astype(np.int32)
-        return NgramTables(self.oldest, *firsts, self.seen_log, backoff, self.symbol, self.share)
+        tables = self.oldest, *firsts, self.seen_log, backoff, self.symbol, self.share
+        return NgramTables(*(np.require(each, requirements=["C", "W"]) for each in tables))
 
-    def contexts(self, window: np.ndarray) -> Iterator[int]:
-        """Those that the window ends in, shortest first."""
-        first, context = self.tables.first_longer, 0
-        for code in window[: -self.order : -1].astype(np.int32):
-            low, high = first[context : context + 2].tolist()
-            context = low + int(self.oldest[low:high].searchsorted(code))
-            if context == high or self.oldest[context] != code:
-                return
-            yield context
+    def look_up(
+        self, pasts: Pasts, low: np.ndarray, width: int = 1
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """(positions, order) chances of `width` codes from `low` on, and contexts, by length.
 
-    def add_mixture(self, contexts: list[int], weights: np.ndarray, into: np.ndarray) -> None:
-        """Add the distributions of each length of context, from none, with these weights."""
-        tables, left = self.tables, float(weights[len(contexts) + 1 :].sum())
-        for length, context in reversed(list(enumerate(contexts, 1))):
-            rows = slice(*tables.first_follower[context : context + 2])
-            left += weights[length]
-            into[self.symbol[rows]] += np.float64(left) * self.share[rows]
-            left *= tables.backoff[context]
-        into += (left + weights[0]) * self.unigram
+        Past the longest context that the model has, the chance repeats and the context is 0.
+        """
+        chances = np.empty((len(pasts), self.order))
+        contexts = np.zeros(chances.shape, np.int32)
+        _look_up(self.tables, self.unigram, *pasts.arrays, low, width, chances, contexts)
+        return chances, contexts
+
+    def add_mixture(
+        self, contexts: np.ndarray, shares: np.ndarray, query: Query, into: np.ndarray
+    ) -> None:
+        """Add the chances of the named codes, with (order, positions) shares for the lengths."""
+        _add_mixture(self.tables, self.unigram, contexts, shares, query.named, query.place, into)
+
+    def chances_of(self, episodes: Episodes, codes: Codes) -> np.ndarray:
+        """Of each position's outcome, given its action."""
+        known = replace(codes, n_symbols=len(self.after) - 2)  # without a catalogue's newest items
+        episodes = episodes.pooled(known.n_symbols)
+        pasts, query = Pasts.of(episodes, known.n_symbols), outcome_query(episodes, known)
+        columns = zip(query.asked.T.copy(), query.widths.tolist(), strict=True)
+        chances = [self.look_up(pasts, low, width)[0][:, -1] for low, width in columns]
+        return given_actions(np.column_stack(chances), query, known)
+
+
+@kernel(forceinline=True)
+def first_at_least(values: np.ndarray, low: Any, high: Any, value: Any) -> Any:
+    while low < high:
+        middle = (low + high) >> 1
+        if values[middle] < value:
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
+@kernel(forceinline=True)
+def longer_context(model: NgramTables, context: Any, code: Any) -> Any:
+    """0 if there is none."""
+    stop = np.int64(model.first_longer[context + 1])
+    found = first_at_least(model.oldest, np.int64(model.first_longer[context]), stop, code)
+    return found if found < stop and model.oldest[found] == code else 0
+
+
+@kernel()
+def _look_up(
+    model: NgramTables,
+    unigram: np.ndarray,
+    text: np.ndarray,
+    places: np.ndarray,
+    depths: np.ndarray,
+    low: np.ndarray,
+    width: int,
+    chances: np.ndarray,
+    contexts: np.ndarray,
+) -> None:
+    for position in range(len(places)):
+        context, chance, high = 0, 0.0, low[position] + width
+        for code in range(low[position], high):
+            chance += unigram[code]
+        chances[position, 0] = chance
+        for length in range(1, chances.shape[1]):
+            if length <= depths[position] and (context or length == 1):
+                context = longer_context(model, context, text[places[position] - length])
+            else:
+                context = 0
+            if context:
+                chance *= model.backoff[context]
+                stop = np.int64(model.first_follower[context + 1])
+                first = np.int64(model.first_follower[context])
+                row = first_at_least(model.symbol, first, stop, low[position])
+                while row < stop and model.symbol[row] < high:
+                    chance += model.share[row]
+                    row += 1
+            chances[position, length], contexts[position, length] = chance, context
+
+
+@kernel()
+def _add_mixture(
+    model: NgramTables,
+    unigram: np.ndarray,
+    contexts: np.ndarray,
+    shares: np.ndarray,
+    named: np.ndarray,
+    place: np.ndarray,
+    into: np.ndarray,
+) -> None:
+    highest = last_symbol_named(named)
+    for position in range(len(contexts)):
+        weight = 0.0  # of the lengths from here up, as far as they back off to this one
+        for length in range(contexts.shape[1] - 1, -1, -1):
+            weight, context = weight + shares[length, position], contexts[position, length]
+            if context:
+                row, stop = model.first_follower[context], model.first_follower[context + 1]
+                while row < stop and model.symbol[row] <= highest:
+                    if place[model.symbol[row]] >= 0:
+                        into[position, place[model.symbol[row]]] += weight * model.share[row]
+                    row += 1
+                if row < stop and model.symbol[stop - 1] == named[-1]:
+                    into[position, len(named) - 1] += weight * model.share[stop - 1]
+                weight *= model.backoff[context]
+        for each in range(len(named)):
+            into[position, each] += weight * unigram[named[each]]

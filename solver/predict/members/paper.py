@@ -1,21 +1,19 @@
-"""The paper's equations 2 to 4, unguarded: estimates may be negative and need not sum to one."""
+"""Equations 2 to 4 of Hamilton, Fard and Pineau (2013), with no guard.
+
+    c' = C_o c / (c_inf · C_o c)        P(o | c) = c_inf · C_o c
+
+The estimates may be negative, and need not sum to one.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import cast
 
 import numpy as np
 
-from spectrail.errors import InputError
-from spectrail.records import from_stored, stored_as, to_stored
-from spectrail.solver.core.contracts import Packed
-from spectrail.solver.core.episodes import Episodes
-from spectrail.solver.predict.members.markov import Markov
-from spectrail.solver.predict.members.member import Component, Trail
-from spectrail.solver.predict.old.chains import DenseChain
-from spectrail.solver.predict.old.outcome import LinearOutcome
-from spectrail.solver.predict.old.predictor import SequencePredictor
-from spectrail.solver.predict.old.worths import Goal
+from spectrail.jit import REORDER, Arrays, kernel
+from spectrail.records import stored_as
+from spectrail.solver.predict.members.chains import DenseChain
+from spectrail.solver.predict.members.member import Answer, Query, Walk
 
 LEAST_CHANCE = 1e-12  # scores need a logarithm, so there an estimate is raised to this
 SMALLEST_UPDATE = 1e-12  # times the state's size; below it, equation 2 divides by zero
@@ -31,6 +29,10 @@ class PaperFilter:
     C: np.ndarray  # (V + 1, k, k)
 
     @property
+    def n_symbols(self) -> int:
+        return len(self.C) - 1
+
+    @property
     def size(self) -> int:
         return len(self.c0)
 
@@ -41,101 +43,78 @@ class PaperFilter:
     def start(self, started: bool = True) -> np.ndarray:
         return self.c0 if started else self.c_star
 
-    def advance(self, state: np.ndarray, code: int) -> np.ndarray:
-        moved, total = self.C[code].dot(state), self.readout[code].dot(state)
-        is_defined = abs(total) > SMALLEST_UPDATE * np.sqrt(moved.dot(moved))
-        return moved / total if is_defined else self.c_star
+    def scan(self, walk: Walk, column: int, query: Query, answer: Answer) -> None:
+        _scan(*walk, column, *query[:3], *answer, *self._tables)
+        np.clip(answer.asked, LEAST_CHANCE, 1 - LEAST_CHANCE, out=answer.asked)
 
-    def distribution(self, state: np.ndarray) -> np.ndarray:
-        return self.readout.dot(state)
-
-    def distributions(self, states: np.ndarray) -> np.ndarray:
-        return states @ self.readout.T
-
-    def scan(
-        self, episodes: Episodes, states: np.ndarray, stride: int = 0, trail: Trail = None
-    ) -> np.ndarray:
-        from spectrail.solver.predict.old.paper_kernels import filter_episodes
-        from spectrail.solver.predict.old.scan import block_sums, run_scan
-
-        model = (self.C, self.readout, self.c_star, block_sums(self.readout[:-1], stride))
-        chances = run_scan(filter_episodes, episodes, states, stride, trail, model, SMALLEST_UPDATE)
-        chances[:2] = np.clip(chances[:2], LEAST_CHANCE, 1)
-        chances[2:] = np.clip(chances[2:], 0, 1 - LEAST_CHANCE)
-        return chances
+    def in_single_precision(self) -> "PaperFilter":
+        return self
 
     def chain(self, allowed: np.ndarray) -> DenseChain:
         return DenseChain(self.C.sum(axis=0, where=allowed[:, None, None]).T, self.readout)
 
-    def valued(self, states: np.ndarray, values: np.ndarray) -> np.ndarray:
-        return states @ values
-
-
-class PaperPredictor(SequencePredictor):
-    """One `PaperFilter`, whose far future follows from its operators alone."""
-
-    @classmethod
-    def of(
-        cls, model: PaperFilter, open_ends: bool, baseline: Markov, values: np.ndarray
-    ) -> "PaperPredictor":
-        component = cast(Component, model)  # it lacks only what a blend needs
-        return cls("paper", open_ends, (component,), np.ones(1), baseline, values)
-
-    @property
-    def filter(self) -> PaperFilter:
-        return cast(PaperFilter, self.components[0])
-
-    def ahead(self, state: np.ndarray, steps: int) -> np.ndarray:
-        chain = self.filter.chain(self._all_but())
-        before, mass = _walk(chain, state, int(steps) - 1)
-        return np.append(chain.emitted(mass)[:-1], chain.emitted(before + mass)[-1])
-
-    def reach(self, state: np.ndarray, codes: np.ndarray, within: int | None = None) -> float:
-        return float(self._emitted(state, self._all_but(codes), within)[codes].sum())
-
-    def expected_steps(self, state: np.ndarray) -> float:
-        return float(self._emitted(state, self._all_but(), None)[:-1].sum())
-
-    def outcome(self, codes: np.ndarray | None, within: int | None = None) -> LinearOutcome:
-        goal = Goal.of(self.n_symbols, codes, within)
-        chain = self.filter.chain(goal.allowed)
-        backward, steps = DenseChain(chain.matrix.T, chain.readout), within or 1 << 40
-        values, _ = _walk(backward, goal.gains @ chain.readout, steps)
-        return LinearOutcome(self.filter, slice(None), values)
-
-    def cpsr_state(self, state: np.ndarray) -> np.ndarray:
+    def mass(self, state: np.ndarray) -> np.ndarray:
         return state
 
+    def expected(self, states: np.ndarray, column: int, values: np.ndarray) -> np.ndarray:
+        return states[:, column : column + self.size] @ values
+
+    def vectors(self, states: np.ndarray) -> np.ndarray:
+        return states
+
     def parameters(self) -> dict[str, np.ndarray]:
-        arrays = {name: getattr(self.filter, name).copy() for name in ("c0", "c_inf", "c_end", "C")}
-        return {**arrays, "codes": np.arange(len(self.filter.C))}
+        arrays = {name: getattr(self, name).copy() for name in ("c0", "c_inf", "c_end", "C")}
+        return {**arrays, "codes": np.arange(len(self.C))}
 
-    def pack(self) -> Packed:
-        arrays = {"singular_values": self.singular_values}
-        arrays |= to_stored(self.filter, "paper_") | to_stored(self.baseline, "baseline_")
-        return Packed({"kind": "paper", "open_ends": self.open_ends}, arrays)
-
-    @classmethod
-    def unpack(cls, packed: Packed) -> "PaperPredictor":
-        arrays = packed.arrays
-        model = from_stored(PaperFilter, arrays, "paper_")
-        baseline = from_stored(Markov, arrays, "baseline_")
-        return cls.of(model, packed.meta["open_ends"], baseline, arrays["singular_values"])
-
-    def _all_but(self, codes: np.ndarray | None = None) -> np.ndarray:
-        return ~np.isin(np.arange(len(self.filter.C)), [] if codes is None else codes)
-
-    def _emitted(self, state: np.ndarray, allowed: np.ndarray, steps: int | None) -> np.ndarray:
-        chain = self.filter.chain(allowed)
-        return chain.emitted(_walk(chain, state, 1 << 40 if steps is None else int(steps))[0])
+    @cached_property
+    def _tables(self) -> Arrays:
+        return tuple(np.array(each, order="C") for each in (self.C, self.readout, self.c_star))
 
 
-def _walk(chain: DenseChain, state: np.ndarray, steps: int) -> tuple[np.ndarray, np.ndarray]:
-    with np.errstate(over="ignore", invalid="ignore"):
-        before, mass = chain.walk(state, steps)
-    if not np.isfinite([before, mass]).all():
-        raise InputError(
-            "The raw estimates of --method paper grow without bound that far ahead. Look fewer "
-            "steps ahead, or build with another method."
-        )
-    return before, mass
+@kernel(fastmath=REORDER)
+def _dot(left: np.ndarray, right: np.ndarray) -> float:
+    total = 0.0
+    for index in range(len(left)):
+        total += left[index] * right[index]
+    return total
+
+
+@kernel()
+def _scan(
+    symbols: np.ndarray,
+    offsets: np.ndarray,
+    states: np.ndarray,
+    trail: np.ndarray,
+    shared: np.ndarray,
+    column: int,
+    asked: np.ndarray,
+    widths: np.ndarray,
+    named: np.ndarray,
+    of_asked: np.ndarray,
+    of_named: np.ndarray,
+    weights: np.ndarray,
+    operators: np.ndarray,
+    readout: np.ndarray,
+    c_star: np.ndarray,
+) -> None:
+    size, moved, row = len(c_star), np.zeros(len(c_star)), 0
+    for episode in range(len(offsets) - 1):
+        state, stop = states[episode, column : column + size], offsets[episode + 1]
+        for event in range(offsets[episode], stop + 1):
+            for i in range(size if len(trail) else 0):
+                trail[event + episode, column + i] = state[i]
+            if event - offsets[episode] >= shared[episode]:
+                for each in range(len(widths)):
+                    of_asked[row, each] = 0
+                    for code in range(asked[row, each], asked[row, each] + widths[each]):
+                        of_asked[row, each] += _dot(readout[code], state)
+                for each in range(len(named)):
+                    of_named[row, each] += weights[row] * _dot(readout[named[each]], state)
+                row += 1
+            if event < stop:
+                total = _dot(readout[symbols[event]], state)
+                for i in range(size):
+                    moved[i] = _dot(operators[symbols[event], i], state)
+                is_defined = abs(total) > SMALLEST_UPDATE * np.sqrt(_dot(moved, moved))
+                for i in range(size):
+                    state[i] = moved[i] / total if is_defined else c_star[i]

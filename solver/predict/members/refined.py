@@ -1,20 +1,26 @@
-"""A model with non-negative operators, so that its state is a belief over hidden states."""
+"""A model with non-negative operators, so that its state is a belief over hidden states.
 
-from dataclasses import dataclass
+It is the forward filter of a hidden Markov model (Rabiner, 1989) whose move may depend on the
+symbol. With b the belief:
+
+    P(o | b) = Σ_i b_i emit[o, i]        b'_j = Σ_i b_i emit[o, i] move[i, j | o] / P(o | b)
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
+from spectrail.jit import REORDER, Arrays, Index, kernel
 from spectrail.records import stored_as
-from spectrail.solver.core.episodes import Episodes
-from spectrail.solver.predict.members.markov import FEW
-from spectrail.solver.predict.members.member import Trail
+from spectrail.solver.core.vectors import MOST_SUMS, VECTOR, sum_rows
+from spectrail.solver.predict.members.chains import DenseChain
+from spectrail.solver.predict.members.member import DEEPEST, Answer, Query, Walk
+from spectrail.solver.predict.members.operators import operators_of
 from spectrail.solver.predict.members.topology import Topology
-from spectrail.solver.predict.old.chains import DenseChain
-
-OPERATOR_CELLS = 1 << 25  # `parameters` leaves out the rarest symbols beyond this
-FEW_COLUMNS = 48  # up to here a kernel, row by row, beats a matrix product for each block
 
 
 @stored_as("starts emit move group target blocks")
@@ -31,6 +37,11 @@ class Refined:
     group: np.ndarray  # these three are a Topology
     target: np.ndarray
     blocks: np.ndarray
+    precision: type = field(default=np.float64, compare=False)  # of the beliefs
+
+    @property
+    def n_symbols(self) -> int:
+        return len(self.emit) - 2
 
     @cached_property
     def topology(self) -> Topology:
@@ -40,156 +51,211 @@ class Refined:
     def size(self) -> int:
         return 1 + int(self.topology.widths.max())
 
-    @cached_property
-    def _emit(self) -> np.ndarray:
-        return self.emit / self.emit.sum(axis=0, dtype=float)
-
-    @cached_property
-    def _move(self) -> np.ndarray:
-        move = self.move.astype(float)
-        move /= self.topology.group_sums(move)[:, self.topology.column_group]
-        return move
-
-    @cached_property
-    def _move_by_column(self) -> dict[int, np.ndarray]:
-        """Each group's columns on their own, so that a block's rows are contiguous."""
-        moves = {a: self.move[:, a:b].astype(float) for a, b in pairwise(self.topology.columns)}
-        return {int(a): move / move.sum(axis=1, keepdims=True) for a, move in moves.items()}
-
-    @cached_property
-    def _flat_move(self) -> np.ndarray:
-        from spectrail.solver.core.vectors import VECTOR
-
-        groups = [self.move[:, a:b].ravel() for a, b in pairwise(self.topology.columns)]
-        return np.concatenate([*groups, np.zeros(VECTOR, np.float32)])
-
-    @cached_property
-    def _emit_by_block(self) -> list[np.ndarray]:
-        return [self._emit[:, low:high].copy() for low, high in pairwise(self.blocks)]
-
-    @cached_property
-    def _leave(self) -> np.ndarray:
-        """Emissions that also undo the rounding of `move`, which the kernel reads as stored."""
-        return self._emit[:-1] / self.topology.group_sums(self.move.astype(float)).T[self.group]
-
-    @cached_property
-    def _lists(self) -> tuple[list[int], list[list[int]]]:
-        return self.blocks.tolist(), self.topology.routes.tolist()  # quicker to index than arrays
-
     def start(self, started: bool = True) -> np.ndarray:
         state, belief = np.zeros(self.size), self.starts[int(started)]
         state[1 : 1 + len(belief)] = belief / belief.sum(dtype=float)
         return state
 
-    def advance(self, state: np.ndarray, code: int) -> np.ndarray:
-        (blocks, routes), block, result = self._lists, int(state[0]), np.zeros(self.size)
-        low, high = blocks[block], blocks[block + 1]
-        column, _, width, result[0] = routes[code]
-        belief, emit = state[1 : 1 + high - low], self._emit[code, low:high]
-        moved = result[1 : 1 + width]
-        (belief * emit).dot(self._move_by_column[column][low:high], moved)
-        moved *= 1 / float(belief.dot(emit))
-        return result
+    def scan(self, walk: Walk, column: int, query: Query, answer: Answer) -> None:
+        key = query.named.tobytes(), query.widths.tobytes()
+        if (readouts := self._readouts.get(key)) is None:
+            readouts = self._readouts[key] = self._readouts_for(query)
+        asked = query.asked, query.widths, len(query.named)
+        _scan(*walk, column, self.size - 1, *asked, *answer, *self._tables, *readouts)
 
-    def distribution(self, state: np.ndarray) -> np.ndarray:
-        emit = self._emit_by_block[int(state[0])]
-        return emit.dot(state[1 : 1 + emit.shape[1]])
-
-    def distributions(self, states: np.ndarray) -> np.ndarray:
-        return self._times(states, self._emit.T)
-
-    def vectors(self, states: np.ndarray) -> np.ndarray:
-        vectors = np.zeros((len(states), self.topology.states))
-        for rows, span, beliefs in self._by_block(states):
-            vectors[rows, span] = beliefs
-        return vectors
-
-    def scan(
-        self,
-        episodes: Episodes,
-        states: np.ndarray,
-        stride: int = 0,
-        trail: Trail = None,
-        precision: type = np.float64,
-    ) -> np.ndarray:
-        from spectrail.solver.predict.old.scan import block_sums, run_scan, scan_refined
-
-        by_action, routes = block_sums(self._emit[:-1], stride), self.topology.routes
-        model = (self._emit, self._leave, self._flat_move, routes, self.blocks, by_action)
-        like: np.ndarray = np.empty(0, precision)
-        chances = run_scan(scan_refined, episodes, states, stride, trail, model, like)
-        if precision is not np.float64:  # so that what the states predict sums to one again
-            states[:, 1:] /= states[:, 1:].sum(axis=1, keepdims=True)
-        return chances
-
-    def branch(self, states: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        topology, mass = self.topology, np.zeros(self.topology.columns[-1])
-        for rows, span, beliefs in self._by_block(states):
-            emit = self._emit[:-1, span]
-            leaving = self._by_column((weights[rows] / (beliefs @ emit.T)).T @ beliefs * emit)
-            mass += np.einsum("ci,ic->c", leaving, self._move[span])
-        return np.bincount(topology.column_state, mass, topology.states)
+    def in_single_precision(self) -> "Refined":
+        return replace(self, precision=np.float32)
 
     def chain(self, allowed: np.ndarray) -> DenseChain:
-        flows = self._by_column(self._emit[:-1] * allowed[:, None]).T * self._move
+        by_group = np.zeros((len(self.target), self.topology.states))
+        np.add.at(by_group, self.group[allowed], self._emit[:-1][allowed])
+        flows = np.repeat(by_group.T, self.topology.widths[self.target], axis=1) * self._move
         # The columns are one run of all the states, or one such run for each group.
         states = self.topology.states
         return DenseChain(flows.reshape(states, -1, states).sum(axis=1), self._emit)
 
-    def valued(self, states: np.ndarray, values: np.ndarray) -> np.ndarray:
-        return self._times(states, values[:, None])[:, 0]
+    def mass(self, state: np.ndarray) -> np.ndarray:
+        return self.vectors(state[None])[0]
 
-    def onward_table(self, values: np.ndarray) -> np.ndarray:
-        """(rows, states, V + 1): each symbol's chance, times the value after it."""
-        after = (
-            self.topology.group_sums(self._move * row[self.topology.column_state]) for row in values
-        )
-        return np.array([each[:, self.group] * self._emit[:-1].T for each in after])
+    def expected(self, states: np.ndarray, column: int, values: np.ndarray) -> np.ndarray:
+        return _expected(states, column, self._blocks, values)
 
-    def onward(self, states: np.ndarray, table: np.ndarray, chances: np.ndarray) -> np.ndarray:
-        worths = np.array([self._times(states, each) for each in table])
-        return np.divide(worths, chances[:, :-1], out=worths)
+    def vectors(self, states: np.ndarray) -> np.ndarray:
+        vectors = np.zeros((len(states), self.topology.states + self.size))
+        places = self.blocks[states[:, :1].astype(np.intp)] + np.arange(self.size - 1)
+        np.put_along_axis(vectors, places, states[:, 1:], axis=1)  # a belief's padding is zeros
+        return vectors[:, : self.topology.states]
 
-    def parameters(self) -> dict[str, np.ndarray]:
-        states = self.topology.states
-        likeliest = np.argsort(-self._emit[:-1].sum(axis=1), kind="stable")
-        codes = np.sort(likeliest[: OPERATOR_CELLS // states**2])
-        operators = np.zeros((len(codes), states, states))
-        for operator, code in zip(operators, codes, strict=True):
-            column, low, width, _ = self.topology.routes[code]
-            operator[low : low + width] = (
-                self._move[:, column : column + width].T * self._emit[code]
-            )
+    def parameters(self) -> dict[str, Any]:
         return {
-            "c0": self.vectors(self.start()[None])[0],
-            "c_inf": np.ones(states),
+            "c0": self.mass(self.start()),
+            "c_inf": np.ones(self.topology.states),
             "c_end": self._emit[-1].copy(),
-            "C": operators,
-            "codes": codes,
+            "C": self._operators(),
+            "codes": np.arange(self.n_symbols + 1),
         }
 
-    def _times(self, states: np.ndarray, table: np.ndarray) -> np.ndarray:
-        """Each belief times a table that has a row for each hidden state."""
-        if len(states) > FEW and table.shape[1] <= FEW_COLUMNS and self.topology.is_cloned:
-            from spectrail.solver.predict.old.scan import beliefs_times
+    def _operators(self) -> Sequence[Any]:
+        states = self.topology.states
 
-            return beliefs_times(states, self.blocks, table)
-        products = np.empty((len(states), table.shape[1]))
-        for rows, span, beliefs in self._by_block(states):
-            products[rows] = beliefs @ table[span]
-        return products
+        def entries(code: int) -> Arrays:
+            column, low, width, _ = self.topology.routes[code]
+            values = self._move[:, column : column + width].T * self._emit[code]
+            after, before = np.indices(values.shape)
+            return values.ravel(), low + after.ravel(), before.ravel()
 
-    def _by_block(self, states: np.ndarray) -> list[tuple[np.ndarray, slice, np.ndarray]]:
-        """For each block in use: its rows of `states`, its hidden states, and those beliefs."""
-        found, blocks = [], states[:, 0].astype(np.int32)
-        for block in np.flatnonzero(np.bincount(blocks)).tolist():
-            rows = np.flatnonzero(blocks == block)
-            low, high = self._lists[0][block : block + 2]
-            found.append((rows, slice(low, high), states[rows, 1 : 1 + high - low]))
-        return found
+        return operators_of(entries, self.n_symbols + 1, states)
 
-    def _by_column(self, by_code: np.ndarray) -> np.ndarray:
-        """For each column of `move`, the sum of the rows of the codes that use it."""
-        sums = np.zeros((len(self.target), by_code.shape[1]))
-        np.add.at(sums, self.group, by_code)
-        return sums[self.topology.column_group]
+    @cached_property
+    def _emit(self) -> np.ndarray:
+        return np.ascontiguousarray(self.emit / self.emit.sum(axis=0, dtype=float))
+
+    @cached_property
+    def _move_totals(self) -> np.ndarray:
+        """(states, groups): one, but for the rounding of `move`."""
+        return self.topology.group_sums(self.move.astype(float))
+
+    @cached_property
+    def _move(self) -> np.ndarray:
+        return self.move / self._move_totals[:, self.topology.column_group]
+
+    @cached_property
+    def _blocks(self) -> np.ndarray:
+        return self.blocks.astype(np.int64)
+
+    @cached_property
+    def _tables(self) -> Arrays:
+        groups = [self.move[:, a:b].ravel() for a, b in pairwise(self.topology.columns)]
+        move = np.concatenate([*groups, np.zeros(VECTOR, np.float32)])
+        # The kernel reads `move` as it is stored, so these emissions undo its rounding.
+        leave = np.ascontiguousarray(self._emit[:-1] / self._move_totals.T[self.group])
+        return self._emit, leave, move, self.topology.routes.astype(np.int64), self._blocks
+
+    @cached_property
+    def _readouts(self) -> dict[tuple[bytes, bytes], Arrays]:
+        """By kind of query, of which a predictor has only a few."""
+        return {}
+
+    def _readouts_for(self, query: Query) -> Arrays:
+        """The emissions of each action's block, and flat (states, named) ones with room after."""
+        stride = int(query.widths.max(initial=1))
+        starts = np.arange(0, self.n_symbols + 1, stride)
+        by_action = np.add.reduceat(self._emit[:-1], starts) if stride > 1 else self._emit[:0]
+        named: np.ndarray = np.append(self._emit[query.named].T, np.zeros(VECTOR)).astype(
+            self.precision
+        )
+        return by_action, named
+
+
+# Unsigned indices spare numba the check for negative ones, which stops a loop from vectorising.
+@kernel(fastmath=REORDER, forceinline=True)
+def _dot(table: np.ndarray, row: Index, low: Index, belief: np.ndarray, width: Index) -> float:
+    total = 0.0
+    for i in range(np.uint64(width)):
+        total += table[row, np.uint64(low) + i] * belief[i]
+    return total
+
+
+@kernel()
+def times_matrix(
+    vector: np.ndarray, size: Index, flat: np.ndarray, at: Index, width: Index, out: np.ndarray
+) -> None:
+    """out = vector @ the (size, width) matrix at flat[at:]. Both need room for one more vector."""
+    for first in range(0, width, MOST_SUMS):
+        sum_rows(vector, size, flat, at + first, width, out[first:], min(width - first, MOST_SUMS))
+
+
+@kernel(fastmath=REORDER)
+def _scan(
+    symbols: np.ndarray,
+    offsets: np.ndarray,
+    states: np.ndarray,
+    trail: np.ndarray,
+    shared: np.ndarray,
+    column: int,
+    size: int,
+    asked: np.ndarray,
+    widths: np.ndarray,
+    n_named: int,
+    of_asked: np.ndarray,
+    of_named: np.ndarray,
+    weights: np.ndarray,
+    emit: np.ndarray,
+    leave: np.ndarray,
+    move: np.ndarray,
+    routes: np.ndarray,
+    blocks: np.ndarray,
+    by_action: np.ndarray,
+    emit_named: np.ndarray,
+) -> None:
+    """The beliefs after an episode's first events are kept, for the next may begin the same way.
+
+    `move` is flat: each group's (states, width) matrix in turn.
+    """
+    beliefs = np.empty((DEEPEST + 3, size + VECTOR), emit_named.dtype)
+    block_of = np.empty(DEEPEST + 2, np.int64)  # each of those beliefs
+    leaving, chances, row = beliefs[-1], np.empty(n_named + VECTOR, emit_named.dtype), 0
+    for episode in range(len(offsets) - 1):
+        depth, stop = shared[episode], offsets[episode + 1]
+        if not depth:
+            block_of[0] = states[episode, column]
+            for i in range(np.uint64(size)):
+                beliefs[0, i] = states[episode, np.uint64(column + 1) + i]
+        for event in range(offsets[episode] + depth, stop + 1):
+            belief, block = beliefs[depth], block_of[depth]
+            low, width = blocks[block], blocks[block + 1] - blocks[block]
+            if len(trail):
+                _write(trail, event + episode, column, size, block, belief, width)
+            code, chance = symbols[event] if event < stop else -1, 0.0
+            for each in range(len(widths)):
+                first = asked[row, each]
+                if widths[each] > 1:
+                    of_asked[row, each] = _dot(by_action, first // widths[each], low, belief, width)
+                else:
+                    of_asked[row, each] = _dot(emit, first, low, belief, width)
+                    chance = of_asked[row, each] if first == code else chance
+            if n_named:
+                times_matrix(belief, width, emit_named, low * n_named, n_named, chances)
+                for each in range(np.uint64(n_named)):
+                    of_named[row, each] += weights[row] * chances[each]
+            row += 1
+            if event == stop:
+                if stop > offsets[episode]:  # else it has not moved, and must not be rounded
+                    _write(states, episode, column, size, block, belief, width)
+                break
+            scale = 1 / (chance or _dot(emit, code, low, belief, width))
+            for i in range(np.uint64(width)):
+                leaving[i] = belief[i] * leave[code, np.uint64(low) + i] * scale
+            depth, after = min(depth + 1, DEEPEST + 1), routes[code, 2]
+            at = routes[code, 0] * emit.shape[1] + low * after
+            times_matrix(leaving, width, move, at, after, beliefs[depth])
+            block_of[depth] = routes[code, 3]
+
+
+@kernel(forceinline=True)
+def _write(
+    states: np.ndarray,
+    row: Index,
+    column: Index,
+    size: Index,
+    block: Index,
+    belief: np.ndarray,
+    width: Index,
+) -> None:
+    states[row, column] = block
+    for i in range(np.uint64(size)):
+        states[row, np.uint64(column + 1) + i] = belief[i] if i < np.uint64(width) else 0
+
+
+@kernel(fastmath=REORDER)
+def _expected(
+    states: np.ndarray, column: int, blocks: np.ndarray, values: np.ndarray
+) -> np.ndarray:
+    expected = np.zeros((len(states), values.shape[1]))
+    for row in range(len(states)):
+        block = np.int64(states[row, column])
+        for i in range(blocks[block + 1] - blocks[block]):
+            belief, hidden = states[row, column + 1 + i], blocks[block] + i
+            for each in range(np.uint64(values.shape[1])):
+                expected[row, each] += belief * values[hidden, each]
+    return expected

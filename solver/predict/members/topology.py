@@ -1,14 +1,14 @@
-"""How a refined model's states are wired."""
+"""The topology of a refined model: which hidden states each symbol can lead to."""
 
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-MOST_GROUPS = 48  # in an automaton; the rarer symbols share the last
-RAREST_GROUP = 5  # events that a symbol needs for a group of its own
-WIDEST_BLOCK = 96
-OVERHEAD = 700  # what an event costs beside its matrix, in multiplications
+MOST_GROUPS = 48  # in an automaton, each of which costs a whole matrix; rarer symbols share one
+RAREST_GROUP = 5  # events that a symbol needs for a group of its own, or it would fit noise
+WIDEST_BLOCK = 96  # states: as many sums as the vector registers hold
+OVERHEAD = 700  # the time that an event takes beside its matrix, in multiplications
 
 
 @dataclass(frozen=True)

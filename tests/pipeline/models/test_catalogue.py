@@ -90,7 +90,7 @@ def test_it_ranks_better_than_the_bigram_and_as_recommend_does(shop, ranker, ses
 
 
 def test_the_bigram_ranks_by_its_own_distribution(ranker):
-    bigram, size = ranker._predictor.baseline, len(ranker.symbols)
+    bigram, size = ranker.contents.predictor.bigram, len(ranker.symbols)
     for code in (0, 500, size - 1, size):
         chances = bigram.distribution(bigram.advance(bigram.start(), code))[:size]
         listed = bigram.likeliest_after(code, 0, size, 30)

@@ -36,14 +36,14 @@ def fresh(gated):
     return phrase_episodes(200, seed=2, symbols=30 if len(gated.symbols) <= 30 else 90)
 
 
-def test_the_own_history_beats_counts_and_each_member_is_reported(store, gated, fresh):
+def test_the_recency_cache_beats_counts_and_each_member_is_reported(store, gated, fresh):
     figures = spectrail.evaluate(gated, list_table(fresh))
     assert figures["bits_per_event"] < 0.9 * figures["kneser_ney_bits_per_event"]
     assert figures["kneser_ney_bits_per_event"] < figures["baseline_bits_per_event"]
     version = spectrail.status(store)["versions"][-1]
     members = {each["name"]: each for each in version["candidates"] if each["weight"]}
     assert sum(each["weight"] for each in members.values()) == pytest.approx(1)
-    assert members["own history"]["adds"] > 0.05
+    assert members["recency cache"]["adds"] > 0.05
     assert ("4-gram counts" in members) == (len(gated.symbols) > 64)
     sizes, losses = zip(*version["figures"]["curve"], strict=True)
     assert list(sizes) == sorted(sizes) and losses[-1] < losses[0]
@@ -65,7 +65,7 @@ def test_trackers_scores_and_stretches_agree(gated, tmp_path, monkeypatch):
     assert len(tracker.save()) < len(gated.track().save()) + 4
 
 
-def test_trust_in_the_own_history_does_not_lengthen_episodes(gated):
+def test_trust_in_the_recency_cache_does_not_lengthen_episodes(gated):
     assert gated.expected_steps([]) == pytest.approx(16, rel=0.12)  # four phrases of four
 
 
@@ -79,7 +79,6 @@ def test_the_far_future_agrees_with_simulation(gated, fresh):
         reached = np.mean([history[0] in future[:within] for future in futures])
         precise = gated.reach(history, history[0], within, precise=True)
         assert precise == pytest.approx(reached, abs=0.05)
-        # The quick answer knows the own history only through a regression.
         assert gated.reach(history, history[0], within) == pytest.approx(precise, abs=0.12)
     third, ahead = [f[2] if f[2:] else None for f in futures], gated.predict(history, ahead=3)
     for symbol in list(ahead)[:3]:
@@ -122,7 +121,7 @@ def test_with_actions_the_scan_is_conditioned_as_the_tracker_is(tmp_path):
     assert result.loss < result.figures["kneser_ney_loss"]
     model, pairs = spectrail.load(tmp_path), list(zip(actions[0], episodes[0], strict=True))
     steps = [model.predict(pairs[:n], action=a)[s] for n, (a, s) in enumerate(pairs)]
-    assert model._predictor.counted
+    assert model.contents.predictor.symbols.gate.counts
     assert model.log_prob(pairs, end=False) == pytest.approx(np.log(steps).sum(), rel=1e-5)
 
 

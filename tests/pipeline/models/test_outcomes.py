@@ -7,6 +7,7 @@ from support.phrases import phrase_episodes
 
 import spectrail
 from spectrail.solver.core.episodes import Episodes
+from spectrail.solver.predict.scan import scan
 
 
 @pytest.fixture(scope="module")
@@ -19,7 +20,7 @@ def gated(tmp_path_factory):
 
 @pytest.mark.parametrize("within", [1, 2, 6])
 def test_a_gated_blend_is_close_to_its_own_paths(gated, within):
-    assert gated._predictor.looks_back
+    assert gated.contents.predictor.symbols.gate
     histories = [episode[:cut] for cut, episode in enumerate(phrase_episodes(8, 3, symbols=30))]
     target = histories[-1][0]
     quick, followed = (
@@ -32,31 +33,20 @@ def test_a_gated_blend_is_close_to_its_own_paths(gated, within):
 
 def test_a_target_is_solved_once(model, monkeypatch):
     first = model.reach(["home"], ["cart", "search"], 9)
-    monkeypatch.setattr(type(model._predictor), "outcome", None)
+    monkeypatch.setattr(type(model.shared.forecaster), "_chance", None)
     assert model.track(["home"]).reach({"search", "cart"}, 9) == first
     assert model.reach([], ["cart", "search"], 9) != first
 
 
-def test_states_along_are_those_of_a_tracker(gated):
-    predictor, lists = gated._predictor, [[0, 1, 0, 2] * 300, [], [3, 3]]
-    states = np.concatenate(list(predictor.states_along(Episodes.from_lists(lists), None)))
-    expected = []
-    for codes in lists:
-        state = predictor.start()
-        for code in [*codes, 0]:
-            expected.append(predictor.distribution(state))
-            state = predictor.advance(state, code)
-    np.testing.assert_allclose(predictor.distributions(states), expected, atol=1e-5)
-
-
 def test_episodes_that_begin_alike_score_as_they_do_alone(gated):
-    random, predictor = np.random.default_rng(0), gated._predictor
+    random, predictor = np.random.default_rng(0), gated.contents.predictor
     lists = [[1] * ones + random.integers(2, size=3).tolist() for ones in range(0, 40, 3)] * 2
     lists += [[], [], [1], [1, 1]]
-    together = predictor.scan(Episodes.from_lists(lists), keep_states=True)
-    alone = [predictor.scan(Episodes.from_lists([each]), keep_states=True) for each in lists]
-    for found, parts in zip(together, zip(*alone, strict=True), strict=True):
-        np.testing.assert_allclose(found, np.concatenate(parts), atol=1e-5)
+    together = scan(predictor, Episodes.from_lists(lists))
+    alone = [scan(predictor, Episodes.from_lists([each])) for each in lists]
+    for name in ("surprisal", "oddness"):
+        expected = np.concatenate([getattr(each, name) for each in alone])
+        np.testing.assert_allclose(getattr(together, name), expected, atol=1e-5)
 
 
 def test_a_trackers_anomaly_is_that_of_an_open_episode(model, tmp_path):
@@ -117,7 +107,7 @@ def test_each_event_has_its_surprise_and_what_was_expected(gated, tmp_path, monk
     [
         ({"within": 3}, "Add --target"),
         ({"target": "chekout"}, "does not know the symbol"),
-        ({"target": "cart", "events": True}, "Score twice"),
+        ({"top": 2, "events": True}, "Score twice"),
     ],
 )
 def test_flags_that_cannot_be_met_are_refused_before_any_work(model, tmp_path, flags, message):

@@ -77,13 +77,13 @@ def test_wide_nodes_follow_columns_that_determine_each_other(monkeypatch):
     assert len(model.parameters()["tensors"][0]) > 32
     errors = model.impute(fresh.drop_columns("net"))["net"].to_numpy() / net[3000:] - 1
     assert np.median(np.abs(errors)) < 0.02
-    assert len(model._predictor.segmenter.tensors[0]) <= 16
+    assert len(model.contents.predictor.segmenter.tensors[0]) <= 16
 
     wide = model_of(draw(400, 0), method="em", rank=20, effort="quick")
     rows = wide._encode(draw(100, 1).drop_columns("x1"))[1]
-    slow = np.vstack(wide._predictor.state_surprisal(rows))
+    slow = np.vstack(wide.contents.predictor.state_surprisal(rows))
     monkeypatch.setattr(predictor, "_WORTH_COMPILING", 0)
-    assert np.vstack(wide._predictor.state_surprisal(rows)) == pytest.approx(slow, abs=1e-7)
+    assert np.vstack(wide.contents.predictor.state_surprisal(rows)) == pytest.approx(slow, abs=1e-7)
 
 
 def test_given_takes_any_number_or_a_range(caplog):
@@ -125,7 +125,7 @@ def test_a_few_amounts_are_numbers_and_keep_their_names():
     random = np.random.default_rng(0)
     table = {"visits": random.poisson(4, 2000), "code": random.integers(0, 12, 2000)}
     model = model_of(table, method="chow-liu")
-    assert list(model._coder.numeric) == ["visits"]
+    assert list(model.contents.coder.numeric) == ["visits"]
     assert set(model.predict()["visits"]) == set(table["visits"].tolist())
     assert model.log_prob({"visits": 500})[0] < -15
 

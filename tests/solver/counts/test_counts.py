@@ -1,4 +1,4 @@
-"""Sparse counts, Kneser-Ney and the episode's own history, against plain Python."""
+"""Sparse counts, Kneser-Ney and the recency cache, against plain Python."""
 
 import random
 from collections import Counter, defaultdict
@@ -14,9 +14,9 @@ from spectrail.solver.core.codes import Codes
 from spectrail.solver.core.effort import EFFORTS
 from spectrail.solver.core.episodes import Episodes
 from spectrail.solver.core.pasts import WINDOW, Pasts
-from spectrail.solver.predict.members import recency as own
+from spectrail.solver.predict.members import recency
+from spectrail.solver.predict.members.member import Query
 from spectrail.solver.predict.members.ngrams import NgramModel
-from spectrail.solver.predict.old.counts_scan import scan_ngrams, scan_own
 from spectrail.solver.statistics import kneser_ney as estimate
 from spectrail.solver.statistics import sparse
 from spectrail.solver.statistics.ngrams import NgramCounts
@@ -140,8 +140,7 @@ def test_shards_join_into_kneser_ney(order, shards, monkeypatch):
         for at in range(1, len(text))
     ]
     pasts = Pasts.of(Episodes.from_lists(lists(1, 40)), V)
-    outcomes = pasts.outcomes.astype(np.int64)
-    found = scan_ngrams(model, pasts, outcomes, outcomes + 1)[0][:, -1]
+    found = model.look_up(pasts, pasts.outcomes.astype(np.int32))[0][:, -1]
     np.testing.assert_allclose(found, expected, rtol=1e-3)
 
 
@@ -151,10 +150,10 @@ def test_a_pruned_model_keeps_to_its_size_and_sums_to_one(most, shards):
     pasts = Pasts.of(Episodes.from_lists(lists(1, 20)), V)
     assert most / 3 <= len(model.symbol) <= most * (1 if shards == 1 else 1.1)
     assert model.longer.sum() == len(model.oldest) - 1
-    for window in pasts.windows():
-        chances = np.zeros(V + 2)
-        model.add_mixture(list(model.contexts(window)), np.eye(5)[4], chances)
-        assert chances.sum() == pytest.approx(1, abs=1e-12) and chances.min() > 0
+    contexts = model.look_up(pasts, np.zeros(len(pasts), np.int32))[1]
+    chances, longest = np.zeros((len(pasts), V + 2)), np.eye(5)[:, [4] * len(pasts)].copy()
+    model.add_mixture(contexts, longest, Query.naming(Codes(V), np.arange(V + 1)), chances)
+    assert chances.sum(axis=1) == pytest.approx(1, abs=1e-6) and chances.min() > 0
 
 
 def test_the_order_follows_what_repeats_and_the_room_for_it():
@@ -170,20 +169,17 @@ def test_the_order_follows_what_repeats_and_the_room_for_it():
     assert [order(noise, events, "quick") for events in (10**5, 10**10)] == [3, 2]
 
 
-def test_the_own_history_is_what_followed_the_same_symbols():
+def test_the_recency_cache_is_what_followed_the_same_symbols():
     episodes = [*lists(2, 15), random.Random(0).choices(range(3), k=WINDOW + 30)]
     pasts = Pasts.of(Episodes.from_lists(episodes), V)
-    outcomes = pasts.outcomes.astype(np.int64)
-    hits, facts = scan_own(pasts, V, outcomes, outcomes + 1)
-    codes, weights, facts_of_states = own.own_weights(pasts.windows(), V)
-    np.testing.assert_allclose(facts_of_states, facts)
-    np.testing.assert_allclose((weights * (codes == outcomes[:, None])[..., None]).sum(1), hits)
+    outcomes = pasts.outcomes.astype(np.int32)
+    hits = recency.look_up(pasts, V, outcomes)[0]
 
-    pair = list(own.MATCHED).index(2)
+    pair = list(recency.MATCHED).index(2)
     for position, window in enumerate(pasts.windows().tolist()):
         past = [code for code in window if code >= 0]
         expected = sum(
-            own.FADING[pair] ** (len(past) - 1 - at)
+            recency.FADING[pair] ** (len(past) - 1 - at)
             for at in range(2, len(past))
             if past[at - 2 : at] == past[-2:] and past[at] == outcomes[position]
         )

@@ -7,13 +7,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.reference_sketch import lists_of, strings_of
 from support.sketching import first_statistic, sketch_of, stretches
+from support.solving import after, ahead, distributions, steps_left, surprisal
 
 from spectrail.data.simulate.machines import Machine, busy_hmm
 from spectrail.errors import InputError
 from spectrail.solver.core.codes import Codes
 from spectrail.solver.core.contracts import BasisOptions, SolveOptions, Sums
 from spectrail.solver.core.episodes import Episodes
-from spectrail.solver.predict.old.stored import unpack_predictor
+from spectrail.solver.forecast.forecaster import Forecaster
+from spectrail.solver.predict.predictor import Predictor
 from spectrail.solver.solve import solve
 from spectrail.solver.statistics.basis import Basis
 from spectrail.solver.statistics.contexts.choose import TEST_LENGTH_LIMIT
@@ -140,13 +142,13 @@ def test_exact_moments_give_an_hmms_sequence_probabilities(projection):
     basis = first_statistic(Episodes.from_lists(logs), 2, options)
     sketch = expected_sketch(basis, logs, [1000 * prefix_chance(machine, e) for e in logs])
     predictor = solve(whole(basis), Sums(sketch), NOTHING, PAPER).predictor
-    assert len(predictor.start()) == 3
+    assert len(predictor.start()[0]) == 3
     for codes in np.random.default_rng(0).integers(0, 2, (10, 20)).tolist():
-        nats = predictor.surprisal(Episodes.from_lists([codes], ended=False)).sum()
+        nats = surprisal(predictor, Episodes.from_lists([codes], ended=False)).sum()
         assert np.exp(-nats) == pytest.approx(prefix_chance(machine, codes), rel=1e-8)
     belief = machine.initial @ np.linalg.matrix_power(machine.move[:, 0], 11)
     expected = [*belief @ machine.emit, 0, 0]
-    assert predictor.ahead(predictor.start(), 12) == pytest.approx(expected, abs=1e-8)
+    assert ahead(predictor, predictor.start()[0], 12) == pytest.approx(expected, abs=1e-8)
 
 
 @both_projections
@@ -157,15 +159,15 @@ def test_exact_moments_give_ends_and_the_far_future(projection):
     basis = first_statistic(episodes, 2, BasisOptions("paper", projection, 10))
     sketch = expected_sketch(basis, logs, 1000 * chances)
     predictor = solve(whole(basis), Sums(sketch), NOTHING, PAPER).predictor
-    nats = np.add.reduceat(predictor.surprisal(episodes), episodes.position_offsets[:-1])
+    nats = np.add.reduceat(surprisal(predictor, episodes), episodes.position_offsets[:-1])
     assert np.exp(-nats) == pytest.approx(chances, rel=1e-8)
 
-    start, one = predictor.start(), np.array([1])
-    assert predictor.expected_steps(start) == pytest.approx(chances @ episodes.lengths)
-    assert predictor.reach(start, one) == pytest.approx(chances @ [1 in e for e in logs])
-    assert predictor.reach(start, one, 2) == pytest.approx(chances @ [1 in e[:2] for e in logs])
-    assert predictor.ahead(start, 3)[-1] == pytest.approx(chances @ (episodes.lengths < 3))
-    p = predictor.parameters()
+    start, forecaster = predictor.start()[0], Forecaster(predictor)
+    assert steps_left(Forecaster(predictor), start) == pytest.approx(chances @ episodes.lengths)
+    assert forecaster.reach(start, (1,), None) == pytest.approx(chances @ [1 in e for e in logs])
+    assert forecaster.reach(start, (1,), 2) == pytest.approx(chances @ [1 in e[:2] for e in logs])
+    assert ahead(predictor, start, 3)[-1] == pytest.approx(chances @ (episodes.lengths < 3))
+    p = predictor.raw_parameters()
     chance = p["c_end"] @ p["C"][1] @ p["C"][0] @ p["c0"]
     assert chance == pytest.approx(chances[logs.index([0, 1])])
 
@@ -180,7 +182,7 @@ def test_full_rank_is_the_printed_regression(noisy):
     operators = sketch["successors"].transpose(1, 2, 0) @ inverse
     expected = counts @ inverse @ operators @ operators.sum(axis=0) @ state
     predictor = solution.predictor
-    assert predictor.ahead(predictor.start(), 2)[:-1] == pytest.approx(expected)
+    assert ahead(predictor, predictor.start()[0], 2)[:-1] == pytest.approx(expected)
 
 
 def test_a_log_without_episodes_starts_from_the_mean_state():
@@ -188,26 +190,28 @@ def test_a_log_without_episodes_starts_from_the_mean_state():
     log = Episodes.whole(symbols, np.array([0, len(symbols)]))
     basis = first_statistic(log, 2, BasisOptions("paper", dim=4, max_test_length=2))
     predictor = solve(whole(basis), Sums(sketch_of(basis, log)), log, PAPER).predictor
-    assert predictor.distribution(predictor.start()) == pytest.approx([0.9, 0.1, 0, 0], abs=0.02)
+    assert distributions(predictor, predictor.start()[0]) == pytest.approx(
+        [0.9, 0.1, 0, 0], abs=0.02
+    )
 
 
 @pytest.mark.parametrize("stride", [None, 3])
 def test_scanning_agrees_with_single_steps_even_for_unseen_symbols(noisy, stride):
-    predictor = unpack_predictor(noisy[1].predictor.pack())
+    predictor = Predictor.unpack(noisy[1].predictor.pack(), 2 if stride else 1)
     codes = [0, 3, 5, 5, 1, 2, 4, 0]
-    scan = predictor.scan(Episodes.from_lists([codes]), keep_states=True, stride=stride)
-    state, expected = predictor.start(), []
+    nats = surprisal(predictor, episode := Episodes.from_lists([codes]))
+    state, expected = predictor.start()[0], []
     for code in codes:
-        raw = predictor.distribution(state)
+        raw = distributions(predictor, state)
         chance = np.clip(raw[code], 1e-12, 1)
         if stride:
             block = np.clip(raw[code // 3 * 3 :][:3].sum(), 1e-12, 1)
             chance = min(chance * (1 - np.clip(raw[-1], 0, 1 - 1e-12)) / block, 1)
         expected.append(-np.log(chance))
-        state = predictor.advance(state, code)
-    assert scan.surprisal[:-1] == pytest.approx(expected)
-    assert scan.states[0] == pytest.approx(state)
-    assert np.isfinite(scan.surprisal).all()
+        state = after(predictor, state, code)
+    assert nats[:-1] == pytest.approx(expected)
+    assert predictor.last_states(episode)[0] == pytest.approx(state)
+    assert np.isfinite(nats).all()
 
 
 def test_the_trial_model_never_saw_the_held_out_episodes(noisy):
@@ -216,7 +220,7 @@ def test_the_trial_model_never_saw_the_held_out_episodes(noisy):
     rest = log.take(~np.isin(log.keys, solution.held_out.keys))
     alone = solve(whole(basis), Sums(sketch_of(basis, rest)), NOTHING, PAPER).predictor
     assert len(solution.held_out) == 30
-    assert solution.trial.surprisal(log) == pytest.approx(alone.surprisal(log))
+    assert surprisal(solution.trial, log) == pytest.approx(surprisal(alone, log))
 
 
 def test_open_episodes_shorter_than_the_tests_are_refused():
@@ -232,18 +236,18 @@ def test_degenerate_logs_give_finite_answers(projection, lists):
     log = Episodes.from_lists(lists)
     basis = first_statistic(log, 1, BasisOptions("paper", projection))
     predictor = solve(whole(basis), Sums(sketch_of(basis, log)), log, PAPER).predictor
-    state = predictor.advance(predictor.start(), 1)
-    assert np.isfinite(predictor.surprisal(Episodes.from_lists([[0, 1, 0], []]))).all()
-    assert predictor.ahead(state, 3).sum() == pytest.approx(1)
-    assert predictor.expected_steps(predictor.start()) >= -1e-9
+    state = after(predictor, predictor.start()[0], 1)
+    assert np.isfinite(surprisal(predictor, Episodes.from_lists([[0, 1, 0], []]))).all()
+    assert ahead(predictor, state, 3).sum() == pytest.approx(1)
+    assert steps_left(Forecaster(predictor), predictor.start()[0]) >= -1e-9
 
 
 def test_a_model_that_diverges_says_so(noisy):
     packed = noisy[1].predictor.pack()
     arrays = {**packed.arrays, "paper_C": 2 * packed.arrays["paper_C"]}
-    predictor = unpack_predictor(replace(packed, arrays=arrays))
+    predictor = Predictor.unpack(replace(packed, arrays=arrays))
     with pytest.raises(InputError, match="without bound"):
-        predictor.expected_steps(predictor.start())
+        steps_left(Forecaster(predictor), predictor.start()[0])
 
 
 def test_uncompressed_tests_are_shortened_to_fit_unless_a_length_is_asked_for():

@@ -5,13 +5,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from support.sketching import bursty, choose_basis, sketch_of
-from support.solving import drawn, excess, solved, walk
+from support.solving import ahead, distributions, drawn, excess, solved, steps_left, walk
 
 from spectrail.data.simulate.machines import KINDS, random_machine
 from spectrail.errors import InputError
 from spectrail.solver.core.contracts import BasisOptions, SolveOptions, Sums
 from spectrail.solver.core.episodes import Episodes
 from spectrail.solver.core.holdout import Holdout
+from spectrail.solver.forecast.forecaster import Forecaster
 from spectrail.solver.solve import solve
 
 METHODS = ["best", "markov", "cpsr", "refined"]
@@ -38,11 +39,13 @@ def test_any_log_gives_a_distribution(log, method, open_ends):
     codes = np.random.default_rng(0).integers(0, n_symbols + 1, 20)
     for predictor in (solution.predictor, solution.trial):
         states = walk(predictor, codes)
-        rows = np.vstack([predictor.distributions(states), predictor.ahead(states[-1], 9)])
+        rows = np.vstack([distributions(predictor, states), ahead(predictor, states[-1], 9)])
         assert rows[:, :-1].min() > 0 and (rows[:, -1] > 0).all() != open_ends
         np.testing.assert_allclose(rows.sum(axis=1), 1, atol=1e-9)
-        assert np.isfinite(predictor.baseline_surprisal(episodes)).all()
-    assert open_ends or np.isfinite(solution.predictor.expected_steps(solution.predictor.start()))
+        assert np.isfinite(predictor.bigram_surprisal(episodes)).all()
+    assert open_ends or np.isfinite(
+        steps_left(Forecaster(solution.predictor), solution.predictor.start())
+    )
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -50,7 +53,8 @@ def test_hidden_state_beats_the_markov_model(kind):
     machine = random_machine(kind, 12, 6, seed=5)
     solution = solved(drawn(machine, 2500, seed=1), 6)
     best, test = solution.predictor, drawn(machine, 1500, seed=2)
-    markov = replace(best, weights=np.eye(len(best.weights))[0])
+    alone = replace(best.symbols, weights=np.eye(len(best.symbols.weights))[0], gate=None)
+    markov = replace(best, symbols=alone, adjustment=None)
     assert excess(best, machine, test) < excess(markov, machine, test) / 3
     assert sum(candidate.weight for candidate in solution.candidates) == pytest.approx(1)
 
@@ -79,7 +83,7 @@ def test_the_model_follows_the_seed_and_not_the_threads():
 
 @pytest.mark.parametrize("method", ["best", "cpsr", "refined"])
 def test_rank_is_obeyed(method):
-    assert solved(SMALL, 4, method, rank=3).predictor.parameters()["C"].shape == (5, 3, 3)
+    assert solved(SMALL, 4, method, rank=3).predictor.raw_parameters()["C"].shape == (5, 3, 3)
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -90,7 +94,7 @@ def test_only_the_final_model_has_seen_the_held_out_episodes(method):
     solution = solve(basis, Sums(sketch), log, SolveOptions(method, rank=6, effort="quick"))
     np.testing.assert_array_equal(sketch["table"], sketch_of(basis, log)["table"])
     assert set(solution.held_out.symbols) == {2}
-    trial, final = (p.distribution(p.start()) for p in (solution.trial, solution.predictor))
+    trial, final = (distributions(p, p.start()[0]) for p in (solution.trial, solution.predictor))
     assert trial[2] <= trial[3] * 1.01  # no likelier than a symbol that never occurred
     assert final[2] > 1.2 * final[3]
 
@@ -108,7 +112,7 @@ def test_one_long_episode_is_held_out_in_stretches():
 def test_ten_thousand_symbols():
     log = bursty(10_000, 6000, seed=0)
     predictor = solved(log, 10_000).predictor
-    rows = predictor.distributions(walk(predictor, [1, 9_999, 10_000, 5_000]))
+    rows = distributions(predictor, walk(predictor, [1, 9_999, 10_000, 5_000]))
     assert rows.min() > 0
     np.testing.assert_allclose(rows.sum(axis=1), 1)
     assert rows[1].argmax() == 1

@@ -9,7 +9,9 @@ from spectrail.data.symbols.event_coder import EventCoder
 from spectrail.records import from_stored
 from spectrail.solver.core.contracts import Packed, Solution, SolveOptions, Sums
 from spectrail.solver.core.episodes import Episodes
+from spectrail.solver.predict.predictor import Predictor
 from spectrail.storage.upgrade.bases import current_basis
+from spectrail.storage.upgrade.models import current_model
 from spectrail.workers.families.sequence import measure
 from spectrail.workers.families.sequence.steps import codes_of
 from spectrail.workers.task.family import Ingest, Measure, Terms
@@ -44,14 +46,9 @@ class SequenceFamily:
         meta = current_basis(packed.meta, packed.arrays)
         return Basis.unpack(Packed(meta, packed.arrays), codes_of(coder))
 
-    def unpack_predictor(self, packed: Packed) -> Any:
-        from spectrail.solver.predict.old.stored import unpack_predictor
-
-        if packed.meta["kind"] == "covariates":
-            from spectrail.solver.covariates.predictor import CovariatePredictor
-
-            return CovariatePredictor.unpack(packed)
-        return unpack_predictor(packed)
+    def unpack_predictor(self, packed: Packed, coder: EventCoder) -> Predictor:
+        current = Packed(*current_model(packed.meta, packed.arrays))
+        return Predictor.unpack(current, codes_of(coder).n_actions)
 
     def unpack_batch(self, arrays: dict[str, np.ndarray]) -> Episodes:
         return from_stored(Episodes, arrays)

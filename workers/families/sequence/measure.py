@@ -10,19 +10,20 @@ from spectrail.data.symbols.event_coder import EventCoder
 from spectrail.solver.core.calibration import Evidence
 from spectrail.solver.core.columns import attribute_column
 from spectrail.solver.core.episodes import Episodes
+from spectrail.solver.core.holdout import Losses, first_events
+from spectrail.solver.predict.predictor import Predictor
+from spectrail.solver.predict.scan import scan
 from spectrail.workers.families.sequence.steps import (
-    action_stride,
     beginnings,
     held_out_episodes,
     naming_cost,
 )
-from spectrail.workers.task.family import Losses
 
-MOST_EVENTS = 200_000
+MOST_EVENTS = 200_000  # which measure a loss to a few thousandths of a nat, in under a second
 
 
 def bounded(batch: Episodes) -> Episodes:
-    return batch.take(np.flatnonzero(batch.position_offsets[:-1] < MOST_EVENTS))
+    return first_events(batch, MOST_EVENTS)
 
 
 def translated(batch: Episodes, source: EventCoder, target: EventCoder) -> Episodes:
@@ -50,35 +51,37 @@ def sameness(batch: Episodes) -> float:
 
 
 def losses(
-    predictor: Any, coder: EventCoder, batch: Episodes, skipped: np.ndarray | None = None
+    predictor: Predictor, coder: EventCoder, batch: Episodes, skipped: np.ndarray | None = None
 ) -> Losses:
-    return _by_episode(predictor.scan(batch, stride=action_stride(coder)).surprisal, batch, skipped)
+    return _by_episode(scan(predictor, batch).surprisal, batch, skipped)
 
 
-def baseline_losses(predictor: Any, coder: EventCoder, batch: Episodes) -> Losses:
-    return _by_episode(predictor.baseline_surprisal(batch, stride=action_stride(coder)), batch)
+def baseline_losses(predictor: Predictor, coder: EventCoder, batch: Episodes) -> Losses:
+    return _by_episode(predictor.bigram_surprisal(batch), batch)
 
 
-def figures(predictor: Any, coder: EventCoder, batch: Episodes, loss: float) -> dict[str, Any]:
+def figures(
+    predictor: Predictor, coder: EventCoder, batch: Episodes, loss: float
+) -> dict[str, Any]:
     pooled = int(coder.unknown(batch.symbols).sum())
     found = {
         "pooled_share": pooled / max(len(batch.symbols), 1),
         "full_loss": loss + pooled * naming_cost(coder.observations) / batch.scored,
     }
     if predictor.kneser_ney:
-        nats = predictor.kneser_ney_surprisal(batch, stride=action_stride(coder))
+        nats = predictor.kneser_ney_surprisal(batch)
         found["kneser_ney_loss"] = float(nats.sum() / batch.scored)
     return found
 
 
-def evidence(predictor: Any, coder: EventCoder, batch: Episodes) -> Evidence:
-    tally = held_out_episodes(predictor, coder, batch)
+def evidence(predictor: Predictor, coder: EventCoder, batch: Episodes) -> Evidence:
+    sums = held_out_episodes(predictor, coder, batch)
     # Stretches of long episodes stand in for whole ones, and so does all that has no ends.
-    whole = tally.evidence.take(batch.ended | ~batch.started | ~batch.ended.any())
-    return whole.with_beginnings(beginnings(batch, tally.oddness))
+    whole = sums.evidence.take(batch.ended | ~batch.started | ~batch.ended.any())
+    return whole.with_beginnings(beginnings(batch, sums.scan.oddness))
 
 
-def as_scored(predictor: Any, coder: EventCoder, batch: Episodes) -> Evidence:
+def as_scored(predictor: Predictor, coder: EventCoder, batch: Episodes) -> Evidence:
     return held_out_episodes(predictor, coder, batch).evidence
 
 

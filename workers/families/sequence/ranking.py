@@ -1,75 +1,99 @@
-"""The likeliest symbols after each episode, and where the true next symbol stood among them."""
+"""Where the true next symbol stood among the likeliest, for `evaluate --top`."""
 
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
-from spectrail.data.symbols.event_coder import EventCoder
 from spectrail.solver.core.episodes import Episodes
-from spectrail.solver.predict.members.markov import Markov
+from spectrail.solver.predict.predictor import Predictor
+from spectrail.workers.episodes.stream import Stretch
+from spectrail.workers.scores.totals import Totals
 
-_MOST_CHANCES = 2_000_000  # held at once
+
+@dataclass
+class Ranker:
+    """Ranks every event but each episode's first, a stretch at a time."""
+
+    predictor: Predictor
+    top: int
+    had: np.ndarray | None = None  # the observations of an episode that goes on
+
+    def add(self, stretch: Stretch, carry: np.ndarray | None, totals: Totals) -> None:
+        episodes = stretch.episodes
+        counts = np.ones(len(episodes.symbols) + 1, bool)
+        counts[episodes.offsets[:-1][episodes.started]] = False
+        events = np.flatnonzero(counts[:-1])
+        ranks = likeliest_along(self.predictor, episodes, carry, self.top)[0]
+        ranks = _places(ranks == episodes.symbols[:, None] % self.predictor.codes.stride)[events]
+        before = np.append(np.append(0, stretch.before)[-1], episodes.symbols)[events]
+        simple, is_new = (
+            self._bigram_ranks(before, episodes.symbols[events]),
+            self._is_new(stretch)[events],
+        )
+        totals.first += int((ranks == 1).sum())
+        for sums, own in (
+            (totals.ranks, ranks),
+            (totals.baseline_ranks, simple),
+            (totals.new_ranks, ranks[is_new]),
+        ):
+            sums += [len(own), np.count_nonzero(own), (1 / own[own > 0]).sum()]
+
+    def _is_new(self, stretch: Stretch) -> np.ndarray:
+        """Which events have an observation that their episode had not had. Other always is."""
+        episodes, stride = stretch.episodes, self.predictor.codes.stride
+        earlier = self.had if stretch.resumes and self.had is not None else np.zeros(0, np.int64)
+        owners = np.repeat(np.arange(len(episodes)), episodes.lengths)
+        keys = np.append(earlier, owners * stride + episodes.symbols % stride)
+        distinct, firsts = np.unique(keys, return_index=True)
+        self.had = distinct[distinct // stride == len(episodes) - 1] % stride
+        is_new = np.bincount(firsts, minlength=len(keys)) > 0
+        return (is_new | (keys % stride == stride - 1))[len(earlier) :]
+
+    def _bigram_ranks(self, before: np.ndarray, codes: np.ndarray) -> np.ndarray:
+        """For `codes` that each came after one of `before`, given their actions."""
+        ranks, stride = np.zeros(len(codes), np.int64), self.predictor.codes.stride
+        keys = before.astype(np.int64) * self.predictor.codes.n_actions + codes // stride
+        order = np.argsort(keys)
+        for events in (
+            np.split(order, np.flatnonzero(np.diff(keys[order])) + 1) if len(order) else ()
+        ):
+            low = int(codes[events[0]]) // stride * stride
+            listed = self.predictor.bigram.likeliest_after(
+                int(before[events[0]]), low, low + stride - 1, self.top
+            )
+            ranks[events] = _places(listed == codes[events, None])
+        return ranks
 
 
-def likeliest(
-    predictor: Any, coder: EventCoder, states: np.ndarray, top: int, with_end: bool
+def likeliest_along(
+    predictor: Predictor, episodes: Episodes, carry: np.ndarray | None, top: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The observations, or the end, likeliest after each state, and their chances."""
-    if predictor.ranks:
-        return predictor.likeliest(states, top, with_end)
-    top = min(top, coder.observations.size + with_end)
-    codes, chances = [], []
-    for some in np.array_split(states, 1 + len(states) * coder.n_symbols // _MOST_CHANCES):
-        joint = predictor.distributions(some)
-        seen = joint[:, :-1].reshape(len(some), -1, coder.stride).sum(axis=1)
-        seen = seen / seen.sum(1)[:, None] if predictor.open_ends else seen
-        seen = np.hstack([seen, joint[:, -1:]]) if with_end else seen
-        seen[:, coder.observations.size] = -np.inf  # "other" is no symbol to name
-        best = np.sort(np.argpartition(-seen, top - 1, axis=1)[:, :top], axis=1)
-        ranked = np.argsort(-np.take_along_axis(seen, best, 1), axis=1, kind="stable")
-        codes.append(np.take_along_axis(best, ranked, 1))
-        chances.append(np.take_along_axis(seen, codes[-1], 1))
-    return np.concatenate(codes), np.concatenate(chances)
+    """Before each event, the likeliest observations and their chances, given its action."""
+    actions = episodes.at_positions(episodes.symbols // predictor.codes.stride, 0)
+    found = [
+        predictor.next(states).given(actions[at])[0].top(top)
+        for at, states in predictor.states_along(episodes, carry)
+    ]
+    codes, chances = map(np.concatenate, zip(*found, strict=True))
+    ends = episodes.position_offsets[1:] - 1
+    return np.delete(codes, ends, axis=0), np.delete(chances, ends, axis=0)
 
 
-def model_ranks(
-    predictor: Any, coder: EventCoder, episodes: Episodes, carry: np.ndarray | None, top: int
-) -> np.ndarray:
-    """Each event's place among the symbols, from 1, given any action; 0 past `top`."""
-    if predictor.ranks:
-        listed = predictor.likeliest_at_each(episodes, carry, top)
-        listed = np.delete(listed, episodes.position_offsets[1:] - 1, axis=0)
-        return _places(listed == episodes.symbols[:, None])
-    ranks, size = np.zeros(len(episodes.symbols), np.int64), coder.observations.size
-    is_event, done = np.insert(np.ones(len(ranks), bool), episodes.offsets[1:], False), 0
-    for block in predictor.states_along(episodes, carry):
-        block, is_event = block[is_event[: len(block)]], is_event[len(block) :]
-        for first in range(0, len(block), step := _MOST_CHANCES // coder.n_symbols + 1):
-            states = block[first : first + step]
-            events, each = slice(done, done := done + len(states)), np.arange(len(states))
-            actions, own = np.divmod(episodes.symbols[events], coder.stride)
-            chances = predictor.distributions(states)[:, :-1].reshape(len(each), -1, coder.stride)
-            chances, truth = chances[each, actions, :size], chances[each, actions, own][:, None]
-            before = (chances > truth) | ((chances == truth) & (np.arange(size) < own[:, None]))
-            ranks[events] = np.where(own < size, before.sum(axis=1) + 1, 0)
-    return np.where(ranks <= top, ranks, 0)
+def ranking_figures(totals: Totals) -> dict[str, float | int | None]:
+    def mean(total: float, count: float) -> float | None:
+        return float(total / count) if count else None
 
-
-def bigram_ranks(
-    bigram: Markov, coder: EventCoder, before: np.ndarray, codes: np.ndarray, top: int
-) -> np.ndarray:
-    """As `model_ranks`, for `codes` that each came after one of `before`."""
-    ranks, keys = (
-        np.zeros(len(codes), np.int64),
-        before.astype(np.int64) * 2**31 + codes // coder.stride,
-    )
-    order = np.argsort(keys)
-    for events in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1) if len(order) else ():
-        low = int(codes[events[0]]) // coder.stride * coder.stride
-        listed = bigram.likeliest_after(int(before[events[0]]), low, low + coder.stride - 1, top)
-        ranks[events] = _places(listed == codes[events, None])
-    return ranks
+    figures: dict[str, float | int | None] = {"ranked_events": int(totals.ranks[0])}
+    named = {"": totals.ranks, "baseline_": totals.baseline_ranks, "new_": totals.new_ranks}
+    for prefix, (count, recalled, reciprocal) in named.items():
+        figures[f"{prefix}recall_at_k"] = mean(recalled, count)
+        figures[f"{prefix}mrr_at_k"] = mean(reciprocal, count)
+    return figures | {
+        "accuracy": mean(totals.first, totals.ranks[0]),
+        "new_events": int(totals.new_ranks[0]),
+    }
 
 
 def _places(is_true: np.ndarray) -> np.ndarray:
-    return (is_true.argmax(axis=1) + 1) * is_true.any(axis=1)
+    """From 1; 0 where it is not listed."""
+    return np.asarray(is_true @ np.arange(1, is_true.shape[1] + 1))

@@ -16,7 +16,7 @@ logger = logging.getLogger("spectrail")
 
 
 def rule_for(asked: Asked) -> EpisodeRule:
-    coder, flags, open_ends = asked.coder, asked.flags, asked.predictor.open_ends
+    coder, flags, open_ends = asked.coder, asked.flags, not asked.predictor.codes.has_end
     layout = _layout(asked)
     if len(layout.observation) != coder.observations.width:
         raise InputError(

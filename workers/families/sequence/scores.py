@@ -13,46 +13,64 @@ import pyarrow as pa
 from spectrail.data.read.order import order_values
 from spectrail.data.values import arrays
 from spectrail.data.values.layout import Layout
-from spectrail.solver.core.calibration import Evidence
 from spectrail.solver.core.episodes import Episodes
-from spectrail.solver.predict.old.outcome import values_of
+from spectrail.solver.predict.predictor import Predictor
+from spectrail.solver.predict.scan import OnStates, scan
 from spectrail.workers.episodes.columns import ROW_BITS, as_arrow
 from spectrail.workers.episodes.rule import EpisodeRule
 from spectrail.workers.episodes.stream import Stretch, stream
-from spectrail.workers.families.sequence import ranking
 from spectrail.workers.families.sequence.events import event_rows
+from spectrail.workers.families.sequence.outcomes import Backtester, Target
+from spectrail.workers.families.sequence.outlook import Columns, Outlook
+from spectrail.workers.families.sequence.ranking import Ranker, ranking_figures
 from spectrail.workers.families.sequence.reading import rule_for
 from spectrail.workers.families.sequence.steps import (
     StepSums,
-    action_stride,
+    evidence_of,
     naming_cost,
-    shares_beginnings,
-    tally_episodes,
+    sum_steps,
 )
 from spectrail.workers.families.sequence.symbols import Symbols
+from spectrail.workers.scores.backtest import Backtest
+from spectrail.workers.scores.clock import Clock
 from spectrail.workers.scores.parts import Asked, Output, column
 from spectrail.workers.scores.sources import Logged, Spilled
 from spectrail.workers.scores.totals import Totals
 
 logger = logging.getLogger("spectrail")
 
-Columns = dict[str, pa.Array]
-
 _SUMMED = ("events", "unknown_events", "steps", "surprisal", "squares")
 _LOOKED_BACK = 8  # events, by any baseline
+# Times the usual stretch. The more episodes are scanned at once, the more of them begin alike.
+_PLAIN_STRETCH, _WIDE_ROWS_STRETCH = 40, 2
+
+
+@dataclass
+class _LastState:
+    """That of an episode which goes on in the next stretch."""
+
+    states: np.ndarray | None = None
+
+    def keeper(self, stretch: Stretch) -> OnStates | None:
+        def keep(states: np.ndarray, numbers: np.ndarray) -> None:
+            if (is_last := numbers == len(stretch.episodes) - 1).any():
+                self.states = states[is_last]
+
+        return keep if stretch.goes_on else None
 
 
 @dataclass(frozen=True)
 class EpisodeWork:
     """A sequence model and the way that it reads a log. Its methods run as tasks."""
 
-    predictor: Any  # a `SequencePredictor`, or one with times or attributes around it
+    predictor: Predictor
     rule: EpisodeRule
     top: int | None = None  # of `evaluate`
+    target: Target | None = None  # likewise
 
     @classmethod
     def of(cls, asked: Asked) -> "EpisodeWork":
-        return cls(asked.predictor, rule_for(asked), asked.top)
+        return cls(asked.predictor, rule_for(asked), asked.top, asked.target)
 
     @property
     def layout(self) -> Layout:
@@ -90,43 +108,51 @@ class EpisodeWork:
             "baseline_bits_per_event": totals.baseline / bits,
             "kneser_ney_bits_per_event": totals.kneser_ney / bits if has_ngrams else None,
             **timed,
-        } | (_ranking_figures(totals) if self.top else {})
+        } | self._asked_figures(totals)
 
     def evaluate(self, source: Logged | Spilled) -> Totals:
-        totals = Totals()
-        stride, states = action_stride(self.rule.coder), None
+        totals, predictor, last = Totals(), self.predictor, _LastState()
+        ranker = Ranker(predictor, self.top) if self.top else None
+        backtester = Backtester(self.target) if self.target else None
         before = np.zeros(0, np.int32)  # the last codes of an episode that goes on
         for stretch in self._stretches(source, totals):
-            carry = stretch.carry(self.predictor.start(), states)
-            scan = self.predictor.scan(stretch.episodes, carry, stretch.goes_on, stride, idle=False)
-            states = scan.states
-            totals.surprisal += float(scan.surprisal.sum(dtype=np.float64))
+            carry = stretch.carry(predictor.start()[0], last.states)
+            scanned = scan(
+                predictor, stretch.episodes, carry, last.keeper(stretch), apart=stretch.unfinished
+            )
+            totals.surprisal += float(scanned.surprisal.sum())
             if self.layout.time:
-                joint = scan.log_density - scan.surprisal
+                joint = scanned.log_density - scanned.surprisal
                 totals.gaps += int(np.count_nonzero(~np.isnan(joint)))
                 totals.timed += float(np.nansum(joint))
             episodes = _with_context(stretch.episodes, before)
-            simple = self.predictor.baseline_surprisal(episodes, stride=stride)
-            totals.baseline += float(simple[len(before) :].sum(dtype=np.float64))
-            if self.predictor.kneser_ney:
-                nats = self.predictor.kneser_ney_surprisal(episodes, stride=stride)
+            totals.baseline += float(predictor.bigram_surprisal(episodes)[len(before) :].sum())
+            if predictor.kneser_ney:
+                nats = predictor.kneser_ney_surprisal(episodes)
                 totals.kneser_ney += float(nats[len(before) :].sum())
-            if self.top:
-                self._rank(stretch, carry, self.top, totals)
+            if ranker:
+                ranker.add(stretch, carry, totals)
+            if backtester:
+                totals.backtest = backtester.add(
+                    stretch.episodes, carry, stretch.resumes, stretch.goes_on
+                )
             still_open = episodes.offsets[-2 if stretch.goes_on else -1]
             before = episodes.symbols[still_open:][-_LOOKED_BACK:]
         return totals
 
+    def clock(self, source: Logged | Spilled) -> Clock:
+        stretches = self._stretches(source, Totals(), _WIDE_ROWS_STRETCH)
+        return Clock.joined(Clock.of(each.episodes, self.layout) for each in stretches)
+
     def scores(
         self, source: Logged | Spilled, output: Output, totals: Totals
     ) -> Iterator[pa.RecordBatch]:
-        unfinished = states = None
-        times = 2 if output.top or output.states or output.outcomes or self._has_time_left else 6
-        if shares_beginnings(self.predictor) and not (output.top or output.states):
-            times = 40  # the more episodes are scanned at once, the more of them begin alike
-        for stretch in self._stretches(source, totals, 1 if output.events else times):
-            carry = stretch.carry(self.predictor.start(), states)
-            tally, outlook, states = self._scanned(stretch, carry, output)
+        unfinished, last = None, _LastState()
+        has_wide_rows = output.top or output.states or self.layout.time or self.layout.attributes
+        times = 1 if output.events else _WIDE_ROWS_STRETCH if has_wide_rows else _PLAIN_STRETCH
+        for stretch in self._stretches(source, totals, times):
+            carry = stretch.carry(self.predictor.start()[0], last.states)
+            tally, outlook = self._scanned(stretch, carry, output, last)
             sums = self._sums(stretch, tally, output.text_ids)
             if stretch.resumes:
                 sums = pa.concat_batches([_merged(unfinished, sums.slice(0, 1)), sums.slice(1)])
@@ -136,63 +162,35 @@ class EpisodeWork:
                 if len(stretch.episodes.symbols):
                     yield self._events(stretch.episodes, carry, tally, sums, output)
             elif finished:
-                alike = None if stretch.resumes else tally.scan.rows[:finished]
-                columns = self._columns(sums.slice(0, finished), alike, output)
-                yield pa.record_batch(columns | outlook)
+                rows = tally.scan.rows[:finished]
+                columns = self._columns(
+                    sums.slice(0, finished), None if stretch.resumes else rows, output
+                )
+                yield pa.record_batch(columns | outlook.columns(rows))
 
-    @property
-    def _has_time_left(self) -> bool:
-        return getattr(self.predictor, "left", None) is not None
+    def _asked_figures(self, totals: Totals) -> dict[str, Any]:
+        figures: dict[str, Any] = ranking_figures(totals) if self.top else {}
+        if self.target:
+            figures["outcome"] = (totals.backtest or Backtest()).figures()
+        return figures
 
     def _scanned(
-        self, stretch: Stretch, carry: np.ndarray | None, output: Output
-    ) -> tuple[StepSums, Columns, np.ndarray | None]:
-        """Also what lies ahead of the finished episodes, and the last one's state if it goes on."""
-        episodes, finished = stretch.episodes, len(stretch.episodes) - stretch.goes_on
-        looks_ahead = bool(finished and (output.top or output.states or output.outcomes))
-        has_time_left = bool(finished and self._has_time_left and not output.events)
-        holds_states = stretch.goes_on or has_time_left
-        outlooks: list[Columns] = []
-        held: list[np.ndarray] = []
+        self, stretch: Stretch, carry: np.ndarray | None, output: Output, last: _LastState
+    ) -> tuple[StepSums, Outlook]:
+        episodes, keep_last = stretch.episodes, last.keeper(stretch)
+        lists_end = self.rule.ended and not output.symbols_only
+        is_over = episodes.ended & bool(self.rule.ending)
+        outlook = Outlook(self.predictor, self._symbols, output, lists_end, is_over)
 
-        def keep(states: np.ndarray) -> None:
-            """States are large, so they are used as they come."""
-            if looks_ahead:
-                outlooks.append(self._outlook(states, self._symbols, output))
-            if holds_states:
-                held.append(states)
+        def on_states(states: np.ndarray, numbers: np.ndarray) -> None:
+            if outlook.is_wanted:
+                outlook.add(states, numbers)
+            if keep_last:
+                keep_last(states, numbers)
 
         asked = self.predictor, self.rule.coder, episodes, np.flatnonzero(episodes.events["new"])
-        tally = tally_episodes(
-            *asked, carry, keep if looks_ahead or holds_states else None, output.states
-        )
-        rows = arrays.from_numpy(tally.scan.rows[:finished])
-        columns = {
-            name: pa.concat_arrays([each[name] for each in outlooks]).take(rows)
-            for name in (outlooks[0] if outlooks else ())
-        }
-        if not holds_states:
-            return tally, columns, None
-        states = np.concatenate(held)
-        if has_time_left:
-            columns["time_left"] = self._time_left(states[tally.scan.rows[:finished]], stretch)
-        return tally, columns, states[tally.scan.rows[-1:]]
-
-    def _rank(self, stretch: Stretch, carry: np.ndarray | None, top: int, totals: Totals) -> None:
-        episodes, coder = stretch.episodes, self.rule.coder
-        counts = np.ones(len(episodes.symbols) + 1, bool)
-        counts[episodes.offsets[:-1][episodes.started]] = False  # an episode's first event
-        events = np.flatnonzero(counts[:-1])
-        ranks = ranking.model_ranks(self.predictor, coder, episodes, carry, top)[events]
-        before = np.append(np.append(0, stretch.before)[-1], episodes.symbols)[events]
-        bigram = self.predictor.baseline
-        simple = ranking.bigram_ranks(bigram, coder, before, episodes.symbols[events], top)
-        totals.ranked += len(ranks)
-        totals.first += int((ranks == 1).sum())
-        totals.recalled += int((ranks > 0).sum())
-        totals.reciprocal += float((1 / ranks[ranks > 0]).sum())
-        totals.baseline_recalled += int((simple > 0).sum())
-        totals.baseline_reciprocal += float((1 / simple[simple > 0]).sum())
+        wanted = on_states if outlook.is_wanted or keep_last else None
+        return sum_steps(*asked, carry, wanted, output.states, stretch.unfinished), outlook
 
     def _stretches(
         self, source: Logged | Spilled, totals: Totals, times: int = 1
@@ -247,8 +245,12 @@ class EpisodeWork:
         owners = arrays.from_numpy(np.repeat(np.arange(len(episodes)), episodes.lengths))
         keys = self._keys(sums, output) | {"place": sums["place"]}
         earlier = int(column(sums, "events")[0] - episodes.lengths[0])
-        model = self.predictor, self.rule.coder, self._symbols
-        rows = event_rows(*model, episodes, carry, tally.nats, earlier)
+        nats = tally.scan.surprisal
+        rows = event_rows(
+            self.predictor, self._symbols, episodes, carry, nats, earlier, self._raw_names
+        )
+        if output.target:
+            rows["reach"] = arrays.from_numpy(output.target.after_each_event(episodes, carry))
         return pa.record_batch({name: key.take(owners) for name, key in keys.items()} | rows)
 
     def _keys(self, sums: pa.RecordBatch, output: Output) -> Columns:
@@ -270,8 +272,8 @@ class EpisodeWork:
         ended = steps > column(sums, "events")
         if self.rule.ending:
             columns["ended"] = arrays.from_numpy(ended)
-        running = None if self.predictor.open_ends else ~ended
-        evidence = Evidence.of(steps, column(sums, "squares"), column(sums, "peak"), running)
+        oddness = column(sums, "squares"), column(sums, "peak")
+        evidence = evidence_of(self.predictor.codes, steps, *oddness, ~ended)
         return columns | {
             "events": sums["events"],
             "unknown_events": sums["unknown_events"],
@@ -281,44 +283,6 @@ class EpisodeWork:
             "worst_symbol": self._symbols.of(worst, [sums[name] for name in self._raw_names]),
             "place": sums["place"],
         }
-
-    def _time_left(self, states: np.ndarray, stretch: Stretch) -> pa.Array:
-        """Given that each goes on, unless it is known to have ended."""
-        is_over = stretch.episodes.ended[: len(states)] & bool(self.rule.ending)
-        means = np.zeros(len(states))
-        means[~is_over] = self.predictor.mean_times_left(states[~is_over])
-        return arrays.from_numpy(means)
-
-    def _outlook(self, states: np.ndarray, symbols: Symbols, output: Output) -> Columns:
-        columns = {}
-        if output.top:
-            with_end = self.rule.ended and not output.symbols_only
-            asked = self.predictor, self.rule.coder, states, output.top, with_end
-            codes, chances = ranking.likeliest(*asked)
-            columns["next"] = _lists(symbols.of(codes.ravel()), len(codes))
-            columns["next_probability"] = _lists(arrays.from_numpy(chances.ravel()), len(codes))
-        if output.states:
-            vectors = self.predictor.cpsr_state(states)
-            vectors = vectors if output.alignment is None else vectors @ output.alignment
-            columns["state"] = _lists(arrays.from_numpy(vectors.astype("f4").ravel()), len(vectors))
-        if output.outcomes:
-            solved = {name: each for name, each in output.outcomes.items() if each is not None}
-            values = values_of(self.predictor, list(solved.values()), states)
-            columns |= dict.fromkeys(output.outcomes, pa.nulls(len(states), pa.float64()))
-            columns |= dict(zip(solved, map(arrays.from_numpy, values), strict=True))
-        return columns
-
-
-def _ranking_figures(totals: Totals) -> dict[str, Any]:
-    sums = {
-        "recall_at_k": totals.recalled,
-        "mrr_at_k": totals.reciprocal,
-        "accuracy": totals.first,
-        "baseline_recall_at_k": totals.baseline_recalled,
-        "baseline_mrr_at_k": totals.baseline_reciprocal,
-    }
-    shares = {key: value / totals.ranked if totals.ranked else None for key, value in sums.items()}
-    return {"ranked_events": totals.ranked, **shares}
 
 
 def _with_context(episodes: Episodes, before: np.ndarray) -> Episodes:
@@ -337,11 +301,6 @@ def _merged(earlier: pa.RecordBatch, later: pa.RecordBatch) -> pa.RecordBatch:
     row = worse | {name: first[name] for name in ("id", "order", "place") if name in first}
     row |= {name: first[name] + second[name] for name in _SUMMED}
     return pa.RecordBatch.from_pylist([row], later.schema)
-
-
-def _lists(values: pa.Array, rows: int) -> pa.Array:
-    offsets = np.arange(rows + 1, dtype=np.int32) * (len(values) // rows)
-    return pa.ListArray.from_arrays(arrays.from_numpy(offsets), values)
 
 
 def _repeated_openings(episodes: Episodes) -> int:

@@ -7,7 +7,7 @@ import numpy as np
 from spectrail.records import from_stored
 from spectrail.solver.core.contracts import Packed, Solution, SolveOptions, Sums
 from spectrail.solver.core.rows import Rows
-from spectrail.solver.tree.models.predictor import unpack_predictor
+from spectrail.solver.tree.models.predictor import TreePredictor, unpack_predictor
 from spectrail.workers.families.tree import measure
 from spectrail.workers.families.tree.coder import TableCoder
 from spectrail.workers.task.family import Ingest, Measure, Terms
@@ -19,13 +19,15 @@ class TreeFamily:
     terms = Terms("row", "nats per row", 1.0, "independent columns")
     measure: Measure = measure
     unpack_coder = staticmethod(TableCoder.from_json)
-    unpack_predictor = staticmethod(unpack_predictor)
 
     @property
     def ingest(self) -> Ingest:
         from spectrail.workers.families.tree import ingest
 
         return ingest
+
+    def unpack_predictor(self, packed: Packed, coder: TableCoder) -> TreePredictor:
+        return unpack_predictor(packed)
 
     def solve(self, basis: Any, sums: Sums, sample: Rows, options: SolveOptions) -> Solution:
         from spectrail.solver.tree.solve import solve

@@ -1,1 +1,0 @@
-"""Times and attributes: what is known of an episode beside its symbols."""

@@ -1,0 +1,171 @@
+"""Giving a model of the symbols its summary of the whole episode, and the heads that read it."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from spectrail.solver.core.columns import gaps_of, times_of
+from spectrail.solver.core.episodes import Episodes
+from spectrail.solver.core.holdout import first_events, is_better
+from spectrail.solver.core.network import Choices, Network, fit_ensemble
+from spectrail.solver.fit.durations import counted_gaps, with_durations
+from spectrail.solver.fit.examples import Positions
+from spectrail.solver.fit.outcomes import fit_outcomes
+from spectrail.solver.fit.problem import Problem, Solved, by_episode
+from spectrail.solver.fit.screen import screened
+from spectrail.solver.predict.heads import Adjustment
+from spectrail.solver.predict.predictor import Predictor
+from spectrail.solver.predict.summary import DAY, WEEK, Summary
+from spectrail.solver.statistics.gaps import AttributeCounts, GapCounts, Ranks
+
+MOST_NAMED = 39  # symbols with a class of their own; each costs seven inputs of every head
+FADING = np.array([0.7, 0.95])  # of the recent counts: memories of about three events and twenty
+FEWEST_POSITIONS = 2_000  # from which symbols alone can teach a head anything
+WIDEST_FOR_MASSES = 1_000  # symbols; with more, a duration is not worth the whole distribution
+MASKED_SHARE = 0.25  # of the heads' positions are masked copies, on a log that fills them
+FEWEST_COPIES, MOST_COPIES = 0.4, 2  # of each episode; more are needed to learn without attributes
+HIDDEN = 48
+ADJUSTMENT_SHARE = 0.4  # of a head's steps; the symbol model has left it little to learn
+COST = 5e-4  # nats a position, since an adjustment makes every step slower
+STRENGTHS = (0.5, 0.75, 1.0, 1.25, 1.5)
+JUDGED_POSITIONS = 60_000
+
+
+def with_heads(problem: Problem, solution: Solved) -> Solved:
+    """`best` always gets them, and any other method if the log has times or attributes."""
+    gaps, attributes = problem.basis.find(GapCounts), problem.basis.find(AttributeCounts)
+    is_paper, train = problem.options.method == "paper", problem.holdout.train
+    has_covariates = bool(gaps or attributes)
+    if not has_covariates and (problem.options.method != "best" or train.scored < FEWEST_POSITIONS):
+        return solution
+    is_catalogue = solution.trial.is_catalogue
+    summary = _summary(problem, gaps, attributes, is_catalogue)
+    sees_masses = not (is_catalogue or is_paper) and problem.codes.n_symbols <= WIDEST_FOR_MASSES
+    trial = replace(solution.trial, summary=summary, durations_see_masses=sees_masses)
+    figures: dict[str, float] = {}
+    if gaps:
+        trial = replace(trial, gaps=counted_gaps(gaps, problem.sums.sketch, solution.held_out))
+    if has_covariates or not is_catalogue:  # whose ranker has a long memory of its own
+        trial, figures = _with_next_event(problem, trial, solution.held_out, attributes)
+    if not is_paper:
+        trial = replace(trial, outcomes=fit_outcomes(problem, trial))
+    final = replace(
+        trial,
+        **{name: getattr(solution.predictor, name) for name in _REFITTED},
+        gaps=trial.gaps and trial.gaps.with_counts(problem.sums.sketch),
+    )
+    return replace(solution, predictor=final, trial=trial, figures=solution.figures | figures)
+
+
+_REFITTED = "symbols", "bigram", "singular_values", "kneser_ney"  # with the held-out episodes
+
+
+def _with_next_event(
+    problem: Problem, trial: Predictor, held_out: Episodes, attributes: AttributeCounts | None
+) -> tuple[Predictor, dict[str, float]]:
+    """With the heads that say which event comes next, and when."""
+    assert trial.summary
+    codes, most, random = problem.codes, problem.effort.head_positions, problem.random()
+    splits_repeats = len(trial.summary.named) < codes.n_symbols and not codes.has_actions
+    splits_repeats &= problem.options.method != "refined"  # whose state has no last symbol
+    positions = Positions.of(trial, first_events(problem.holdout.train, most), splits_repeats)
+    if attributes:
+        trial = screened(trial, attributes.ordered, positions)
+    assert trial.summary
+    if trial.summary.n_features > trial.summary.of_symbols:
+        limit = MOST_COPIES if len(trial.summary.owners) else FEWEST_COPIES
+        copies = np.clip(MASKED_SHARE * most / len(positions.sources), FEWEST_COPIES, limit)
+        positions = positions.with_masked(float(copies), random)
+    figures = {}
+    if problem.options.method != "paper":
+        judged = Positions.of(trial, first_events(held_out, JUDGED_POSITIONS), splits_repeats)
+        adjustment, gain = _fit_adjustment(
+            problem, trial.summary, positions, judged, splits_repeats
+        )
+        trial = replace(trial, adjustment=adjustment)
+        figures = {"memory_gain": gain} | (
+            {"covariate_gain": gain} if attributes or trial.gaps else {}
+        )
+    return with_durations(problem, trial, positions) if trial.gaps else trial, figures
+
+
+def _fit_adjustment(
+    problem: Problem,
+    summary: Summary,
+    positions: Positions,
+    judged: Positions,
+    splits_repeats: bool,
+) -> tuple[Adjustment | None, float]:
+    """The adjustment, if held-out episodes favour it, and the nats a position that it gains."""
+    choices, owners = _choices(summary, positions)
+    budget, seed = int(ADJUSTMENT_SHARE * problem.effort.head_steps), problem.options.seed
+    rows = np.arange(len(owners))
+    ensemble = fit_ensemble(choices, rows, owners, HIDDEN, budget, seed, problem.pool.map)
+    if not ensemble:
+        return None, 0.0
+    network, gain, strength = Network.mean_of(ensemble), 0.0, 1.0
+    has_attributes = len(summary.owners) > 0  # which have passed a test of their own
+    if judged.is_scored.any():
+        choices, owners = _choices(summary, judged)
+        shifts, rows = network(choices.inputs), np.arange(len(owners))
+        plain, *tried = (
+            by_episode(choices.losses(np.float32(each) * shifts, rows), judged.episodes)
+            for each in (0, *STRENGTHS)
+        )
+        # The members have seen the examples, and the weights decay; one factor can undo both.
+        best, usual = min(tried, key=lambda losses: losses.mean or 0), tried[STRENGTHS.index(1.0)]
+        best = best if is_better(best, usual, errors=1) else usual
+        is_harmless = has_attributes and not is_better(plain, best, errors=2)
+        if not (is_harmless or is_better(best, plain, COST, errors=1)):
+            return None, 0.0
+        strength = next(s for s, losses in zip(STRENGTHS, tried, strict=True) if losses is best)
+        gain = (plain - best).mean or 0.0
+    elif not has_attributes:
+        return None, 0.0
+    network = network.with_last_layer(strength * network.layers[-1])
+    return Adjustment(network, splits_repeats, summary.has_times), gain
+
+
+def _choices(summary: Summary, positions: Positions) -> tuple[Choices, np.ndarray]:
+    """At the scored positions; and the episode of each."""
+
+    def work(summaries: np.ndarray, sources: np.ndarray) -> tuple[np.ndarray, ...]:
+        masses = positions.options[sources]
+        came = positions.came[sources, None] == np.arange(masses.shape[1])
+        priors = np.log(np.maximum(masses, np.float32(1e-12)))
+        return summary.features(summaries), priors, came.astype("f4"), positions.owners[sources]
+
+    *columns, owners = positions.gathered(summary, positions.is_scored, work)
+    return Choices(*columns), owners
+
+
+def _summary(
+    problem: Problem, gaps: GapCounts | None, attributes: AttributeCounts | None, is_catalogue: bool
+) -> Summary:
+    """With a class for each common symbol and for each target, and as yet no attribute."""
+    codes, train = problem.codes, first_events(problem.holdout.train, problem.effort.head_positions)
+    counted = gaps or attributes
+    ranked = (counted.ranks if counted else Ranks.chosen(train, codes)).codes
+    ranked = ranked[ranked < codes.n_symbols]
+    targets = np.array(() if codes.has_actions or is_catalogue else problem.options.targets, int)
+    ranked = np.append(ranked, np.setdiff1d(targets, ranked))
+    is_named = (np.arange(len(ranked)) < MOST_NAMED * (not is_catalogue)) | np.isin(ranked, targets)
+    classes = np.where(
+        np.append(is_named, False), np.append(is_named, 0).cumsum() - 1, is_named.sum()
+    )
+    gauge, periods = _clock(train, gaps.dated) if gaps else (np.zeros(0), np.zeros(0))
+    count = np.array([len(attributes.ordered) if attributes else 0])
+    none = np.zeros((0, 256), np.float32), np.zeros(0, np.int64)
+    return Summary(ranked, classes.astype(np.int32), FADING, gauge, periods, *none, count)
+
+
+def _clock(train: Episodes, dated: bool) -> tuple[np.ndarray, np.ndarray]:
+    """The summary's `gauge` and `periods`."""
+    gaps, times = gaps_of(train), times_of(train)[train.offsets[:-1][train.lengths > 0]]
+    gaps, times = gaps[~np.isnan(gaps)], times[~np.isnan(times)]
+    floor = np.quantile(gaps[gaps > 0], 0.01) if gaps.any() else 1.0  # stands in for zero
+    logs = np.log(gaps + floor) if len(gaps) else np.zeros(1)
+    # Unless episodes begin over two periods, the calendar only stands in for an episode's age.
+    covered = np.ptp(np.quantile(times, [0.05, 0.95])) if dated and len(times) else 0
+    periods = [period for period in (DAY, WEEK) if covered > 2 * period]
+    return np.array([floor, logs.mean(), max(logs.std(), 0.05)]), np.array(periods, float)

@@ -1,0 +1,80 @@
+"""A target's chance after each event, and how it compares with what the episodes went on to do."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from spectrail.solver.core.episodes import Episodes
+from spectrail.solver.forecast.forecaster import Forecaster, Question
+from spectrail.workers.scores.backtest import Backtest
+
+
+@dataclass(frozen=True)
+class Target:
+    forecaster: Forecaster
+    observations: tuple[int, ...]
+    within: int | None
+
+    def questions(self) -> list[Question]:
+        """Its chance, and then the steps left if episodes end. The first call solves them."""
+        chance, has_end = (
+            self.forecaster.chance(self.observations, self.within),
+            self.forecaster.predictor.codes.has_end,
+        )
+        return [chance, self.forecaster.steps_left()] if has_end else [chance]
+
+    def after_each_event(self, episodes: Episodes, carry: np.ndarray | None) -> np.ndarray:
+        asked = [self.forecaster.chance(self.observations, self.within)]
+        along = self.forecaster.predictor.states_along(episodes, carry)
+        chances = [self.forecaster.answer(asked, states)[0] for _, states in along]
+        return np.delete(np.concatenate([np.zeros(0), *chances]), episodes.position_offsets[:-1])
+
+
+@dataclass
+class Backtester:
+    """Takes every event before the target first comes, where the outcome is known.
+
+    An episode may go on from one call to the next. Its chances then wait for their outcome: the
+    last `within` of them, or with no horizon only their sums under either outcome.
+    """
+
+    target: Target
+    sums: Backtest = field(default_factory=Backtest)
+    _waiting: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    _either: tuple[Backtest, Backtest] | None = None  # if it never comes, and if it does
+    _has_come: bool = False
+
+    def add(
+        self,
+        episodes: Episodes,
+        carry: np.ndarray | None = None,
+        resumes: bool = False,
+        goes_on: bool = False,
+    ) -> Backtest:
+        """The sums so far."""
+        stride, within = self.target.forecaster.predictor.codes.stride, self.target.within
+        waiting = self._waiting if resumes else np.zeros(0)
+        chances = np.append(waiting, self.target.after_each_event(episodes, carry))
+        is_target = np.isin(episodes.symbols % stride, self.target.observations)
+        offsets = np.append(0, episodes.offsets[1:] + len(waiting))
+        met = np.append(np.flatnonzero(is_target) + len(waiting), len(chances))
+        firsts = np.minimum(met[met.searchsorted(offsets[:-1])], offsets[1:])
+        has_come = firsts < offsets[1:]
+        if resumes and self._has_come:
+            firsts[0], has_come[0] = 0, True
+        elif resumes and self._either and (has_come[0] or episodes.ended[0]):
+            self.sums += self._either[int(has_come[0])]
+        owners, at = np.repeat(np.arange(len(episodes)), np.diff(offsets)), np.arange(len(chances))
+        steps = firsts[owners] - at  # until the target, or until just after the last event
+        came = has_come[owners] & (steps <= (within or np.inf))
+        is_known = came | episodes.ended[owners] | (steps > (within or np.inf))
+        self.sums += Backtest.of(chances[kept := (steps > 0) & is_known], came[kept])
+
+        waits = chances[(steps > 0) & ~is_known & (owners == len(episodes) - 1)]
+        earlier = self._either if resumes and len(episodes) == 1 else None
+        self._has_come, self._waiting, self._either = goes_on and bool(has_come[-1]), waits, None
+        if goes_on and within is None and not self._has_come:
+            never, comes = earlier or (Backtest(), Backtest())
+            self._either = never + Backtest.of(waits, False), comes + Backtest.of(waits, True)
+            self._waiting = np.zeros(0)
+        return self.sums

@@ -179,7 +179,7 @@ def _show_backtest(goal: str, outcome: dict[str, Any]) -> None:
 def _show_likeliest(goal: str, result: dict[str, Any]) -> None:
     said = f"The mean chance of {goal} is {percent(result['mean_reach'])}"
     if result["rows"] == result["episodes"]:
-        said += f", so about {result['mean_reach'] * result['rows']:,.0f} should get there"
+        said += f", so about {result['mean_reach'] * result['rows']:,.1f} should get there"
     say(f"{said}.")
     shown = [
         {"reach": percent(row["reach"]), **_names(row)}

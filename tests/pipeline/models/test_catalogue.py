@@ -12,9 +12,11 @@ from support.commands import answer
 from support.stores import fresh_digest
 
 import spectrail
-from spectrail.solver.core.network import Network
+from spectrail.solver.core.episodes import Episodes
+from spectrail.solver.core.network import Network, softmax
 from spectrail.solver.predict.catalogue.candidates import FEATURES, REST, Offered
 from spectrail.solver.predict.catalogue.ranker import shares_of
+from spectrail.solver.predict.members.member import chances_of
 
 SHOP = {"symbols": 30_000, "layout": "list"}
 
@@ -92,7 +94,10 @@ def test_it_ranks_better_than_the_bigram_and_as_recommend_does(shop, ranker, ses
 def test_the_bigram_ranks_by_its_own_distribution(ranker):
     bigram, size = ranker.contents.predictor.bigram, len(ranker.symbols)
     for code in (0, 500, size - 1, size):
-        chances = bigram.distribution(bigram.advance(bigram.start(), code))[:size]
+        pairs = Episodes.whole(
+            np.column_stack([[code] * size, range(size)]).ravel(), range(0, 2 * size + 1, 2)
+        )
+        chances = chances_of(bigram, pairs)[1::3]
         listed = bigram.likeliest_after(code, 0, size, 30)
         assert chances[listed] == pytest.approx(np.sort(chances)[::-1][:30])
 
@@ -142,7 +147,8 @@ def test_the_compiled_ranker_agrees_with_the_network():
     inputs = random.normal(size=(3, FEATURES, REST + 1)).astype(np.float32)
     priors = random.normal(size=(3, REST + 1)).astype(np.float32)
     found = shares_of(ranker, Offered(np.zeros(0), inputs, priors))
-    assert found == pytest.approx(ranker.shares(inputs.transpose(0, 2, 1), priors), rel=1e-4)
+    logits = ranker(inputs.transpose(0, 2, 1).reshape(-1, FEATURES)).reshape(priors.shape)
+    assert found == pytest.approx(softmax(logits + priors), rel=1e-4)
 
 
 def test_a_catalogue_with_times_has_a_report(tmp_path):

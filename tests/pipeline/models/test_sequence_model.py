@@ -65,7 +65,7 @@ def test_the_parameters_are_a_model_by_themselves(model):
         state = found["C"][found["symbols"].index(symbol)] @ state
     expected = math.exp(model.log_prob(HISTORY, end=False))
     assert found["c_inf"] @ state == pytest.approx(expected, rel=0.1)
-    assert model.track(HISTORY).state.shape == state.shape
+    assert model.track(HISTORY).state.shape == model.parameters(raw=True)["c0"].shape
 
 
 def test_a_saved_tracker_goes_on_exactly_under_the_exported_model(model, shop_store, tmp_path):

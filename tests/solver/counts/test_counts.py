@@ -176,8 +176,8 @@ def test_the_recency_cache_is_what_followed_the_same_symbols():
     hits = recency.look_up(pasts, V, outcomes)[0]
 
     pair = list(recency.MATCHED).index(2)
-    for position, window in enumerate(pasts.windows().tolist()):
-        past = [code for code in window if code >= 0]
+    for position, (now, depth) in enumerate(zip(pasts.at, pasts.depth, strict=True)):
+        past = pasts.text[now - depth : now].tolist()
         expected = sum(
             recency.FADING[pair] ** (len(past) - 1 - at)
             for at in range(2, len(past))

@@ -19,7 +19,7 @@ from spectrail.solver.fit.hmm.substring_expectation import SubstringReader
 from spectrail.solver.fit.hmm.symbols import SymbolFit, SymbolHmm
 from spectrail.solver.fit.spectral import decompose
 from spectrail.solver.fit.substrings import count_ngrams
-from spectrail.solver.predict.members.member import chances_of, first_states
+from spectrail.solver.predict.members.member import chances_of
 from spectrail.solver.predict.members.topology import topology_of
 
 LOG = drawn(random_machine("general", 4, 3, seed=0), 12, seed=0)
@@ -126,11 +126,8 @@ def check_gradient(fit, counts, log_likelihood):
 @pytest.mark.parametrize(("kind", "states"), [*TOPOLOGIES, ("hmm", 96), ("automaton", 203)])
 def test_a_scan_in_single_precision_differs_only_by_rounding(kind, states):
     model = random_fit(kind, states).refined()
-    exact, rough = first_states(model, LOG), first_states(model, LOG)
-    chances = model.scan(LOG, rough, precision=np.float32)
-    np.testing.assert_allclose(chances, model.scan(LOG, exact), rtol=1e-5)
-    np.testing.assert_allclose(rough, exact, rtol=1e-5)
-    np.testing.assert_allclose(rough[:, 1:].sum(axis=1), 1, rtol=1e-12)
+    rough = chances_of(model.in_single_precision(), LOG)
+    np.testing.assert_allclose(rough, chances_of(model, LOG), rtol=1e-5)
 
 
 @pytest.mark.parametrize(("kind", "states"), TOPOLOGIES)

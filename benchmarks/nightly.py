@@ -1,14 +1,16 @@
-"""A nightly log: episodes that are still running, and a night with an incident.
+"""A nightly log: episodes that are still running, an incident, and three weeks of a real shop.
 
-python benchmarks/nightly.py --data DIR [--only running] [--quick]
+python benchmarks/nightly.py --data DIR [--only running] [--effort E] [--method M] [--quick]
 """
 
 import argparse
 import logging
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from harness import scratch, table
 
@@ -16,12 +18,18 @@ import spectrail
 from spectrail.data.simulate.machines import KINDS, Machine, random_machine
 
 RATE = 0.01
-IDLE = 12  # days; about one pause in a thousand is longer
 CLOSED = 99  # the symbol that ends a case, where the log has one
+SHOP = {
+    "episode": "session_id",
+    "order": "timestamp",
+    "then_by": "hit",
+    "observation": "event_type",
+}
+WINDOW_DAYS = 10  # so that the store has eleven nights in which to stay level
 
 
-def snapshot(machine: Machine, cases: int, seed: int, closes: bool) -> tuple[pa.Table, float]:
-    """Cases that begin evenly until a third are cut off, and their true mean length."""
+def snapshot(machine: Machine, cases: int, seed: int, closes: bool) -> tuple[pa.Table, pa.Table]:
+    """Cases that begin evenly until a third are cut off, and the same cases in full."""
     symbols, offsets = machine.sample(cases, seed)
     if closes:
         symbols, offsets = np.insert(symbols, offsets[1:], CLOSED), offsets + np.arange(cases + 1)
@@ -33,35 +41,73 @@ def snapshot(machine: Machine, cases: int, seed: int, closes: bool) -> tuple[pa.
     days += span * phase[case]
     times = ((20_000 + days) * 86_400).astype(np.int64).astype("datetime64[s]")
     log = pa.table({"episode": case, "time": times, "observation": symbols})
-    return log.filter(days <= span), len(symbols) / len(phase)
+    return log.filter(days <= span), log
+
+
+def chances_in(whole: pa.Table) -> dict[int, float]:
+    """For each symbol, the share of the cases that have it."""
+    cases = len(whole["episode"].unique())
+    counts = whole.group_by("observation").aggregate([("episode", "count_distinct")])
+    return {symbol: n / cases for symbol, n in zip(*counts.to_pydict().values(), strict=True)}
 
 
 def running(options: argparse.Namespace) -> None:
     cases, rows = 500 if options.quick else 10_000, []
-    for seed, kind in enumerate(KINDS):
+    for seed, kind in enumerate(KINDS[:1] if options.quick else KINDS):
         machine = random_machine(kind, 12, 12, seed)
         for name, flags in (
-            ("none", {}),
-            ("`--idle`", {"idle": f"{IDLE}d"}),
+            ("`--idle none`", {"idle": "none"}),
+            ("None", {}),
             ("`--end-symbol`", {"end_symbol": CLOSED}),
         ):
             closes = "end_symbol" in flags
-            test, truth = snapshot(machine, 3 * cases, seed + 100, closes)
-            with scratch() as folder:
-                spectrail.build(
-                    snapshot(machine, cases, seed, closes)[0], folder / "store", **flags
-                )
-                model = spectrail.load(folder / "store")
-                spectrail.score(model, test, folder / "scores", false_alarm_rate=RATE)
-                scores = pq.read_table(folder / "scores")
-            flagged, shares = scores["flagged"].to_numpy(), ["", ""]
-            if flags:
-                ended = scores["ended"].to_numpy()
-                shares = [f"{flagged[chosen].mean():.2%}" for chosen in (~ended, ended)]
-            error = f"{model.expected_steps() / truth - 1:+.1%}"
-            rows.append((kind, f"{truth:.1f}", name, error, *shares))
-    head = "Machine", "True length", "Flag", "Error of `expected_steps`"
+            test, whole = snapshot(machine, 3 * cases, seed + 100, closes)
+            model = spectrail.fit(
+                snapshot(machine, cases, seed, closes)[0], **flags, **options.solve
+            )
+            flagged = model.score(test, false_alarm_rate=RATE)["flagged"].to_numpy()
+            is_cut = np.bincount(test["episode"]) < np.bincount(whole["episode"])
+            shares = [f"{flagged[chosen].mean():.2%}" for chosen in (is_cut, ~is_cut)]
+            worst = max(abs(model.reach([], s) - true) for s, true in chances_in(whole).items())
+            steps = model.expected_steps() / (len(whole) / len(is_cut)) - 1
+            rows.append((kind, name, f"{worst:.3f}", f"{steps:+.1%}", *shares))
+    head = "Machine", "Flag", "Largest error of `reach`", "Of `expected_steps`"
     table((*head, "Running flagged", "Ended flagged"), rows)
+
+
+def shop(options: argparse.Namespace) -> None:
+    """Each night as it came, and then the last one again without its purchases."""
+    data = options.data / "outcomes" / "shop"
+    train, test = (pq.read_table(data / f"{name}.parquet") for name in ("train", "test"))
+    log = pa.concat_tables([train, test]).select(list(SHOP.values()))
+    days = log["timestamp"].to_numpy().astype("datetime64[D]")
+    first = test["timestamp"].to_numpy().min().astype("datetime64[D]")
+    nights = first + np.arange(2 if options.quick else 21)
+    with scratch() as folder:
+        logs, store, rows = folder / "logs", folder / "store", []
+
+        def write(day: np.datetime64, rows: pa.Table) -> None:
+            (logs / f"date={day}").mkdir(parents=True, exist_ok=True)
+            pq.write_table(rows, logs / f"date={day}" / "part.parquet")
+
+        for day in first - 1 - np.arange(WINDOW_DAYS):
+            write(day, log.filter(days == day))
+        spectrail.build(logs, store, window=f"{WINDOW_DAYS}d", **SHOP, **options.solve)
+        for day in nights:
+            if day == nights[-1]:
+                shutil.copytree(store, folder / "copy")
+            write(day, log.filter(days == day))
+            result = spectrail.build(store=store)
+            size = sum(path.stat().st_size for path in store.rglob("*") if path.is_file())
+            share = f"{result.drift['flagged_share']:.3f}"
+            rows.append((day, share, result.held_back or "served", f"{size / 1e6:.1f}"))
+            if result.held_back:
+                spectrail.promote(store, result.latest_version)
+        write(day, log.filter(days == day).filter(pc.field("event_type") != "purchase"))
+        lost = spectrail.build(store=folder / "copy")
+        share = f"{lost.drift['flagged_share']:.3f}"
+        rows.append((f"{day}, no purchases", share, lost.held_back or "served", ""))
+    table(("Night", "`flagged_share`", "The new version", "Store, MB"), rows)
 
 
 def incident(options: argparse.Namespace) -> None:
@@ -70,7 +116,7 @@ def incident(options: argparse.Namespace) -> None:
         for name in ("train", "normal", "abnormal")
     )
     abnormal = abnormal.take(np.random.default_rng(0).permutation(len(abnormal)))
-    rows, flags = [], {"max_flagged": 0.04, "effort": "quick" if options.quick else None}
+    rows, flags = [], options.solve
     with scratch() as folder:
         logs, store, lists = folder / "logs", folder / "store", folder / "flagged"
         logs.mkdir()
@@ -97,14 +143,20 @@ def incident(options: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    sections = {section.__name__: section for section in (running, incident)}
+    sections = {section.__name__: section for section in (running, incident, shop)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--data", type=Path, help="the folder that holds sequences/hdfs")
+    parser.add_argument("--data", type=Path, help="the folder that holds sequences/ and outcomes/")
     parser.add_argument("--only", nargs="+", choices=sections, default=list(sections))
     parser.add_argument("--quick", action="store_true", help="tiny sizes, to try the script")
+    parser.add_argument("--effort", help="as for build")
+    parser.add_argument("--method", help="as for build")
     options = parser.parse_args()
-    if "incident" in options.only and not options.data:
-        parser.error("the incident needs --data")
+    options.solve = {
+        "effort": "quick" if options.quick else options.effort,
+        "method": options.method,
+    }
+    if options.only != ["running"] and not options.data:
+        parser.error("the incident and the shop need --data")
     logging.getLogger("spectrail").setLevel(logging.ERROR)
     for name in options.only:
         sections[name](options)

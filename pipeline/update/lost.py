@@ -14,6 +14,7 @@ LOST_SHARE = 1 / 10
 # Events that a part of the log should have had of a symbol. By Poisson, one or none then come by
 # chance once in 500,000 times, and once in 300 if the day was only half as busy for it.
 FEWEST_EXPECTED = 16
+FEWEST_EVENTS = 1_000  # in a part, or a tenth of the log; a smaller one may be a single bot
 FEWEST_USUAL = 30  # events behind a usual share, which is then right to about a fifth
 FEWEST_TO_SHOW_A_LULL = 3  # expected events; of fewer, none come by chance too often
 REMEMBERED_PARTS = 28  # four weeks of days, so that a symbol that rests at weekends is not steady
@@ -36,7 +37,7 @@ def lost_symbols(catalog: Catalog, served_generation: int, alphabet: Any) -> str
         counts < STEADY_SHARE * events * usual
     )
     is_steady = ~had_a_lull.any(axis=0) & (counts.sum(axis=0) >= FEWEST_USUAL)
-    for part in new:
+    for part in (each for each in new if each[0] >= min(FEWEST_EVENTS, events.sum() / 10)):
         expected, found = part[0] * usual, part[1:]
         is_lost = is_steady & (expected >= FEWEST_EXPECTED) & (found < LOST_SHARE * expected)
         if codes := np.flatnonzero(is_lost).tolist():

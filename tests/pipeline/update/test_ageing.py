@@ -57,7 +57,8 @@ def test_new_symbols_that_matter_bring_a_new_basis(night, first_night, tmp_path)
     share = sum(symbol == "e" for *_, symbol in rows) / len(rows)
     assert result.drift["unknown_share"] == pytest.approx(share)
     assert "symbols that the basis lacks" in result.rebased
-    assert (result.served_version, result.unknown_share) == (2, 0)
+    assert result.unknown_share == 0 and "flags" in result.held_back  # it may be a new error
+    spectrail.promote(tmp_path / "store", 2)
     assert spectrail.load(tmp_path / "store").predict(list("abcd"))["e"] > 0.2
     assert fresh_digest(first_night / "logs", tmp_path / "store", tmp_path) == result.digest
 

@@ -1,6 +1,7 @@
 """What the basis knows is judged against the log as it is now, however small the pilot is."""
 
 import random
+from collections import defaultdict
 
 import pyarrow as pa
 import pytest
@@ -29,18 +30,21 @@ def write_day(folder, day, change=lambda row: row, episodes=100):
 
 @pytest.mark.parametrize("tail", [0, 300])
 def test_the_vocabulary_is_that_of_the_whole_log(tmp_path, tail):
-    rng, expected = random.Random(0), set("abcd")
+    rng, expected, owners = random.Random(0), set("abcd"), defaultdict(set)
 
     def rare(row):
         if row[0] == 23_099 or (tail and rng.random() < 0.03):
             row = (*row[:2], f"rare {rng.randrange(tail + 1)}")
             expected.add(row[2])
+            owners[row[2]].add(row[0])
         return row
 
     for day in range(70):
         write_day(tmp_path, day, rare)
-    result = spectrail.build(tmp_path / "logs", store=tmp_path / "store", **FLAGS)
+    result = spectrail.build(tmp_path / "logs", store=tmp_path / "store", name_rare=True, **FLAGS)
     assert (known(tmp_path / "store"), result.unknown_share) == (expected, 0)
+    spectrail.build(store=tmp_path / "store", name_rare=False, rebase="now", no_solve=True)
+    assert known(tmp_path / "store") == {s for s in expected if len(owners[s]) != 1}
 
 
 def test_a_pilot_that_is_small_for_ever_causes_no_rebase(tmp_path):

@@ -24,7 +24,7 @@ def timed(*episodes):
 @pytest.fixture(scope="module")
 def cut_off(tmp_path_factory):
     log, store = cases(8_000, seed=0), tmp_path_factory.mktemp("cases")
-    result = spectrail.build(log, store=store, idle="2d", effort="quick")
+    result = spectrail.build(log, store=store, effort="quick")
     return log, cases(8_000, seed=0, finished=True), store, result
 
 
@@ -35,6 +35,8 @@ def test_a_snapshot_teaches_the_true_length(cut_off):
     truth = pytest.approx(len(whole) / result.episodes, rel=0.05)
     assert spectrail.load(store).expected_steps() == truth
     assert not result.warnings
+    reached = len(whole.filter(pc.field("observation") == "receipt")["episode"].unique())
+    assert spectrail.load(store).reach([], "receipt") == pytest.approx(reached / 8_000, abs=0.025)
     spectrail.solve(store, method="cpsr", effort="quick")  # from the sketch, not the sample
     assert spectrail.load(store, 2).expected_steps() == truth
 
@@ -48,11 +50,14 @@ def test_running_episodes_are_flagged_at_the_stated_rate(cut_off, tmp_path):
     assert 0.07 < flagged[~ended & is_long].mean() < 0.14 and 0.05 < flagged[ended].mean() < 0.14
 
 
-def test_without_the_flags_a_snapshot_gets_a_warning_and_a_finished_log_none(cut_off, tmp_path):
+def test_a_snapshot_ordered_by_numbers_gets_a_warning_and_a_finished_log_none(cut_off, tmp_path):
     def warnings(log, name, **flags):
         return spectrail.build(log, store=tmp_path / name, no_solve=True, dim=4, **flags).warnings
 
-    (said,) = warnings(cut_off[0], "cut")
+    numbered = cut_off[0].set_column(1, "clock", pc.cast(cut_off[0]["time"], pa.int64()))
+    (said,) = warnings(
+        numbered.set_column(1, "n", pc.subtract(numbered["clock"], START)), "cut", order="n"
+    )
     assert "touch the end of the log" in said and "--idle" in said
     assert not warnings(cut_off[1], "finished")
     assert "--idle too long" in warnings(cut_off[0], "long", idle="7d")[0]

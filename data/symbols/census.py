@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from spectrail.data.symbols.naming import Naming
+from spectrail.data.symbols.naming import SERIAL_ROOM, Naming
 from spectrail.data.symbols.vocabulary import Bins, Vocabulary
 from spectrail.data.values import arrays
 from spectrail.data.values.numerals import as_numbers
@@ -57,6 +57,8 @@ def take_census(
     room, unnamed = most(counts[ranked]), ranked[:0]
     if owners is not None and not all(column.bins for column in columns):
         may_be_named = naming.allows(keys, counts, owners[present])[ranked]
+        if len(columns) == 1 and not may_be_named.all():
+            may_be_named |= _are_serial_numbers(columns[0].spelt, distinct)[ranked]
         ranked, unnamed = ranked[may_be_named], ranked[~may_be_named]
     kept, pooled = np.split(ranked, [room])
     example = np.zeros(len(counts), np.int64)
@@ -73,6 +75,16 @@ def take_census(
             columns, [each[example[pooled]] for each in ranks], counts[pooled], counts[unnamed]
         ),
     }
+
+
+def _are_serial_numbers(spelt: pa.Array, distinct: int) -> np.ndarray:
+    """Whole numbers of about the size of the vocabulary, which say only that the item exists."""
+    is_whole = pc.match_substring_regex(spelt, r"^[0-9]{1,9}$")
+    rows = np.flatnonzero(arrays.is_true(is_whole))
+    numbers = arrays.to_numpy(spelt.filter(is_whole).cast(pa.int64()))
+    found = np.zeros(len(spelt), bool)
+    found[rows] = numbers < SERIAL_ROOM * distinct
+    return found
 
 
 def _rare(

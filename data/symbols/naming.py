@@ -11,6 +11,9 @@ SHARED = np.iinfo(np.int64).min
 # Among fewer episodes, such as a handful of machines, a symbol of one alone is ordinary.
 FEWEST_EPISODES = 50
 FEWEST_EVENTS = 1_000  # fewer, in so few episodes, are an example, whose every symbol is wanted
+# A whole number below this many times the distinct symbols is a serial number, and is always named.
+# A log may show few of a shop's numbered items, and a token or a phone number lies far above.
+SERIAL_ROOM = 100
 
 
 class Naming(StrEnum):

@@ -9,6 +9,7 @@ import numpy as np
 from spectrail.data.read.order import order_numbers
 from spectrail.data.values.layout import Layout
 from spectrail.data.values.times import DAY, parse_duration, spelt_duration
+from spectrail.workers.episodes.pieces import Pieces
 
 log = logging.getLogger("spectrail")
 
@@ -37,14 +38,14 @@ class Pauses:
 
     @classmethod
     def of(
-        cls, keys: np.ndarray | None, offsets: np.ndarray, layout: Layout, is_whole: bool
+        cls, pieces: Pieces, offsets: np.ndarray, layout: Layout, is_whole: bool
     ) -> "Pauses | None":
-        """From a pilot's sort keys and its episodes' offsets. None if they cannot tell.
+        """From a pilot's pieces and its episodes' offsets. None if they cannot tell.
 
-        An episode that has been silent for a time t is running with the odds
-        P(an event has a next) / P(it has none) * P(pause > t).
+        An episode that has been silent for a time t after the symbol s is running with the odds
+        (events of s that a pause of over t follows) / (events of s that nothing follows).
         """
-        bounds = np.unique(offsets)
+        keys, bounds = pieces.order, np.unique(offsets)
         if keys is None or len(bounds) <= FEWEST_EPISODES or bounds[-1] != len(keys):
             return None
         times = order_numbers(keys, layout)
@@ -59,15 +60,17 @@ class Pauses:
         rows = rows[times[rows + 1] <= end]
         if not is_whole:
             rows = rows[~_crosses_a_hole(times, rows)]
-        pauses = np.sort(times[rows + 1] - times[rows])
+        pauses = times[rows + 1] - times[rows]
         if not pauses.any():
             return None
-        longer = 1 - pauses.searchsorted(end - lasts, "right") / len(pauses)
-        odds = longer * (len(times) / len(lasts) - 1)
+        final = pieces.symbols[bounds[1:] - 1]
+        longer = _count_longer(pieces.symbols[rows], pauses, final, end - lasts)
+        _, kind, endings = np.unique(final, return_inverse=True, return_counts=True)
+        odds = longer * (has_next.sum() / len(rows)) / endings[kind]  # the rows are a sample
         share, duration = float(np.mean(odds / (1 + odds))), end - firsts.min()
         if not is_whole:  # a part of the log has more edges than the whole
             share = min(share, 2 * float(np.mean(lasts - firsts)) / duration)
-        idle = min(_long_pause(pauses[pauses > 0]), _MOST_OF_THE_LOG * duration)
+        idle = min(_long_pause(np.sort(pauses[pauses > 0])), _MOST_OF_THE_LOG * duration)
         return cls(share, idle, len(lasts))
 
     def are_many_running(self, share: float = MANY_RUNNING) -> bool:
@@ -97,6 +100,17 @@ def with_inferred_idle(layout: Layout, facts: dict[str, object]) -> Layout:
         return layout
     inferred = replace(layout, usual_idle=parse_duration(str(facts["idle"])))
     return inferred.telling_ends(inferred.usual_idle) if facts["many_running"] else inferred
+
+
+def _count_longer(
+    symbols: np.ndarray, pauses: np.ndarray, final: np.ndarray, silences: np.ndarray
+) -> np.ndarray:
+    """For each `final` symbol and its silence, the longer pauses that follow that symbol."""
+    ordered, stride = np.sort(pauses), np.int64(len(pauses) + 1)
+    # A symbol and the rank of a duration make one key, which sorts by both.
+    keys = np.sort(symbols * stride + ordered.searchsorted(pauses, "right"))
+    asked = final * stride + ordered.searchsorted(silences, "right")
+    return keys.searchsorted((final + 1) * stride) - keys.searchsorted(asked, "right")
 
 
 def _end_of(lasts: np.ndarray, layout: Layout) -> float:

@@ -89,6 +89,7 @@ def test_what_only_one_episode_has_is_named_nowhere(store, tmp_path):
     [
         ([["a", "b"], ["a", "c"]], "abc"),  # an example
         ([[*"ab" * 600, "c", "c", SECRET]], "abc"),  # one long episode
+        ([*[["1", "2"]] * 60, ["3"], ["4917612345678"], ["98765"]], "123"),  # serial numbers
     ],
 )
 def test_a_tiny_log_and_one_of_few_episodes_have_their_own_rules(episodes, named):

@@ -72,7 +72,7 @@ def choose(
     facts: dict[str, Any] = {"naming": naming.value}
     if rule.ended and not rule.ending:
         has_all = pilot.is_whole(groups, drawn, wanted)
-        facts |= idle_facts(Pauses.of(pieces.order, episodes.offsets, layout, has_all), layout)
+        facts |= idle_facts(Pauses.of(pieces, episodes.offsets, layout, has_all), layout)
     ordered = tuple(each.is_binned for each in coder.attributes.values())
     timing = coder.timing if layout.reward else None
     sizes_of_fields = tuple(each.size if each else None for each in coder.fields.values())

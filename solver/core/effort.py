@@ -1,7 +1,7 @@
 """How much work each `--effort` allows. Every budget is a count, so no model depends on the clock.
 
 `standard` is sized for a solve of about a minute on two cores, `quick` for a few seconds, and
-`thorough` for about ten minutes. docs/method.md has what that means for users.
+`thorough` for about ten minutes. docs/concepts/method.md has what that means for users.
 """
 
 from dataclasses import dataclass

@@ -86,6 +86,6 @@ def test_states_keep_their_meaning_from_version_to_version(tmp_path, caplog):
 
 def test_the_page_on_notebooks_runs(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    follow("notebook.md")
+    follow("guides/notebook.md")
     assert float(capsys.readouterr().out.split()[0]) == pytest.approx(0.25, abs=0.04)
     assert spectrail.load("shop.model").predict(["home"])["search"] > 0.9

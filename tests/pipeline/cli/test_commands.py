@@ -65,7 +65,7 @@ def test_predicting_imports_nothing_heavy(shop_store, tmp_path):
 def test_the_tutorial_runs_and_says_what_is_so(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("DAY", "2026-03-08")
-    outputs = follow("tutorial.md")
+    outputs = follow("start/tutorial.md")
     assert any(re.search(r"worst step\n.*mallory.*\d: checkout", text) for text in outputs)
     flagged = [row["flagged"] for row in read_scores("scores/2026-03-08")]
     assert len(flagged) == 2001 and 1 <= sum(flagged) <= 30
@@ -81,7 +81,7 @@ def test_the_tutorial_runs_and_says_what_is_so(tmp_path, monkeypatch):
 
 def test_the_catalogue_tutorial_ends_in_lists_that_hold_new_items(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    assert any("Recall@20" in text for text in follow("catalogues.md"))
+    assert any("Recall@20" in text for text in follow("guides/catalogues.md"))
     before, after = (set(spectrail.load("shop", version).symbols) for version in (1, 2))
     lists = [row["next"] for row in read_scores("lists")]
     assert {len(each) for each in lists} == {20}
@@ -90,7 +90,10 @@ def test_the_catalogue_tutorial_ends_in_lists_that_hold_new_items(tmp_path, monk
 
 @pytest.mark.parametrize(
     "page, until, said",
-    [("trees.md", "## Columns", "Scored 100,000 rows"), ("paper.md", "## What it", "5 steps on")],
+    [
+        ("guides/tables.md", "## Columns", "Scored 100,000 rows"),
+        ("reference/paper.md", "## What it", "5 steps on"),
+    ],
 )
 def test_the_first_commands_of_a_page_run(tmp_path, monkeypatch, page, until, said):
     monkeypatch.chdir(tmp_path)

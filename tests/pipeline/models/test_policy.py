@@ -188,7 +188,7 @@ def test_one_long_episode_serves(tmp_path):
 
 def test_the_tutorial_goes_from_a_log_to_a_better_policy(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    follow("decisions.md")
+    follow("guides/decisions.md")
     policy = spectrail.load("maze").plan()
     played = spectrail.simulate("gridworld", events=3_000, out="again", policy=policy)
     assert played["measured_value"] == pytest.approx(policy.value, rel=0.1)

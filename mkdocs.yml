@@ -1,0 +1,68 @@
+# The manual: `./run --group docs mkdocs serve`. It needs no network to build or to read.
+site_name: Spectrail
+site_description: Predictive models from event logs of any size.
+strict: true
+use_directory_urls: false  # so that the built pages open from a folder too
+exclude_docs: hooks.py
+
+theme:
+  name: material
+  font: false  # no web fonts
+  features: [content.code.copy, navigation.footer, navigation.sections, search.highlight]
+
+hooks: [docs/hooks.py]
+
+markdown_extensions:
+  - pymdownx.superfences
+  - toc: { permalink: true }
+
+validation:
+  absolute_links: warn
+  anchors: warn
+  omitted_files: warn
+  unrecognized_links: warn
+
+nav:
+  - Start here:
+      - index.md
+      - start/tutorial.md
+  - Guides:
+      - guides/input.md
+      - guides/outcomes.md
+      - guides/sensors.md
+      - guides/catalogues.md
+      - guides/decisions.md
+      - guides/tables.md
+      - guides/using.md
+      - guides/notebook.md
+      - guides/nightly.md
+      - guides/serving.md
+      - guides/integrations.md
+      - guides/privacy.md
+  - Concepts:
+      - concepts/episodes.md
+      - concepts/method.md
+  - Reference:
+      - reference/commands.md
+      - reference/findings.md
+      - reference/store-format.md
+      - reference/paper.md
+      - upgrading.md
+      - CHANGELOG.md
+  - Figures:
+      - figures/index.md
+      - figures/sequences.md
+      - figures/outcomes.md
+      - figures/sensors.md
+      - figures/anomalies.md
+      - figures/catalogues.md
+      - figures/control.md
+      - figures/tables.md
+      - figures/speed.md
+      - figures/nights.md
+      - figures/clusters.md
+      - figures/serving.md
+      - figures/unattended.md
+  - For developers:
+      - CONTRIBUTING.md
+      - architecture.md

@@ -20,6 +20,7 @@ from spectrail.solver.fit.fallback import or_counts
 from spectrail.solver.fit.gate import with_gate
 from spectrail.solver.fit.heads import with_heads
 from spectrail.solver.fit.paper import fit_paper
+from spectrail.solver.fit.paths import with_paths
 from spectrail.solver.fit.problem import Problem, Solved
 from spectrail.solver.predict.members.member import chances_alone
 from spectrail.solver.statistics.basis import Basis
@@ -64,7 +65,7 @@ def _with_policy(problem: Problem, solution: Solved) -> Solved:
 
 
 # Each takes the solution so far, and gives it back as it is where it has nothing to add.
-STAGES = (or_counts, with_gate, with_heads, _with_linear_loss, _with_policy)
+STAGES = (or_counts, with_gate, with_heads, with_paths, _with_linear_loss, _with_policy)
 
 
 def _check(methods: tuple[str, ...], options: SolveOptions) -> None:

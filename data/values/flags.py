@@ -99,6 +99,14 @@ class ReadSettings(Flags):
         families=_SEQUENCE,
         in_shape=True,
     )
+    target: tuple[str, ...] = option(  # units keep a share of their sample for it as they read
+        "read",
+        "Method",
+        "An outcome that matters: fitted with most care, and checked each night. Repeatable.",
+        "SYMBOL",
+        default=(),
+        families=_SEQUENCE,
+    )
     unique: str | None = _rows(
         "Of an id's rows that share this event id, keep the first.",
         "COL",

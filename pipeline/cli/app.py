@@ -10,7 +10,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from spectrail.cli import apply, build, plan, predict, serve, simulate
+from spectrail.cli import apply, build, paths, plan, predict, serve, simulate
 from spectrail.cli.output import say, say_json, tell
 from spectrail.cli.store import clean, export, promote, solve, status, verify
 from spectrail.errors import SpectrailError
@@ -22,6 +22,7 @@ _PANELS = {
     "Use": (
         predict.predict,
         predict.reach,
+        paths.paths,
         plan.plan,
         apply.evaluate,
         apply.score,

@@ -79,6 +79,7 @@ def _summarise(result: dict[str, Any], store: str) -> None:
         rows.append(("Rebased", result["rebased"]))
     if result["drift"]:
         rows.append(("Drift", wording.drift(result["drift"], family)))
+        rows += [("Outcome", wording.outcome(each)) for each in result["drift"].get("outcomes", ())]
     if result["solved"]:
         rows.append((f"Version {result['latest_version']}", wording.quality(result)))
     if rewards := (result["figures"] or {}).get("rewards"):

@@ -70,6 +70,18 @@ def rewards(facts: dict[str, Any]) -> str:
     return "; ".join(said)
 
 
+def outcome(found: dict[str, Any]) -> str:
+    """How the served model foresaw a target in the new data."""
+    if not found["events"]:
+        return f"{found['target']}: no outcome is known yet in the new data"
+    said = (
+        f"{found['target']}: the served model foresaw {100 * found['predicted_rate']:.3g}% and "
+        f"{100 * found['observed_rate']:.3g}% came; log loss {found['log_loss']:.3g}, where a "
+        f"constant rate gets {found['baseline_log_loss']:.3g}"
+    )
+    return said if found["auc"] is None else f"{said}; AUC {found['auc']:.3f}"
+
+
 def drift(found: dict[str, Any], family: str) -> str:
     scored = "too little of the new data was sampled to score it"
     if found["loss"] is not None:

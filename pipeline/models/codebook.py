@@ -11,6 +11,7 @@ import numpy as np
 
 from spectrail.data.symbols.alphabet import OTHER
 from spectrail.data.symbols.event_coder import EventCoder
+from spectrail.data.symbols.patterns import matching_codes
 from spectrail.data.values.canonical import canonical
 from spectrail.data.values.layout import Layout
 from spectrail.errors import InputError, some
@@ -223,7 +224,12 @@ class Codebook:
         """The sorted observations that a symbol, a pattern, or a list of them stands for."""
         targets: set[int] = set()
         for target in symbol if isinstance(symbol, list | set | frozenset) else [symbol]:
-            if fitting := covariates.matching_codes(target, self._coder.observations):
+            if (fitting := matching_codes(target, self._coder.observations)) is not None:
+                if not fitting:
+                    raise InputError(
+                        f"No symbol that the model knows fits {target!r}. They are like "
+                        f"{self.outcomes[0]!r}."
+                    )
                 targets.update(fitting)
                 continue
             if (code := self.observation_code(target)) == self.other and target is not OTHER:

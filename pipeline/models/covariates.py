@@ -147,30 +147,3 @@ def _attribute_code(name: str, value: Any, alphabet: Any) -> int:
     if not alphabet.pooled:
         logger.warning("The log never had %r as %r, so it is taken as not known.", value, name)
     return code
-
-
-def matching_codes(target: Any, observations: Any) -> list[int] | None:
-    """The symbols that a compound with `*` or `...` for some parts stands for; else None."""
-    if observations.width == 1 or not isinstance(target, tuple | list):
-        return None
-    is_free = [part is ... or (isinstance(part, str) and part == "*") for part in target]
-    if len(target) != observations.width or not any(is_free):
-        return None
-    if ... not in target and (code := observations.code_of(tuple(target))) < observations.size:
-        return [code]  # the log has a star there
-    wanted = [(place, canonical(part)) for place, part in enumerate(target) if not is_free[place]]
-
-    def fits(symbol: tuple) -> bool:
-        same = tuple(
-            own if free else p for own, free, p in zip(symbol, is_free, target, strict=True)
-        )
-        is_spelt_so = all(canonical(symbol[place]) == text for place, text in wanted)
-        return is_spelt_so or observations.code_of(same) == observations.code_of(symbol)
-
-    codes = [code for code, symbol in enumerate(observations.values) if fits(symbol)]
-    if not codes:
-        raise InputError(
-            f"No symbol that the model knows fits {target!r}. They are like "
-            f"{observations.value_of(0)!r}."
-        )
-    return codes

@@ -61,7 +61,7 @@ def held_out(store: Location, version: int, coder: Any) -> tuple[Any, Any]:
 
 
 def _contents(group: Group, number: int) -> Contents:
-    meta, arrays = dict(group.meta, version=number), group.read_all()
+    meta, arrays = group.meta | {"version": number}, group.read_all()
     predictor, coder = read_model(group, FAMILIES[meta["family"]], arrays)
     return Contents(predictor, coder, Layout.from_json(meta["layout"]), Packed(meta, arrays))
 

@@ -8,9 +8,10 @@ import numpy as np
 
 from spectrail.data.symbols.event_coder import EventCoder
 from spectrail.errors import InputError
-from spectrail.models.arguments import listed
+from spectrail.models.arguments import check_count, listed
 from spectrail.models.contents import Contents
 from spectrail.models.duration import Duration
+from spectrail.models.paths import paths_to
 from spectrail.models.shared import Shared
 from spectrail.models.tracker import Tracker, restore, track
 from spectrail.solver.predict.predictor import Predictor
@@ -174,6 +175,16 @@ class SequenceModel:
     ) -> Duration:
         """How long until the episode's last event, if it goes on; counted likewise."""
         return self.track(history, times=times, attributes=attributes).time_left(now=now)
+
+    def paths(self, target: Any, top: int = 10) -> dict[str, Any]:
+        """How episodes get to a symbol, or to any of a list, and where they drop out.
+
+        `share` of them reach it. `funnel` has the steps that most of those pass. `to_target` and
+        `dropping_out` have the commonest ways, with each step only the first time that it comes.
+        `steps` has those that move the chance most. These are associations, and not causes.
+        """
+        check_count("top", top)
+        return paths_to(self.shared, target, top)
 
     def plan(self, discount: float = 0.95) -> "Policy":
         """The policy with the highest discounted return, for a model built with `--reward`.

@@ -9,6 +9,7 @@ from spectrail.reports import drawings, sections
 from spectrail.reports.covariate_sections import covariate_sections
 from spectrail.reports.decisions import best_actions
 from spectrail.reports.markup import Markup, chip, join, label, section, table
+from spectrail.reports.target_sections import target_sections
 from spectrail.solver.core.episodes import Episodes
 from spectrail.solver.core.holdout import first_events
 from spectrail.solver.forecast.state_graph import state_graph
@@ -29,6 +30,7 @@ def sequence_sections(
     model: SequenceModel, version: dict[str, Any], held_out: Episodes, trial: Predictor
 ) -> tuple[list[Markup], dict[str, int]]:
     own = [
+        *target_sections(model, held_out, trial),
         _reliability(held_out, trial).section(),
         *([items(model)] if trial.is_catalogue else states(model)),
         best_actions(model, held_out),

@@ -113,6 +113,9 @@ def _mirror(
             )
         if plan.settings.end_symbol:
             warn_of_unknown_end_symbols(plan.layout, job.coder)
+        if plan.settings.target:
+            saved = plan.before.settings.target if plan.before else ()
+            guards.check_targets(plan.settings.target, saved, job.coder.observations)
         mirror = Mirror(plan, job, runner, tally)
         if old and total and not mirror.has_work:
             return Mirrored(basis, facts, replace(plan.catalog, files=plan.inventory.known), old)

@@ -1,14 +1,19 @@
-"""Refusing a build that would lose events by accident, or that a cluster cannot do."""
+"""Refusing a build that would lose events by accident, or that cannot do what is asked."""
 
+import logging
 from collections.abc import Collection, Sequence
 from datetime import date, timedelta
 
-from spectrail.errors import InputError
+from spectrail.data.symbols.alphabet import Alphabet
+from spectrail.data.symbols.patterns import codes_spelt
+from spectrail.errors import InputError, some
 from spectrail.runner.runner import Runner
 from spectrail.state.catalog import Catalog
 from spectrail.storage.layout import fresh_path
 from spectrail.update.inventory import Inventory
 from spectrail.workers.task.job import Place
+
+log = logging.getLogger(__name__)
 
 LEAST_LEFT = 1 / 2  # of the events; people seldom delete more, but a disk that is not mounted does
 LEAST_IN_WINDOW = 1 / 50  # less than one day of a month, so an ordinary window never leaves so few
@@ -55,6 +60,19 @@ def loss_of_kept_files(lost: Sequence[str], cause: str) -> InputError:
         f"{cause}, but {gone}: only --keep-missing has kept their events. Bring back the files or "
         "a copy of the store, or give --allow-shrink to go on without them."
     )
+
+
+def check_targets(targets: Sequence[str], saved: Sequence[str], symbols: Alphabet) -> None:
+    """A new target that is no symbol is misspelt. A saved one may only have left the window."""
+    for target in targets:
+        if codes_spelt(target, symbols):
+            continue
+        if target not in saved:
+            raise InputError(
+                f"--target {target} is not among the symbols that the store knows, which are "
+                f"{some(symbols.values)}. If it is new to the log, add --rebase now."
+            )
+        log.warning("The log no longer has the --target %s.", target)
 
 
 def check_workers_see(place: Place, runner: Runner) -> None:

@@ -6,6 +6,7 @@ from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
 
+from spectrail.solver.core.episodes import Episodes
 from spectrail.solver.core.statistic import Condensed, Sketch, Statistic
 
 Batch = TypeVar("Batch")
@@ -74,6 +75,15 @@ class Solution(Generic[Fitted, Batch]):
 
 
 @dataclass(frozen=True)
+class Stratum:
+    """The episodes that have a rare target, from a larger share of the log than the sample is."""
+
+    episodes: Episodes
+    weight: float  # the sample's share of the log over theirs, so under one
+    fresh: np.ndarray  # which of them draw on the files that the last model has not seen
+
+
+@dataclass(frozen=True)
 class Sums:
     """The total, as a solver gets it."""
 
@@ -82,6 +92,7 @@ class Sums:
     # A catalogue's items that came after its basis, by their codes in the counts. In the sample
     # and the model they are numbered on from the basis's, in this order.
     new_codes: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
+    strata: Mapping[int, Stratum] = field(default_factory=dict)  # by target
 
 
 class Basis(Protocol[Batch_contra]):

@@ -83,6 +83,10 @@ class Episodes:
         scored[self.position_offsets[1:] - 1] = self.ended
         return scored
 
+    def having(self, is_marked: np.ndarray) -> np.ndarray:
+        """Whether each episode has any of the marked events."""
+        return np.diff(np.flatnonzero(is_marked).searchsorted(self.offsets)) > 0
+
     def at_positions(self, of_events: np.ndarray, at_ends: Any) -> np.ndarray:
         """A value for each event, spread to the position before it, and another for each end."""
         return np.insert(of_events, self.offsets[1:], at_ends)

@@ -30,6 +30,7 @@ from spectrail.solver.predict.predictor import Events, Predictor, Situation
 KEPT = 96  # solved things, of which a question has about three; each is a few megabytes at most
 MOST_FITTED_APART = 8  # rare targets of one question; each takes a second, so more count as one
 FIRST_OBSERVATIONS = 48  # that are followed after a first action
+FIRST_DRAWN = 32  # episodes, which show how many more are needed
 DESCRIBING_GOALS = 16  # the commonest observations, for a model with no fitted outcomes
 DESCRIBING_STEPS = 8  # within which they are expected, where episodes never end
 MOST_TABLE_CELLS = 4_000_000  # hidden states times goals times options, in one prior
@@ -156,6 +157,17 @@ class Forecaster:
             symbols, offsets_of(np.bincount(futures[is_event], minlength=count))
         )
         return replace(episodes, ended=np.bincount(futures[~is_event], minlength=count) > 0)
+
+    def drawn(self, positions: int, longest: int) -> Episodes:
+        """Whole episodes with at least so many positions in all, and always the same ones."""
+        start, random = self.predictor.start()[0], np.random.default_rng(0)
+        episodes = self.sample(start, FIRST_DRAWN, longest, random)
+        while (done := episodes.position_offsets[-1]) < positions:
+            more = self.sample(
+                start, len(episodes) * (positions - done) // done + 1, longest, random
+            )
+            episodes = Episodes.concatenate([episodes, more])
+        return episodes
 
     def _reach_after(
         self,

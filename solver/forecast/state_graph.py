@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from spectrail.solver.core.episodes import Episodes
 from spectrail.solver.core.k_means import k_means, squared_distances
 from spectrail.solver.forecast.forecaster import Forecaster
 from spectrail.solver.predict.predictor import Predictor
@@ -12,7 +11,6 @@ from spectrail.solver.predict.predictor import Predictor
 POSITIONS = 12_000
 CELLS = 8_000_000  # chances, so fewer positions for a large vocabulary
 LONGEST_EPISODE = 400
-DRAWN_AT_ONCE = 32  # episodes
 
 
 @dataclass(frozen=True)
@@ -27,7 +25,10 @@ def state_graph(predictor: Predictor, most: int) -> StateGraph:
     """Draw episodes from the model, and cluster their positions by Hellinger distance."""
     random, codes = np.random.default_rng(0), predictor.codes
     wanted = min(POSITIONS, max(CELLS // codes.n_outcomes, 200))
-    episodes, outcomes = _drawn(predictor, wanted, random), np.arange(codes.n_outcomes)
+    episodes, outcomes = (
+        Forecaster(predictor).drawn(wanted, LONGEST_EPISODE),
+        np.arange(codes.n_outcomes),
+    )
     along = (states for at, states in predictor.states_along(episodes) if at.start < wanted)
     predictions = np.concatenate([predictor.next(states).prob(outcomes) for states in along])
     predictions = predictions[:wanted].clip(1e-300)
@@ -47,12 +48,3 @@ def state_graph(predictor: Predictor, most: int) -> StateGraph:
     np.add.at(emitting, group, predictions)
     tables = (table / counts[:, None] for table in (transitions, arriving, emitting))
     return StateGraph(counts / counts.sum(), *tables)
-
-
-def _drawn(predictor: Predictor, positions: int, random: np.random.Generator) -> Episodes:
-    forecaster, start = Forecaster(predictor), predictor.start()[0]
-    episodes = forecaster.sample(start, DRAWN_AT_ONCE, LONGEST_EPISODE, random)
-    while episodes.position_offsets[-1] < positions:
-        more = forecaster.sample(start, len(episodes), LONGEST_EPISODE, random)
-        episodes = Episodes.concatenate([episodes, more])
-    return episodes

@@ -30,6 +30,7 @@ from spectrail.solver.predict.members.ngrams import NgramModel
 from spectrail.solver.predict.members.paper import PaperFilter
 from spectrail.solver.predict.members.refined import Refined
 from spectrail.solver.predict.next import Next
+from spectrail.solver.predict.paths import Paths
 from spectrail.solver.predict.summary import NOW, STEPS, Summary
 from spectrail.solver.predict.symbols import SymbolModel
 
@@ -63,6 +64,7 @@ class Predictor:
     durations_see_masses: bool = False  # their inputs include the symbol model's chance by class
     findings: Any = None  # what each attribute was seen to do, as JSON
     linear_loss: float | None = None  # the held-out nats an event of `linear_model`
+    paths: Paths | None = None  # that real episodes took
 
     @property
     def codes(self) -> Codes:
@@ -222,7 +224,7 @@ class Predictor:
         meta["linear_loss"] = self.linear_loss
         arrays = symbols.arrays | {"singular_values": self.singular_values}
         records = {"baseline_": self.bigram, "ngram_": self.kneser_ney, "summary_": self.summary}
-        for prefix, record in records.items():
+        for prefix, record in [*records.items(), ("paths_", self.paths)]:
             arrays |= to_stored(record, prefix) if record else {}
         for name, head in (("adjustment", self.adjustment), ("outcomes", self.outcomes)):
             if head:
@@ -251,6 +253,7 @@ class Predictor:
             meta["durations_see_masses"],
             meta["findings"],
             meta["linear_loss"],
+            from_stored(Paths, arrays, "paths_") if "paths_named" in arrays else None,
         )
 
     def _adjusted(self, plain: Next, states: np.ndarray, features: np.ndarray) -> Next:

@@ -4,7 +4,6 @@ What follows an event is known only once the log has gone on for --idle after it
 event is *late*: a next event may show, but an end cannot. So no step after a late event is learnt.
 """
 
-import json
 import logging
 from dataclasses import dataclass, replace
 
@@ -13,6 +12,7 @@ import numpy as np
 from spectrail.data.read.order import key_before
 from spectrail.data.symbols.alphabet import Alphabet
 from spectrail.data.symbols.event_coder import EventCoder
+from spectrail.data.symbols.patterns import symbol_spelt
 from spectrail.data.values.layout import Layout
 from spectrail.errors import InputError
 from spectrail.solver.core.episodes import Episodes, offsets_of
@@ -94,12 +94,4 @@ def warn_of_unknown_end_symbols(layout: Layout, coder: EventCoder) -> None:
 
 
 def _code(text: str, alphabet: Alphabet) -> int:
-    if alphabet.width == 1:
-        return alphabet.code_of(text)
-    try:
-        return alphabet.code_of(json.loads(text))
-    except (ValueError, InputError):
-        raise InputError(
-            f"A symbol has {alphabet.width} parts here, so give --end-symbol a JSON list such as "
-            f"{json.dumps(alphabet.value_of(0), default=str)!r}, not {text!r}."
-        ) from None
+    return alphabet.code_of(symbol_spelt(text, alphabet, "--end-symbol"))

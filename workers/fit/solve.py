@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from spectrail.data.symbols.patterns import target_codes
 from spectrail.solver.core.calibration import Calibration, Evidence
 from spectrail.solver.core.contracts import Solution, SolveOptions, Sums
 from spectrail.storage.groups import Group, Ref
@@ -16,6 +17,7 @@ from spectrail.workers.fit.align import Before, alignment
 from spectrail.workers.fit.condense import read_condensed
 from spectrail.workers.fit.judge import Incumbent, Judge
 from spectrail.workers.fit.stored import Trial, write_model
+from spectrail.workers.fit.targets import nights_outcomes, strata_for
 from spectrail.workers.fit.vocabulary import vocabulary_for
 from spectrail.workers.sample.gather import SamplePlan
 from spectrail.workers.task.job import Job
@@ -47,7 +49,12 @@ def solve_sketch(
     measure = job.family.measure
     sample, is_fresh = job.family.ingest.sample(plan, job)
     coder, new_codes, sample = vocabulary_for(sample, plan, job, options.method)
-    fresh = measure.bounded(sample.take(is_fresh))
+    fresh, strata, outcomes = measure.bounded(sample.take(is_fresh)), {}, []
+    if targets := job.layout.settings.target:
+        options = replace(options, targets=target_codes(targets, coder.observations))
+        strata = strata_for(sample, plan, job, options.method)
+        if incumbent:
+            outcomes = nights_outcomes(job, incumbent.model, coder, sample.take(is_fresh), strata)
 
     @cache
     def items_of(files: frozenset[str]) -> Any:
@@ -59,7 +66,7 @@ def solve_sketch(
         every, is_own = job.family.ingest.sample(wanted, scored)
         return measure.bounded(vocabulary_for(every, plan, job, options.method)[2].take(is_own))
 
-    sums = Sums(_dense(job.open(total)), read_condensed(parts, job), new_codes)
+    sums = Sums(_dense(job.open(total)), read_condensed(parts, job), new_codes, strata)
     with threadpool_limits(1):  # the last bits of a matrix product follow the number of threads
         solution = job.family.solve(job.basis, sums, sample, options)
         aligned: dict[str, Any] = {}
@@ -89,6 +96,7 @@ def solve_sketch(
         if math.isfinite(each.loss)
     ]
     drift = judge.drift if judge else None
+    drift = drift | {"outcomes": outcomes} if drift and outcomes else drift
     refs = write_model(job, coder, solution, info, matrix)
     return Solved(
         *refs, loss, baseline, candidates, drift, held_back, figures, judge.suspect if judge else []

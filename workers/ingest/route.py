@@ -4,6 +4,7 @@ A piece that looks like a whole episode is sketched, and only its key is kept, s
 piece with the same id is noticed. Every other piece is spilled for the stitch.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,11 +15,19 @@ from spectrail.workers.episodes.rule import EpisodeRule
 from spectrail.workers.episodes.sort import stalls
 from spectrail.workers.ingest.unit import UnitSink
 from spectrail.workers.sample.keep import PieceSample
+from spectrail.workers.sample.targets import TargetSample
 from spectrail.workers.spill import runs, write
 
 
 class Router:
-    def __init__(self, rule: EpisodeRule, sink: UnitSink, sample: PieceSample) -> None:
+    def __init__(
+        self,
+        rule: EpisodeRule,
+        sink: UnitSink,
+        sample: PieceSample,
+        targets: Sequence[TargetSample],
+    ) -> None:
+        self._targets = targets
         self._writer, self._partial, self._sample = sink.writer, sink.partial, sample
         self._is_list, self._stands_alone = rule.layout.is_list, not rule.needs_grouping
         self._streams = self._stands_alone or not (sink.spill or rule.layout.compares_rows)
@@ -36,11 +45,14 @@ class Router:
         self._write_index()
         self._sample_run(self._runs.flush())
         counts = {"long_events": sum(self._long.values()), "repeats": self._repeats}
-        return {
+        meta: dict[str, Any] = {
             "summary": {"sample_below": self._sample.below, **self._runs.summary(), **counts},
             "runs": self._runs.runs + self._sample.write(self._writer),
             "long": [[*identity, events] for identity, events in self._long.items()],
         }
+        for written, thresholds in (target.write(self._writer) for target in self._targets):
+            meta |= {"runs": meta["runs"] + written} | thresholds
+        return meta
 
     def _streamed(self, block: Pieces) -> bool:
         """Sketch the block, unless its rows turn out not to be grouped and in order."""
@@ -77,6 +89,8 @@ class Router:
             pieces = pieces.take(~long)
         self._partial.add_pieces(pieces)
         self._sample.add(replace(pieces, order=None))
+        for target in self._targets:
+            target.add(pieces, are_whole=True)
 
     def _save(self, pieces: Pieces) -> None:
         self._sample_run(self._runs.spill(pieces))
@@ -91,6 +105,8 @@ class Router:
     def _sample_run(self, pieces: Pieces | None) -> None:
         if pieces is None:
             return
+        for target in self._targets:
+            target.add(pieces, are_whole=False)
         whole = pieces.joined()
         long = np.flatnonzero(whole.lengths > runs.LONG_PIECE)
         columns = (column[long].tolist() for column in (whole.key, whole.check, whole.lengths))

@@ -102,7 +102,9 @@ def _newest(located: Located, sources: Sources, most: int) -> Located:
     return located[np.sort(order[np.flatnonzero(is_clean & enough).max(initial=0) :])]
 
 
-def as_episodes(parts: Sequence[Sampled], job: Job, uncut: bool) -> tuple[Episodes, np.ndarray]:
+def as_episodes(
+    parts: Sequence[Sampled], job: Job, uncut: bool, cuts_long: bool = True
+) -> tuple[Episodes, np.ndarray]:
     """The episodes of the pieces, with any that dominates the sample cut up."""
     pieces = Pieces.concatenate([part.pieces for part in parts])
     started, ended, fresh = (
@@ -114,6 +116,8 @@ def as_episodes(parts: Sequence[Sampled], job: Job, uncut: bool) -> tuple[Episod
     episodes, owner = _cut(episodes, whole.offsets, cuts_are_ends=True)
     episodes, fresh = replace(episodes, ended=episodes.ended & whole.ended), fresh[owner]
     episodes = to_learn_from(episodes, uncut)
+    if not cuts_long:
+        return episodes, fresh
     events = len(episodes.symbols)
     step = min(max(events // 200, 64), STRETCH)
     cuts = [

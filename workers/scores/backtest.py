@@ -42,12 +42,15 @@ class Backtest:
             self.counts + other.counts, self.chances + other.chances, self.nats + other.nats
         )
 
+    def times(self, weight: float) -> "Backtest":
+        return Backtest(weight * self.counts, weight * self.chances, weight * self.nats)
+
     def figures(self) -> dict[str, Any]:
         """The baseline always says the observed rate, which no constant could better."""
         (misses, hits), (missed, came) = self.counts, self.counts.sum(axis=1).tolist()
         moments, has_both = missed + came, missed * came > 0
         above = self.counts[:, ::-1].cumsum(axis=1)[:, ::-1]  # in each bin or a higher one
-        precision = above[1] / np.maximum(above.sum(axis=0), 1)
+        precision = above[1] / np.maximum(above.sum(axis=0), _LEAST)
         shares = np.array([each / moments for each in (missed, came) if each])
         return {
             "events": int(moments),

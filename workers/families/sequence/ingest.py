@@ -11,6 +11,7 @@ from spectrail.data.read.batches import EventBatch
 from spectrail.data.symbols.alphabet import Alphabet
 from spectrail.data.symbols.event_coder import Census, EventCoder
 from spectrail.data.symbols.naming import Naming
+from spectrail.data.symbols.patterns import codes_spelt, target_codes
 from spectrail.data.values.layout import Layout
 from spectrail.errors import InputError
 from spectrail.solver.core import effort
@@ -33,6 +34,7 @@ from spectrail.workers.ingest.route import Router
 from spectrail.workers.ingest.unit import UnitSink
 from spectrail.workers.sample.gather import SamplePlan, gather_episodes
 from spectrail.workers.sample.keep import PieceSample
+from spectrail.workers.sample.targets import TargetSample
 from spectrail.workers.task.family import Chosen, PilotOptions
 from spectrail.workers.task.job import Job
 from spectrail.workers.task.spans import Unit
@@ -64,6 +66,8 @@ def choose(
     may_rank = options.basis.method == "best"
     coder = EventCoder.from_pilot(batches, *shaping, census, may_rank, layout.settings)
     coder = _without_unnamed(coder, naming, census, batches, owners, options.bins)
+    if not is_whole and not all(codes_spelt(t, coder.observations) for t in layout.settings.target):
+        return None  # a rare target need not be in the pilot
     rule = EpisodeRule(layout, coder, options.ids_per_file, not options.basis.open_ends)
     grouper = Grouper()
     for span, batch in drawn:
@@ -134,7 +138,9 @@ def misfit(coder: dict[str, Any], layout: Layout) -> str | None:
 
 def read(unit: Unit, job: Job, sink: UnitSink) -> dict[str, Any]:
     rule = EpisodeRule.of(job)
-    router = Router(rule, sink, PieceSample(sink.sample_rate, sink.filtered))
+    codes = target_codes(job.layout.settings.target, job.coder.observations)
+    targets = [TargetSample(code, job.coder, sink.sample_rate * unit.events) for code in codes]
+    router = Router(rule, sink, PieceSample(sink.sample_rate, sink.filtered), targets)
     strangers, waiting, weight = Strangers(rule, sink.counts), [], 0
     usage, dropped = Usage(job.coder, sink.counts), []
     counted = job.basis.find(FieldCounts)

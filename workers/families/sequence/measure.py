@@ -13,6 +13,7 @@ from spectrail.solver.core.episodes import Episodes
 from spectrail.solver.core.holdout import Losses, first_events
 from spectrail.solver.predict.predictor import Predictor
 from spectrail.solver.predict.scan import scan
+from spectrail.workers.families.sequence.outcomes import foreseen as foreseen
 from spectrail.workers.families.sequence.steps import (
     beginnings,
     held_out_episodes,

@@ -1,12 +1,16 @@
 """A target's chance after each event, and how it compares with what the episodes went on to do."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from spectrail.solver.core.episodes import Episodes
 from spectrail.solver.forecast.forecaster import Forecaster, Question
+from spectrail.solver.predict.predictor import Predictor
 from spectrail.workers.scores.backtest import Backtest
+
+OPEN_STEPS = 20  # within which a --target is checked, where episodes have no end
 
 
 @dataclass(frozen=True)
@@ -78,3 +82,22 @@ class Backtester:
             self._either = never + Backtest.of(waits, False), comes + Backtest.of(waits, True)
             self._waiting = np.zeros(0)
         return self.sums
+
+
+def backtest_of(predictor: Predictor, code: int, episodes: Episodes) -> Backtest:
+    """Of one --target, on sampled episodes."""
+    within = None if predictor.codes.has_end else OPEN_STEPS
+    return Backtester(Target(Forecaster(predictor), (code,), within)).add(episodes)
+
+
+def foreseen(
+    served: Predictor, code: int, fresh: Episodes, stratum: tuple[Episodes, float] | None
+) -> dict[str, Any]:
+    """How a night's outcomes were foreseen. A stratum, with its weight, has all that met it."""
+    if stratum is None:
+        sums = backtest_of(served, code, fresh)
+    else:
+        others = fresh.take(~fresh.having(fresh.symbols % served.codes.stride == code))
+        met = backtest_of(served, code, stratum[0]).times(stratum[1])
+        sums = backtest_of(served, code, others) + met
+    return {key: value for key, value in sums.figures().items() if key != "calibration"}

@@ -34,6 +34,7 @@ class _Scores(NamedTuple):
     below: np.ndarray
     above: np.ndarray
     information: np.ndarray
+    missed: np.ndarray  # 1 where the model's own 90% interval leaves the number out, and else 0
 
 
 def calibrate(predictor: TreePredictor, held_out: Rows) -> dict[int, LevelMap]:
@@ -79,11 +80,13 @@ def _scores(
             numbers = truth.numbers_in(grid.slot)[block]
             chances, numbers = found[column][:, np.isfinite(numbers)], numbers[np.isfinite(numbers)]
             under, upto = grid.chances_around(chances, numbers)
+            missed = np.minimum(upto, 1 - under) < _CHECKED_TAIL
             overall = grid.chances_around(np.tile(marginal[:, None], len(numbers)), numbers)
             is_dominant = overall[1] - overall[0] >= _DOMINANT_SHARE
             spread = under + random.random(len(numbers)) * (upto - under)
             under, upto = np.where(is_dominant, spread, [under, upto])
-            parts[column].append(np.array([upto, 1 - under, information_gain(chances, marginal)]))
+            information = information_gain(chances, marginal)
+            parts[column].append(np.array([upto, 1 - under, information, missed]))
     return {column: _Scores(*np.hstack(each)) for column, each in parts.items()}
 
 
@@ -91,7 +94,7 @@ def _is_miscalibrated(scores: _Scores) -> bool:
     rows, claimed = len(scores.below), 2 * _CHECKED_TAIL
     if rows * _CHECKED_TAIL < _FEWEST_OUTSIDE / 2:
         return False
-    missed = (np.minimum(scores.below, scores.above) < _CHECKED_TAIL).mean()
+    missed = scores.missed.mean()
     return bool(
         abs(missed - claimed) > max(_TOLERANCE, 2 * np.sqrt(claimed * (1 - claimed) / rows))
     )

@@ -106,8 +106,7 @@ class _Survey:
         """None for an id."""
         is_labelled = name in self.categorical or numeric.has_leading_zeros(chunks)
         if is_labelled or (parsed := numeric.numbers_in(chunks)) is None:
-            column, distinct = self._categories(chunks)
-            return None if _is_id(name, distinct, numeric.count_known(chunks), None) else column
+            return self._categories(name, chunks, may_be_id=True)
         numbers = numeric.as_floats(parsed)
         values, counts = np.unique(numbers, return_counts=True)
         distinct = len(values)
@@ -121,10 +120,10 @@ class _Survey:
         has_many = len(values) > self._most_unbinned(values)
         is_free = not (self.bins or self.max_symbols)
         if not (has_many or (is_typed and is_free and categories.are_amounts(values, counts))):
-            return self._categories(chunks)[0]
+            return self._categories(name, chunks)
         if not self.bins and self._holds_codes(name, values):
             log.info("Modelling %r as categories: its numbers look like codes.", name)
-            return self._categories(chunks)[0]
+            return self._categories(name, chunks)
         numeric.report_strays(name, chunks, parsed)
         named = values[categories.may_be_named(values, counts, sum(map(len, chunks)))]
         if not has_many and len(named) > 1:
@@ -135,9 +134,18 @@ class _Survey:
         )
         return _Column(alphabet, _middles(alphabet, numbers), None if self.bins else "ranges")
 
-    def _categories(self, chunks: list[pa.Array]) -> tuple[_Column, int]:
+    def _categories(
+        self, name: str, chunks: list[pa.Array], may_be_id: bool = False
+    ) -> _Column | None:
         alphabet, distinct = categories.categories_of(chunks, self.max_symbols or MAX_STATES)
-        return _Column(alphabet), distinct
+        if may_be_id and _is_id(name, distinct, numeric.count_known(chunks), None):
+            return None
+        if lone := distinct - alphabet.size - alphabet.pooled:
+            log.info(
+                "In %r, a value that only one row has is not named, and counts as missing: %d.",
+                *(name, lone),
+            )
+        return _Column(alphabet)
 
     def _most_unbinned(self, values: np.ndarray) -> int:
         if self.bins:

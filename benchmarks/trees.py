@@ -275,39 +275,48 @@ def wide(args, folder):
 
 
 def amounts(args, folder):
-    """taxis at default settings: filling in `fare`, and flagging it at 1,000 times the largest."""
+    """Filling in one column at default settings, and flagging it at 1,000 times the largest."""
+    targets = list({"taxis": "fare", "diamonds": "price"}.items())[: 1 if args.quick else None]
+    found = [amount_figures(args, folder / name, name, target) for name, target in targets]
+    rows = [[label, *(each[label] for each in found)] for label in found[0]]
+    table(["What", *(f"{name}: {target}" for name, target in targets)], rows)
+
+
+def amount_figures(args, folder, name, target):
     from sklearn.ensemble import HistGradientBoostingRegressor
 
-    files = [args.data / "tables/taxis" / f"{part}.parquet" for part in ("train", "test")]
+    files = [args.data / "tables" / name / f"{part}.parquet" for part in ("train", "test")]
     train, test = (pq.read_table(file).to_pandas() for file in files)
     built = measure(build, files[0], folder / "store", effort="quick" if args.quick else "standard")
     model = spectrail.load(folder / "store")
-    ours = model.impute(test.assign(fare=np.nan)).fare
-    covered = test.fare.between(*model.quantiles(test, "fare", [0.05, 0.95]).T).mean()
-    ranged = model.contents.predictor.on_ranges(
-        model.contents.predictor.grids
-    )  # comparable with a model of bins
-    logs = model.log_prob(test).mean(), -ranged.surprisal(model._encode(test)[1]).mean()
-    kinds = {
-        name: pd.CategoricalDtype(pd.concat([train, test])[name].dropna().unique())
-        for name in train.select_dtypes(exclude="number")
+    ours = model.impute(test.assign(**{target: np.nan}))[target]
+    covered = {
+        column: test[column].between(*model.quantiles(test, column, [0.05, 0.95]).T).mean()
+        for column in model.parameters()["densities"]
     }
-    known, asked = (each.drop(columns="fare").astype(kinds) for each in (train, test))
-    theirs = HistGradientBoostingRegressor(random_state=0).fit(known, train.fare).predict(asked)
-    flagged = [
-        spectrail.score(folder / "store", rows, folder / name, false_alarm_rate=0.01)["flagged"]
-        / len(test)
-        for name, rows in (("absurd", test.assign(fare=1000 * train.fare.max())), ("usual", test))
-    ]
-    errors = (f"{np.abs(guess - test.fare).mean():.3f}" for guess in (ours, theirs))
-    table(
-        ["Seconds", "Error (1.0)", "Gradient boosting", "Absurd flagged (99%)", "Ordinary (1%)"],
-        [[f"{built.seconds:.0f}", *errors, *(f"{share:.1%}" for share in flagged)]],
-    )
-    table(
-        ["90% intervals cover", "Log-density", "Log-likelihood of the ranges"],
-        [[f"{covered:.1%}", *(f"{each:.3f}" for each in logs)]],
-    )
+    kinds = {
+        column: pd.CategoricalDtype(pd.concat([train, test])[column].dropna().unique())
+        for column in train.select_dtypes(exclude="number")
+    }
+    known, asked = (each.drop(columns=target).astype(kinds) for each in (train, test))
+    theirs = HistGradientBoostingRegressor(random_state=0).fit(known, train[target]).predict(asked)
+
+    def flagged(rows, out):
+        found = spectrail.score(folder / "store", rows, folder / out, false_alarm_rate=0.01)
+        return f"{found['flagged'] / len(test):.1%}"
+
+    return {
+        "Seconds": f"{built.seconds:.0f}",
+        "Mean absolute error": f"{np.abs(ours - test[target]).mean():.3f}",
+        "That of gradient boosting": f"{np.abs(theirs - test[target]).mean():.3f}",
+        "Absurd flagged (99%)": flagged(test.assign(**{target: 1000 * train[target].max()}), "far"),
+        "Ordinary flagged (1%)": flagged(test, "usual"),
+        "90% intervals cover (86 to 94%)": f"{covered.pop(target):.1%}",
+        "And of the others": ", ".join(
+            f"{column} {share:.1%}" for column, share in covered.items()
+        ),
+        "Mean log-density": f"{model.log_prob(test).mean():.3f}",
+    }
 
 
 def mixed(args, folder):

@@ -15,8 +15,6 @@ Fitted = TypeVar("Fitted", bound="Packable")
 
 Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]  # as `map`
 
-HELD_OUT_ONE_IN = 10
-
 
 @dataclass(frozen=True)
 class Packed:
@@ -116,8 +114,3 @@ class Packable(Protocol):
     def method(self) -> str: ...
 
     def pack(self) -> Packed: ...
-
-
-def is_held_out(keys: np.ndarray) -> np.ndarray:
-    """Which sampled items the solver tunes on. It follows the key, so it holds across nights."""
-    return keys % np.uint64(HELD_OUT_ONE_IN) == 0

@@ -209,7 +209,9 @@ def test_an_unknown_delta_feature_is_refused_by_name(tmp_path):
         list_logs([table.url])
 
 
-def commit_delete_file(table, rows, content="POSITION_DELETES", file_format="PARQUET", **more):
+def commit_delete_file(
+    table, rows, content="POSITION_DELETES", file_format="PARQUET", partition=(), **more
+):
     """pyiceberg writes none, so its append is made to list one in a manifest of deletes."""
     from pyiceberg import manifest
     from pyiceberg.typedef import Record
@@ -220,12 +222,12 @@ def commit_delete_file(table, rows, content="POSITION_DELETES", file_format="PAR
         content=manifest.DataFileContent[content],
         file_path=f"file://{path}",
         file_format=manifest.FileFormat[file_format],
-        partition=Record(),
+        partition=Record(*partition),
         record_count=len(pa.table(rows)),
         file_size_in_bytes=path.stat().st_size,
         **more,
     )
-    file.spec_id = 0
+    file.spec_id = table.table.spec().spec_id
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(
             manifest.ManifestWriterV2, "content", lambda _: manifest.ManifestContent.DELETES
@@ -257,23 +259,16 @@ def test_other_iceberg_deletes_are_refused_by_name(how, named, tmp_path):
         list_logs([table.url])
 
 
-@pytest.mark.parametrize("why", ["older", "apart"])
-def test_equality_deletes_that_match_no_row_are_passed_over(why, tmp_path):
-    table = Iceberg(tmp_path / "events", tmp_path, table_of(ROWS), partition=None)
-    bounds = {1: struct.pack("<q", 5 if why == "older" else 500)}
+@pytest.mark.parametrize(("episode", "shop"), [(500, "shop 1/é.done"), (5, "another shop")])
+def test_equality_deletes_that_match_no_row_are_passed_over(episode, shop, tmp_path):
+    table = Iceberg(tmp_path / "events", tmp_path, table_of(ROWS))
+    bounds = {1: struct.pack("<q", episode)}
     stated = {"lower_bounds": bounds, "upper_bounds": bounds, "equality_ids": [1]}
-    commit_delete_file(table, {"episode": [5]}, "EQUALITY_DELETES", **stated)
-    live = ROWS
-    if why == "older":  # a manifest that is as old as the deletes keeps them in every scan
-        (entry,) = (
-            table.table.current_snapshot()
-            .manifests(table.table.io)[-1]
-            .fetch_manifest_entry(table.table.io)
-        )
-        table.append(table_of(live := rows_of(range(10), seed=1)))
-        with table.table.transaction() as change, change.update_snapshot().overwrite() as rewrite:
-            rewrite.delete_data_file(entry.data_file)
-    assert episodes(table.url) == by_id(live)
+    commit_delete_file(
+        table, {"episode": [episode]}, "EQUALITY_DELETES", partition=[shop], **stated
+    )
+    table.append(table_of(newer := rows_of(range(499, 503))))
+    assert episodes(table.url) == by_id(ROWS + newer)
 
 
 def metadata_file(table):

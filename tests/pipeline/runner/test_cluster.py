@@ -94,6 +94,7 @@ async def pause(dask_worker):
 
 def fit_when_paused(items):
     """As a solve does, on a worker that has just run short of memory."""
+    time.sleep(1.2)  # the scheduler learns what is running from heartbeats, twice a second
     get_worker().loop.add_callback(pause, get_worker())
     time.sleep(0.3)
     return spread.on_workers(abs, items)

@@ -70,7 +70,9 @@ class ReadSettings(Flags):
     date_format: str | None = _column(
         "How text times are spelt, such as '%d/%m/%Y %H:%M'.", "FORMAT"
     )
-    encoding: str | None = _column("Of text files without a BOM, if it is not UTF-8.", "NAME")
+    encoding: str | None = _column(
+        "The encoding of text files that are not UTF-8 and have no byte-order mark.", "NAME"
+    )
     quote: str | None = _column('What quotes a CSV value, if not ".', "CHAR|none", keeps_none=True)
     escape: str | None = _column("What escapes the next character in CSV, such as \\.", "CHAR")
     split: str | None = _column(
@@ -80,12 +82,19 @@ class ReadSettings(Flags):
         in_shape=True,
     )
 
-    where: tuple[str, ...] = _rows("Keep only such rows. Repeatable.", "'COL OP VALUE'", default=())
+    where: tuple[str, ...] = _rows(
+        "Keep only the rows that pass, as in 'country = DE'. Repeatable.",
+        "'COL OP VALUE'",
+        default=(),
+    )
     gap: str | None = _rows(
-        "Start a new episode after a longer pause, such as 30m.", "SPAN", families=_SEQUENCE
+        "Cut an id's events into episodes wherever it pauses for longer than this, such as 30m.",
+        "SPAN",
+        families=_SEQUENCE,
     )
     idle: str | None = _rows(
-        "An episode has ended only if the log goes on this long after it. Inferred by default.",
+        "An episode is still running until it has been silent this long. It cuts nothing. "
+        "Inferred by default; none takes every episode as ended.",
         "SPAN|auto|none",
         keeps_none=True,
         parse=lambda text: {"auto": None, "none": "none"}.get(text.lower(), text),
@@ -93,7 +102,7 @@ class ReadSettings(Flags):
         in_shape=True,
     )
     end_symbol: tuple[str, ...] = _rows(
-        "An episode has ended only if its last symbol is this. Repeatable.",
+        "An episode is still running unless its last symbol is this. Repeatable.",
         "SYMBOL",
         default=(),
         families=_SEQUENCE,
@@ -129,7 +138,7 @@ class ReadSettings(Flags):
     family: str = option(
         "basis",
         "Model",
-        "sequence for episodes, tree for a wide table.",
+        "The kind of model: sequence (the default) for episodes, or tree for a wide table.",
         "NAME",
         default="sequence",
     )

@@ -57,12 +57,14 @@ class SavedOptions(ReadSettings):
     action_timing: str = option(
         "read",
         "Columns",
-        "When a row's action came, against its observation.",
+        "Whether a row's action was taken before its observation or after it.",
         default="before",
         choices=("before", "after"),
         commands="build score",
     )
-    bins: int | None = _symbols("Group numbers into this many ranges.", "N", fixed=True)
+    bins: int | None = _symbols(
+        "Group numbers into this many ranges of about equal counts.", "N", fixed=True
+    )
     ids_per_file: bool | None = option(  # None: not said, so ids that look restarted are an error
         "read",
         "Shaping",
@@ -71,7 +73,7 @@ class SavedOptions(ReadSettings):
         commands="build score",
     )
     max_symbols: int | None = _symbols(
-        "Keep the commonest symbols and pool the rest.", "N", fixed=True
+        "Keep this many of the commonest symbols, and pool the rest as `other`.", "N", fixed=True
     )
     name_rare: bool = option(
         "basis",
@@ -81,22 +83,27 @@ class SavedOptions(ReadSettings):
         families=_SEQUENCE,
     )
     ends: str = _symbols(
-        "open: episodes were cut off, so ends do not count.",
+        "With open, every episode was cut off, so no end is learnt or scored. If only the "
+        "newest were, see --idle.",
         default="observed",
         choices=("observed", "open"),
     )
 
     projection: str = _model(
-        "learned (the default), gaussian or none.",
+        "How futures are compressed: learned (the default), gaussian, or none.",
         "NAME",
         default="learned",
         choices=("learned", "gaussian", "none"),
     )
-    dim: int | None = _model("Columns of the projection.", "D")
-    max_test_length: int | None = _model("The longest future used.", "N", families=_SEQUENCE)
-    seed: int = _model("Of the projection and the solver.", "S", default=0)
+    dim: int | None = _model(
+        "How many numbers a future is compressed to. Chosen from the log by default.", "D"
+    )
+    max_test_length: int | None = _model(
+        "The longest future that the sketch counts, in events.", "N", families=_SEQUENCE
+    )
+    seed: int = _model("Seeds the projection and the solver.", "S", default=0)
     tree: str | None = _model(
-        "Trees: your own, in Newick form.", "FILE", families=_TREE, parse=_newick
+        "Trees: use the structure in this Newick file.", "FILE", families=_TREE, parse=_newick
     )
 
     method: str = _method(
@@ -105,13 +112,20 @@ class SavedOptions(ReadSettings):
         "NAME",
         default="best",
     )
-    rank: int | None = _method("Hidden dimensions; 0 chooses them on held-out data.", "K")
+    rank: int | None = _method(
+        "How many hidden states or dimensions. By default, or with 0, held-out data chooses.", "K"
+    )
     effort: str = _method(
-        "Trades time for fit.", default="standard", choices=("quick", "standard", "thorough")
+        "How hard the solver tries: for seconds, for up to about a minute (the default), or for "
+        "about ten minutes.",
+        default="standard",
+        choices=("quick", "standard", "thorough"),
     )
 
     window: str | None = _upkeep("Keep only the newest days, such as 30d.", "SPAN")
-    keep_missing: bool = _upkeep("Keep date partitions that vanish.", default=False)
+    keep_missing: bool = _upkeep(
+        "Keep what was counted of a date partition after its files are deleted.", default=False
+    )
     exclude: tuple[str, ...] = _upkeep(
         "Leave out the episodes that this file lists. A glob will do. Repeatable.",
         "FILE",
@@ -132,24 +146,39 @@ class SavedOptions(ReadSettings):
         commands="build score",
     )
     rebase: str = _upkeep(  # "now" holds for one run, and is never saved
-        "When to choose a new basis.", default="auto", choices=("auto", "never", "now")
+        "When to choose a new basis, which reads the whole log again: as needed (the default), "
+        "never, or in this run.",
+        default="auto",
+        choices=("auto", "never", "now"),
     )
-    basis_from: str | None = _upkeep("Use this store's basis.", "STORE", parse=_absolute)
+    basis_from: str | None = _upkeep(
+        "Copy that store's basis with the flags that shaped it, and never rebase.",
+        "STORE",
+        parse=_absolute,
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
 class RunOptions:
     """What one build is to do."""
 
-    until: int | None = _run("The window's last day.", "DATE", kind=str, parse=parse_day)
-    allow_shrink: bool = _run("Go on though most events have vanished.", default=False)
-    skip_bad_files: bool = _run(
-        "List unreadable files and go on.", default=False, commands="build score"
+    until: int | None = _run(
+        "The last day of --window. By default, the log's newest.", "DATE", kind=str, parse=parse_day
     )
-    replace_logs: bool = _run("Mirror other LOGS than the saved ones.", default=False)
-    dry_run: bool = _run("Say what a build would do.", default=False)
-    no_solve: bool = _run("Update the sketch only.", default=False)
-    unit_events: int | None = _run("Events that one task reads.", "N", commands="build score")
+    allow_shrink: bool = _run("Go on though over half of the events have vanished.", default=False)
+    skip_bad_files: bool = _run(
+        "List the files that cannot be read, and go on without them.",
+        default=False,
+        commands="build score",
+    )
+    replace_logs: bool = _run("Replace the saved LOGS with those given now.", default=False)
+    dry_run: bool = _run("Say what a build would do, and change nothing.", default=False)
+    no_solve: bool = _run("Update the sketch, but make no new model.", default=False)
+    unit_events: int | None = _run(
+        "The most events that one task reads. Chosen from the log and the workers by default.",
+        "N",
+        commands="build score",
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -51,12 +51,14 @@ def encode(alphabet: Alphabet | None, values: "pa.Array") -> np.ndarray:
 
 def encode_value(name: str, alphabet: Alphabet | None, value: Any) -> float:
     """As `encode`, for one value that a user gave. Text that is no number is an error."""
-    if is_null(value):
+    if alphabet is None and isinstance(value, float | np.floating):
+        return float(value)
+    if isinstance(value, list | tuple | set | np.ndarray):
+        raise InputError(f"The field {name!r} takes one value, not {value!r:.60}.")
+    if is_null(value) or (isinstance(value, str) and not value and alphabet is None):
         return math.nan if alphabet is None else attributes.NULL
     if alphabet is not None:
         return alphabet.code_of(value)
-    if isinstance(value, float | np.floating):
-        return float(value)
     if math.isnan(number := number_of(canonical(value))):
         raise InputError(f"The field {name!r} is a number or null, not {value!r:.60}.")
     return number

@@ -23,6 +23,7 @@ _PANELS = {
         predict.predict,
         predict.reach,
         paths.paths,
+        predict.forecast,
         plan.plan,
         apply.evaluate,
         apply.score,

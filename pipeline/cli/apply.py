@@ -53,6 +53,10 @@ def evaluate(
     say_table((name, f"{result[k]:.4f}") for name, k in rows.items() if result.get(k) is not None)
     if (timed := result.get("time_log_likelihood")) is not None:
         say("", f"Log-likelihood of symbol and gap, higher is better: {timed:.4f} nats an event.")
+    if fields := result.get("fields"):
+        say("", "Log-likelihood of the fields in nats an event, higher is better:")
+        every = {**fields, "(all together)": result["field_log_likelihood"]}
+        say_table((name, f"{nats:8.4f}") for name, nats in every.items())
     if result.get("ranked_events"):
         say("", f"Ranking {result['ranked_events']:,} events, higher is better:")
         lists = {"model": "", baseline: "baseline_", "model, on symbols new to the episode": "new_"}
@@ -125,7 +129,8 @@ def score(
         _show_likeliest(_goal(target, within), result)
     if (false_alarm_rate or not target) and (shown := list(map(_described, result["strangest"]))):
         scale = "a surprise of 7 nats is about" if events else "an anomaly of 3 is"
-        say("", f"The strangest ({scale} one in a thousand):")
+        is_scaled = not (events and "worst field" in shown[0])  # a density has the log's units
+        say("", f"The strangest{f' ({scale} one in a thousand)' * is_scaled}:")
         say_table([list(shown[0]), *(list(row.values()) for row in shown)])
 
 
@@ -199,12 +204,13 @@ def _names(row: dict[str, Any]) -> dict[str, Any]:
 
 def _described(row: dict[str, Any]) -> dict[str, Any]:
     names = _names(row)
+    field = {"worst field": row["worst_field"] or ""} if "worst_field" in row else {}
     if "surprise" in row:
         event = {
             key: "(other)" if row[key] is None else row[key]
             for key in ("step", "symbol", "expected")
         }
-        return {"surprise": f"{row['surprise']:.1f}", **names, **event}
+        return {"surprise": f"{row['surprise']:.1f}", **names, **event, **field}
     symbol = row["worst_symbol"]
     if "worst_column" in row:
         worst = {"worst cell": f"{row['worst_column']} = {symbol}"}
@@ -213,4 +219,4 @@ def _described(row: dict[str, Any]) -> dict[str, Any]:
         unnamed = "(end)" if row["worst_step"] == row["events"] else "(other)"
         step = f"{row['worst_step']}: {unnamed if symbol is None else symbol}"
         worst = {"events": f"{row['events']:,}", "worst step": step}
-    return {"anomaly": f"{row['anomaly']:.1f}", **names, **worst}
+    return {"anomaly": f"{row['anomaly']:.1f}", **names, **worst, **field}

@@ -1,7 +1,8 @@
-"""`predict` and `reach`: questions to a model, which read no log."""
+"""`predict`, `reach` and `forecast`: questions to a model, which read no log."""
 
 import json
 import re
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -9,6 +10,7 @@ import typer
 import spectrail
 from spectrail.cli.options import Model, Version
 from spectrail.cli.output import AsJson, say, say_json, say_table, tell
+from spectrail.cli.wording import counted
 from spectrail.errors import InputError
 
 SHOWN = 10  # outcomes printed for a person, unless --top says otherwise
@@ -25,8 +27,8 @@ History = Annotated[
     str | None,
     typer.Option(
         metavar="JSON",
-        help="The episode so far as a JSON list, for compound symbols and for "
-        "(action, observation) pairs.",
+        help="The episode so far as a JSON list of records, compound symbols or "
+        "(action, observation) pairs; or @FILE, which holds that list.",
     ),
 ]
 Times = Annotated[
@@ -173,6 +175,47 @@ def reach(
     _show_duration("Time left", duration, loaded)
 
 
+def forecast(
+    model: Model,
+    symbols: Symbols = None,
+    history: History = None,
+    ahead: Annotated[int, typer.Option(min=1, help="Look T steps on.")] = 1,
+    top: Annotated[
+        int | None, typer.Option(min=1, help="Give only a category's likeliest K.")
+    ] = None,
+    times: Times = None,
+    given: Given = None,
+    version: Version = None,
+    as_json: AsJson = False,
+) -> None:
+    """The fields of an event to come, given that the episode goes on."""
+    from spectrail.models.answers import forecast_json
+
+    loaded = spectrail.load(model, version)
+    if not isinstance(loaded, spectrail.SequenceModel):
+        raise InputError(f"{model} is a tree model, which has no steps. Use `spectrail predict`.")
+    events = events_of(loaded, symbols, history)
+    found = forecast_json(loaded.forecast(events, ahead, **_known(loaded, times, given)), top)
+    if as_json:
+        return say_json(found)
+    say(f"{'The next event' if ahead == 1 else f'{ahead} steps on'}, {after(events)}:")
+    say_table((name, _described(each, top or 4)) for name, each in found["fields"].items())
+
+
+def _described(field: dict[str, Any], top: int) -> str:
+    if "values" in field:
+        listed = [each for each in field["values"][:top] if each["probability"] >= 0.0005]
+        named = ("(null)" if each["value"] is None else each["value"] for each in listed)
+        return ", ".join(
+            f"{n} {percent(e['probability'])}" for n, e in zip(named, listed, strict=True)
+        )
+    low, *_, high = field["quantiles"].values()
+    said = (
+        f"mean {field['mean']:.6g}, median {field['median']:.6g}; 90% from {low:.6g} to {high:.6g}"
+    )
+    return said + (f"; null {percent(field['null'])}" if field["null"] >= 0.0005 else "")
+
+
 def _known(model: Any, times: str | None, given: list[str] | None) -> dict[str, Any]:
     return {
         "times": None if times is None else _json_list(times, "--times"),
@@ -225,6 +268,12 @@ def events_of(
     if symbols and len(model.contents.layout.observation) > 1:
         example = json.dumps([model.contents.layout.observation])
         raise InputError(f"This model has compound symbols. Give lists: --history '{example}'.")
+    if history is not None and history.startswith("@"):
+        try:
+            history = Path(history[1:]).expanduser().read_text("utf-8-sig")
+        except (OSError, UnicodeError) as error:
+            cause = getattr(error, "strerror", None) or "it is not UTF-8 text"
+            raise InputError(f"--history {history} cannot be read: {cause}.") from None
     events = _json_list(history, "--history") if history is not None else symbols or []
     for event, code in zip(events, model.shared.book.codes(events), strict=True):
         if code % model.contents.coder.stride == model.contents.coder.observations.size:
@@ -238,7 +287,7 @@ def _json_list(text: str, flag: str) -> list[Any]:
     except ValueError:
         value = None
     if not isinstance(value, list):
-        raise InputError(f"""{flag} must be a JSON list such as '["a", "b"]', not {text!r}.""")
+        raise InputError(f"""{flag} must be a JSON list such as '["a", "b"]', not {text!r:.80}.""")
     return value
 
 
@@ -285,4 +334,6 @@ def percent(chance: float) -> str:
 def after(events: list[Any]) -> str:
     if not events:
         return "at the start"
+    if isinstance(events[-1], dict):
+        return f"after {counted(len(events), 'event')}"
     return f"after {'... ' * (len(events) > 5)}{', '.join(map(str, events[-5:]))}"

@@ -53,6 +53,8 @@ def quality(result: dict[str, Any]) -> str:
     said = (
         f"{terms(family).loss(result['loss'])} on held-out data, where {rivals} (lower is better)"
     )
+    if (fields := figures.get("field_log_likelihood")) is not None:
+        said += f"; the fields have a log-likelihood of {fields:.3f} nats an event"
     if not figures.get("pooled_share"):
         return said
     return (

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from spectrail.data.symbols.alphabet import OTHER
+from spectrail.models.forecasts import Number
 from spectrail.models.sequence import SequenceModel
 from spectrail.models.tracker import Tracker
 from spectrail.solver.core.episodes import Episodes
@@ -34,6 +35,20 @@ def duration_json(
     return {name: {"median": duration.median, "mean": duration.mean, "quantiles": quantiles}}
 
 
+def forecast_json(forecast: Mapping[str, Any], top: int | None) -> dict[str, Any]:
+    """A category of numbers has the keys of both kinds. Among its `values`, None is null."""
+    fields: dict[str, dict[str, Any]] = {name: {} for name in forecast}
+    for name, each in forecast.items():
+        if isinstance(each, Number):
+            quantiles = {level: each.quantile(level) for level in LEVELS}
+            fields[name] |= {"mean": each.mean, "median": each.median, "quantiles": quantiles}
+            fields[name]["null"] = each.null
+        if isinstance(each, dict):
+            values = [{"value": v, "probability": p} for v, p in each.items() if v is not OTHER]
+            fields[name] |= {"values": values[:top], "other": each[OTHER], "null": each[None]}
+    return {"fields": fields}
+
+
 def next_of_each(model: SequenceModel, histories: list[list[int]]) -> list[dict[Any, float]]:
     """`predict` for several coded histories at once."""
     predictor, episodes = model.contents.predictor, Episodes.from_lists(histories, ended=False)
@@ -54,10 +69,11 @@ def episode_json(
 ) -> dict[str, Any]:
     """An episode's row of `score`."""
     contents, book = model.contents, model.shared.book
-    episode = book.episode(history, end, times, attributes)
+    read = book.records.read(history)
+    episode, history = book.episode(read, end, times, attributes), read.events
     new = book.new_events(history, episode.symbols)
     sums = sum_steps(contents.predictor, contents.coder, episode, new)
-    worst = int(sums.worst[0]) if sums.steps[0] else None
+    worst, fields = int(sums.worst[0]) if sums.steps[0] else None, contents.coder.fields
     return {
         "events": len(history),
         "unknown_events": int(contents.coder.unknown(episode.symbols).sum()),
@@ -67,7 +83,7 @@ def episode_json(
         "worst_symbol": None
         if worst in (None, len(history))
         else book.observation(history[worst or 0]),
-    }
+    } | ({"worst_field": [*fields, None][sums.worst_field[0]]} if fields else {})
 
 
 def row_json(model: Any, given: dict[str, Any]) -> dict[str, Any]:

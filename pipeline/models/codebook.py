@@ -12,11 +12,12 @@ import numpy as np
 from spectrail.data.symbols.alphabet import OTHER
 from spectrail.data.symbols.event_coder import EventCoder
 from spectrail.data.symbols.patterns import matching_codes
-from spectrail.data.values.canonical import canonical
+from spectrail.data.values.canonical import canonical, is_null
 from spectrail.data.values.layout import Layout
 from spectrail.errors import InputError, some
 from spectrail.models import covariates
 from spectrail.models.arguments import check_count, listed
+from spectrail.models.records import History, Records
 from spectrail.solver.core.codes import Codes
 from spectrail.solver.core.columns import TIME, attribute_column
 from spectrail.solver.core.episodes import Episodes
@@ -31,6 +32,7 @@ class Codebook:
     def __init__(self, coder: EventCoder, layout: Layout, codes: Codes) -> None:
         self._coder, self._layout, self._codes = coder, layout, codes
         self.other = coder.observations.size  # the observation
+        self.records = Records(coder, layout)
 
     @cached_property
     def outcomes(self) -> list[Any]:
@@ -47,19 +49,24 @@ class Codebook:
         known = self._coder.actions
         return [] if known is None else [known.value_of(code) for code in range(known.size)]
 
-    def episode(self, events: list[Any], end: bool, times: Any, attributes: Any = None) -> Episodes:
-        """A history from its start. With `end`, it is over."""
-        when = None if times is None else self.time_values(self._listed_times(times, len(events)))
-        episode = self.coded_episode(np.array(self.codes(events), np.int32), end, when)
-        for number, code in self.attribute_codes(attributes).items():
-            episode = replace(
-                episode,
-                events={
-                    **episode.events,
-                    attribute_column(number): np.full(len(events), code, np.uint8),
-                },
-            )
-        return episode
+    def episode(
+        self,
+        history: History,
+        end: bool,
+        times: Any,
+        attributes: Any = None,
+        after: float | None = None,
+    ) -> Episodes:
+        """From its start, or `after` an event at that time. With `end`, it is over."""
+        events, when = history.events, None
+        if (times := history.times if times is None else times) is not None:
+            before = math.nan if after is None else after
+            when = self.time_values(self._listed_times(times, len(events)), before)
+        codes = [self.code(event, after is None and not step) for step, event in enumerate(events)]
+        episode = self.coded_episode(np.array(codes, np.int32), end, when)
+        given = self.attribute_codes(attributes).items()
+        columns = {attribute_column(n): np.full(len(events), code, np.uint8) for n, code in given}
+        return replace(episode, events={**episode.events, **history.columns, **columns})
 
     def coded_episode(self, symbols: np.ndarray, end: bool, times: np.ndarray | None) -> Episodes:
         episode = Episodes.whole(symbols, np.array([0, len(symbols)]), end and self._codes.has_end)
@@ -141,7 +148,11 @@ class Codebook:
         if symbol is OTHER:
             return False
         parts = [symbol] if known.width == 1 else symbol
-        return bool(known.is_new([arrays.from_texts([canonical(part)]) for part in parts])[0])
+        return bool(
+            known.is_new(
+                [arrays.from_texts([None if is_null(p) else canonical(p)]) for p in parts]
+            )[0]
+        )
 
     def _listed_times(self, times: Iterable[Any], count: int) -> list[Any]:
         covariates.need_time(self._layout, "`times` (--times)")
@@ -157,7 +168,7 @@ class Codebook:
         return given
 
     def codes(self, history: Iterable[Any], starts: bool = True) -> list[int]:
-        events = listed(history, "history")
+        events = self.records.read(history).events
         return [self.code(event, first=starts and not step) for step, event in enumerate(events)]
 
     def code(self, event: Any, first: bool) -> int:

@@ -8,9 +8,10 @@ import numpy as np
 
 from spectrail.data.symbols.event_coder import EventCoder
 from spectrail.errors import InputError
-from spectrail.models.arguments import check_count, listed
+from spectrail.models.arguments import check_count
 from spectrail.models.contents import Contents
 from spectrail.models.duration import Duration
+from spectrail.models.forecasts import Number
 from spectrail.models.paths import paths_to
 from spectrail.models.shared import Shared
 from spectrail.models.tracker import Tracker, restore, track
@@ -31,8 +32,9 @@ class SequenceModel:
 
     A *history* is the episode so far, from its start: a list of symbols, or, for a model built
     with `--action`, of (action, observation) pairs in which the action came first.
-    `times` has a time for each event, and `attributes` any of the episode's attributes, for a
-    model built with `--time` and `--attribute`.
+    It may also be *records*: dicts, or a table, in the log's own column names, which is how
+    fields are given. Otherwise `times` has a time for each event, and `attributes` any of the
+    episode's attributes, for a model built with `--time` and `--attribute`.
     """
 
     family = "sequence"
@@ -76,6 +78,21 @@ class SequenceModel:
             ahead=ahead, action=action, top=top, now=now
         )
 
+    def forecast(
+        self,
+        history: History = (),
+        ahead: int = 1,
+        *,
+        times: Times = None,
+        attributes: Given = None,
+    ) -> dict[str, Number | dict[Any, float]]:
+        """Each field of the next event, or of that `ahead` steps on, if the episode goes on.
+
+        A number has `mean`, `median`, `quantile(q)` and `cdf(x)`, and the chance that it is `null`.
+        A category is a dict of chances, in which `None` is null.
+        """
+        return self.track(history, times=times, attributes=attributes).forecast(ahead)
+
     def recommend(
         self,
         history: History = (),
@@ -108,10 +125,11 @@ class SequenceModel:
     ) -> float:
         """The natural log of the episode's probability, given its actions if it has any.
 
-        With `end=False`, or a model built with `--ends open`, it is that of a prefix.
+        With `end=False`, or a model built with `--ends open`, it is that of a prefix. The fields
+        of records count too, a number by its density.
         """
-        episode = self._book.episode(listed(history, "history"), end, times, attributes)
-        return -float(scan(self.contents.predictor, episode).surprisal.sum())
+        episode = self._book.episode(self._book.records.read(history), end, times, attributes)
+        return -float(scan(self.contents.predictor, episode).whole_surprisal.sum())
 
     def sample(
         self,
@@ -123,7 +141,10 @@ class SequenceModel:
         times: Times = None,
         attributes: Given = None,
     ) -> list[list[Any]]:
-        """Draw `n` episodes, or `n` ways for `history` to go on, cut off at `max_length`."""
+        """Draw `n` episodes, or `n` ways for `history` to go on, cut off at `max_length`.
+
+        The events of a model with fields are records.
+        """
         return self.track(history, times=times, attributes=attributes).sample(n, seed, max_length)
 
     def reach(

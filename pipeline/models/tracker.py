@@ -2,7 +2,7 @@
 
 import base64
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import timedelta
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -13,9 +13,12 @@ from spectrail.errors import InputError
 from spectrail.models import covariates
 from spectrail.models.arguments import check_count, listed
 from spectrail.models.duration import Duration
+from spectrail.models.forecasts import Number, forecast_of
+from spectrail.models.records import History
 from spectrail.models.shared import Shared
 from spectrail.solver.core.episodes import Episodes
 from spectrail.solver.forecast import times
+from spectrail.solver.forecast.fields import forecast_fields
 from spectrail.solver.predict.predictor import Events
 from spectrail.workers.families.sequence.steps import evidence_of, sum_steps
 
@@ -34,14 +37,20 @@ class Tracker:
     """One episode's state, updated an event at a time. Get one from `SequenceModel.track`."""
 
     def __init__(
-        self, shared: Shared, states: np.ndarray, events: int, oddness: Oddness | None
+        self,
+        shared: Shared,
+        states: np.ndarray,
+        events: int,
+        oddness: Oddness | None,
+        action: Any = None,
     ) -> None:
         self._shared, self._book, self._predictor = shared, shared.book, shared.predictor
         self._states = states  # one row, which moves in place
         self._events, self._oddness = events, oddness
+        self._action = action  # under --action-timing after, that of the last record
 
     def __copy__(self) -> "Tracker":
-        return Tracker(self._shared, self._states.copy(), self._events, self._oddness)
+        return Tracker(self._shared, self._states.copy(), self._events, self._oddness, self._action)
 
     @property
     def events(self) -> int:
@@ -67,15 +76,20 @@ class Tracker:
         return float(self._shared.contents.calibration.anomaly(evidence)[0])
 
     def update(self, event: Any, time: Any = None) -> None:
-        """Follow one more symbol, or one more (action, observation) pair, and when it came."""
+        """Follow one more symbol, (action, observation) pair or record, and when it came."""
+        if isinstance(event, Mapping):
+            history = self._book.records.read([event], self._action)
+            after = float(self._predictor.now(self._states)[0]) if self._events else None
+            given = None if time is None else [time]
+            return self._follow(history, self._book.episode(history, False, given, after=after))
         symbols, when = np.array([self._book.code(event, self._events == 0)], np.int32), None
         if time is not None:
             when = self._book.time_values([time], self._predictor.now(self._states)[0])
         if self._oddness is None:
             self._predictor.advance(self._states, Events(symbols, when))
-            self._events += 1
+            self._events, self._action = self._events + 1, None
         else:
-            self._follow([event], self._book.coded_episode(symbols, False, when))
+            self._follow(History([event]), self._book.coded_episode(symbols, False, when))
 
     def predict(
         self, *, ahead: int = 1, action: Any = None, top: int | None = None, now: Any = None
@@ -91,6 +105,14 @@ class Tracker:
         return self._ahead(ahead, [] if action is None else [action] * ahead, self._silence(now))[
             -1
         ]
+
+    def forecast(self, ahead: int = 1) -> dict[str, Number | dict[Any, float]]:
+        """As `SequenceModel.forecast`, after the events so far."""
+        check_count("ahead", ahead)
+        if not (fields := self._shared.contents.coder.fields):
+            raise InputError("This model has no fields to forecast. Build it with --field COL.")
+        found = forecast_fields(self._predictor, self._states[0], ahead)
+        return dict(zip(fields, map(forecast_of, fields.values(), found), strict=True))
 
     def rollout(self, actions: Iterable[Any]) -> list[dict[Any, float]]:
         """As `SequenceModel.rollout`, after the events so far."""
@@ -178,6 +200,8 @@ class Tracker:
             self._states[0], n, max_length, np.random.default_rng(seed)
         )
         events = list(map(self._book.event, futures.symbols.tolist()))
+        if self._predictor.fields:
+            events = self._book.records.written(events, futures)
         return [events[first:stop] for first, stop in pairwise(futures.offsets.tolist())]
 
     def save(self) -> str:
@@ -186,9 +210,12 @@ class Tracker:
         body = f"{_FORMAT}:{self._shared.fingerprint}:{self._events}:{numbers}"
         if self._oddness is not None:
             body += f":{self._oddness.squares!r}:{self._oddness.peak!r}"
+        if self._action is not None:
+            body += f":{self._book.action_codes([self._action], False)[0]}"
         return f"{body}:{_checksum(body)}"
 
-    def _follow(self, events: list[Any], episode: Episodes) -> None:
+    def _follow(self, history: History, episode: Episodes) -> None:
+        events = history.events
         if self._oddness is None:
             self._predictor.follow(episode, self._states)
         else:  # judged just as `score` judges it
@@ -200,7 +227,7 @@ class Tracker:
             self._oddness = Oddness(
                 squares + float(sums.squares[0]), max(peak, float(sums.peak[0]))
             )
-        self._events += len(events)
+        self._events, self._action = self._events + len(events), history.next_action
 
     def _take_states(self, states: np.ndarray, _: np.ndarray) -> None:
         self._states = states
@@ -230,15 +257,15 @@ class Tracker:
 def track(
     shared: Shared, history: Iterable[Any], times: Any, attributes: Any, anomaly: bool
 ) -> Tracker:
-    events, states = listed(history, "history"), shared.predictor.start()
+    read, states = shared.book.records.read(history), shared.predictor.start()
     if given := shared.book.attribute_codes(attributes):
         shared.predictor.set_attributes(states, given)
     tracker, episode = (
         Tracker(shared, states, 0, Oddness() if anomaly else None),
-        shared.book.episode(events, False, times),
+        shared.book.episode(read, False, times),
     )
-    if events:
-        tracker._follow(events, episode)
+    if read.events:
+        tracker._follow(read, episode)
     return tracker
 
 
@@ -246,7 +273,7 @@ def restore(shared: Shared, saved: str | bytes) -> Tracker:
     text = saved.decode(errors="replace") if isinstance(saved, bytes) else str(saved)
     body, _, checksum = text.strip().rpartition(":")
     fields = body.split(":")
-    if checksum != _checksum(body) or len(fields) not in (4, 6) or fields[0] != _FORMAT:
+    if checksum != _checksum(body) or not 4 <= len(fields) <= 7 or fields[0] != _FORMAT:
         raise InputError(
             "This is not a saved tracker, or it is damaged. Pass the text from `tracker.save()`."
         )
@@ -257,7 +284,10 @@ def restore(shared: Shared, saved: str | bytes) -> Tracker:
             "episode with `model.track(history)`."
         )
     states = np.frombuffer(base64.b64decode(numbers), "<f8").astype(np.float64)[None]
-    return Tracker(shared, states, int(events), Oddness(*map(float, sums)) if sums else None)
+    action = [*shared.book.actions, None][int(sums.pop())] if len(sums) % 2 else None
+    return Tracker(
+        shared, states, int(events), Oddness(*map(float, sums)) if sums else None, action
+    )
 
 
 def _checksum(body: str) -> str:

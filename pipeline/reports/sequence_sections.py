@@ -8,6 +8,7 @@ from spectrail.models.sequence import SequenceModel
 from spectrail.reports import drawings, sections
 from spectrail.reports.covariate_sections import covariate_sections
 from spectrail.reports.decisions import best_actions
+from spectrail.reports.field_sections import field_sections
 from spectrail.reports.markup import Markup, chip, join, label, section, table
 from spectrail.reports.target_sections import target_sections
 from spectrail.solver.core.episodes import Episodes
@@ -35,6 +36,7 @@ def sequence_sections(
         *([items(model)] if trial.is_catalogue else states(model)),
         best_actions(model, held_out),
         *covariate_sections(model),
+        *field_sections(model, version),
         _strangest(model, held_out, trial),
         sections.spectrum(model.contents.predictor.singular_values),
     ]

@@ -11,6 +11,7 @@ from spectrail.models.answers import (
     cells_json,
     duration_json,
     episode_json,
+    forecast_json,
     next_json,
     row_json,
 )
@@ -19,6 +20,7 @@ MOST_BYTES = 1 << 20  # of a body
 MOST_EVENTS = 10_000  # in a history, and symbols in `exclude` or `only`
 MOST_TOP = 1_000
 MOST_AHEAD = 100
+MOST_FORECAST_AHEAD = 1_000  # a week of ten-minute readings, in a few seconds
 MOST_WITHIN = 10_000
 MOST_TARGETS = 1_000
 PLAIN_EVENTS = 100
@@ -27,7 +29,8 @@ PLAIN_SYMBOLS = 1_000
 Whole = Annotated[StrictInt, Field(gt=-(2**128), lt=2**128)]  # any id, and no float overflows
 Scalar = StrictStr | Whole | StrictBool | Annotated[StrictFloat, Field(allow_inf_nan=False)]
 Symbol = Scalar | Annotated[list[Scalar | None], Field(max_length=16)]
-Event = Scalar | Annotated[list[Symbol | None], Field(max_length=16)]
+Record = Annotated[dict[str, Scalar | None], Field(max_length=1_000)]
+Event = Scalar | Annotated[list[Symbol | None], Field(max_length=16)] | Record
 Symbols = Annotated[list[Symbol], Field(max_length=MOST_EVENTS)]
 Top = Annotated[StrictInt, Field(ge=1, le=MOST_TOP)]
 Cells = Annotated[dict[str, Scalar | None], Field(max_length=MOST_EVENTS)]
@@ -98,12 +101,23 @@ class PredictQuestion(TimedQuestion):
             and self.model_fields_set <= {"history", "top"}
             and len(self.history) <= PLAIN_EVENTS
             and model.contents.coder.n_symbols <= PLAIN_SYMBOLS
+            and not any(isinstance(event, dict) for event in self.history)
             and not (model.contents.predictor.is_catalogue or model.contents.layout.time)
         )
 
     def _of_row(self, model: Any) -> dict[str, Any]:
         columns, quantiles = model._predicted(self.given, self.targets, LEVELS)
         return cells_json(columns, quantiles, self.top)
+
+
+class ForecastQuestion(TimedQuestion):
+    """Each field of an event to come, given that the episode goes on."""
+
+    ahead: Annotated[StrictInt, Field(ge=1, le=MOST_FORECAST_AHEAD)] = 1
+    top: Top | None = None
+
+    def _of_episode(self, model: Any) -> dict[str, Any]:
+        return forecast_json(self.tracker(model).forecast(self.ahead), self.top)
 
 
 class RecommendQuestion(TimedQuestion):
@@ -171,6 +185,7 @@ class ActQuestion(Question):
 
 QUESTIONS: dict[str, type[Question]] = {
     "predict": PredictQuestion,
+    "forecast": ForecastQuestion,
     "recommend": RecommendQuestion,
     "reach": ReachQuestion,
     "score": ScoreQuestion,

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from spectrail.solver.core.columns import NOT_GIVEN, TIME, times_of
+from spectrail.solver.core.columns import NOT_GIVEN, NULL, TIME, times_of
 from spectrail.solver.core.episodes import Episodes, spread
 from spectrail.solver.predict.predictor import Predictor
 from spectrail.solver.predict.scan import POSITIONS_AT_ONCE, Reading, with_covariates_only
 from spectrail.solver.predict.summary import Summary
+from spectrail.solver.statistics.fields.schema import FIELD
 
 BARE_SHARE = 0.35  # of masked episodes have nothing but symbols, as most questions do
 
@@ -77,7 +78,8 @@ class Positions:
 def masked(episodes: Episodes, random: np.random.Generator, share: float = 1.0) -> Episodes:
     """With times and attributes hidden in this share of them, as users leave them out.
 
-    Times may be missing, or undated, or known only early or only late in the episode.
+    Times may be missing, or undated, or known only early or only late in the episode. Fields are
+    null in those that have nothing but symbols.
     """
     count, lengths, events = len(episodes), episodes.lengths, dict(episodes.events)
     is_masked, is_bare = random.random(count) < share, random.random(count) < BARE_SHARE
@@ -85,6 +87,10 @@ def masked(episodes: Episodes, random: np.random.Generator, share: float = 1.0) 
     for name in [name for name in events if name.startswith("attribute")]:
         is_hidden = np.repeat(random.random(count) < hidden_share, lengths)
         events[name] = np.where(is_hidden, np.uint8(NOT_GIVEN), events[name])
+    is_hidden = np.repeat(is_masked & is_bare, lengths)
+    for name in [name for name in events if name.startswith(FIELD)]:
+        null = np.uint8(NULL) if events[name].dtype == np.uint8 else np.nan
+        events[name] = np.where(is_hidden, null, events[name])
     if TIME in events:
         times = times_of(episodes)
         undated = times - times[np.repeat(episodes.offsets[:-1], lengths)]

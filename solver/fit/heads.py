@@ -10,12 +10,16 @@ from spectrail.solver.core.holdout import first_events, is_better
 from spectrail.solver.core.network import Choices, Network, fit_ensemble
 from spectrail.solver.fit.durations import counted_gaps, with_durations
 from spectrail.solver.fit.examples import Positions
+from spectrail.solver.fit.fields.fit import fit_fields
+from spectrail.solver.fit.fields.screen import with_useful_fields
 from spectrail.solver.fit.outcomes import fit_outcomes
 from spectrail.solver.fit.problem import Problem, Solved, by_episode
 from spectrail.solver.fit.screen import screened
 from spectrail.solver.predict.heads import Adjustment
 from spectrail.solver.predict.predictor import Predictor
 from spectrail.solver.predict.summary import DAY, WEEK, Summary
+from spectrail.solver.statistics.fields.counts import FieldCounts
+from spectrail.solver.statistics.fields.moments import FieldMoments
 from spectrail.solver.statistics.gaps import AttributeCounts, GapCounts, Ranks
 
 MOST_NAMED = 39  # symbols with a class of their own; each costs seven inputs of every head
@@ -32,10 +36,11 @@ JUDGED_POSITIONS = 60_000
 
 
 def with_heads(problem: Problem, solution: Solved) -> Solved:
-    """`best` always gets them, and any other method if the log has times or attributes."""
+    """`best` always gets them, and any other method if the log has more than symbols."""
     gaps, attributes = problem.basis.find(GapCounts), problem.basis.find(AttributeCounts)
     is_paper, train = problem.options.method == "paper", problem.holdout.train
-    has_covariates = bool(gaps or attributes)
+    counts = problem.basis.find(FieldCounts)
+    has_covariates = bool(gaps or attributes or counts)
     if not has_covariates and (problem.options.method != "best" or train.scored < FEWEST_POSITIONS):
         return solution
     is_catalogue = solution.trial.is_catalogue
@@ -43,6 +48,11 @@ def with_heads(problem: Problem, solution: Solved) -> Solved:
     sees_masses = not (is_catalogue or is_paper) and problem.codes.n_symbols <= WIDEST_FOR_MASSES
     trial = replace(solution.trial, summary=summary, durations_see_masses=sees_masses)
     figures: dict[str, float] = {}
+    if counts:
+        moments = problem.basis.find(FieldMoments)
+        tried, fields = fit_fields(counts, moments, problem.sums.sketch, problem.holdout)
+        trial = replace(trial, summary=replace(summary, fields=tried.memory), fields=tried)
+        solution = replace(solution, predictor=replace(solution.predictor, fields=fields))
     if gaps:
         trial = replace(trial, gaps=counted_gaps(gaps, problem.sums.sketch, solution.held_out))
     if has_covariates or not is_catalogue:  # whose ranker has a long memory of its own
@@ -57,7 +67,8 @@ def with_heads(problem: Problem, solution: Solved) -> Solved:
     return replace(solution, predictor=final, trial=trial, figures=solution.figures | figures)
 
 
-_REFITTED = "symbols", "bigram", "singular_values", "kneser_ney"  # with the held-out episodes
+# With the held-out episodes.
+_REFITTED = "symbols", "bigram", "singular_values", "kneser_ney", "fields"
 
 
 def _with_next_event(
@@ -71,6 +82,8 @@ def _with_next_event(
     positions = Positions.of(trial, first_events(problem.holdout.train, most), splits_repeats)
     if attributes:
         trial = screened(trial, attributes.ordered, positions)
+    if trial.fields:
+        trial = with_useful_fields(trial, positions)
     assert trial.summary
     if trial.summary.n_features > trial.summary.of_symbols:
         limit = MOST_COPIES if len(trial.summary.owners) else FEWEST_COPIES
@@ -84,7 +97,7 @@ def _with_next_event(
         )
         trial = replace(trial, adjustment=adjustment)
         figures = {"memory_gain": gain} | (
-            {"covariate_gain": gain} if attributes or trial.gaps else {}
+            {"covariate_gain": gain} if attributes or trial.gaps or trial.fields else {}
         )
     return with_durations(problem, trial, positions) if trial.gaps else trial, figures
 

@@ -169,6 +169,7 @@ def _starts(
             symbols = following.draw(random.random(len(rows)) * (1 - following.end))
             is_forced = (random.random(len(rows)) < FORCED_SHARE) | (symbols == predictor.codes.end)
             symbols[is_forced] = random.choice(predictor.codes.end, is_forced.sum(), p=forced)
-            predictor.advance(some, Events(symbols), shown=False)
+            events = predictor.with_drawn_fields(some, Events(symbols), random)
+            predictor.advance(some, events, shown=False)
             states[rows] = some
     return states

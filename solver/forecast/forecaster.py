@@ -145,18 +145,23 @@ class Forecaster:
     ) -> Episodes:
         """So many random futures, each cut off at `longest` events."""
         owners, outcomes = [np.zeros(0, np.int64)], [np.zeros(0, np.int32)]
+        fields = []
         for first in range(0, count, self.predictor.states_at_once):
             states = np.tile(state, (min(self.predictor.states_at_once, count - first), 1))
-            for step in islice(particles.draw(self.predictor, states, random), longest):
+            for step in islice(particles.draw(self.predictor, states, random, whole=True), longest):
                 owners.append(step.futures + first)
                 outcomes.append(step.outcomes)
+                fields += [step.fields] if step.fields else []
         futures, drawn = np.concatenate(owners), np.concatenate(outcomes)
         is_event = drawn != self.predictor.codes.end
-        symbols = drawn[is_event][np.argsort(futures[is_event], kind="stable")]
+        symbols = drawn[is_event][order := np.argsort(futures[is_event], kind="stable")]
+        names = list(fields[0]) if fields else []
+        events = {name: np.concatenate([each[name] for each in fields])[order] for name in names}
         episodes = Episodes.whole(
             symbols, offsets_of(np.bincount(futures[is_event], minlength=count))
         )
-        return replace(episodes, ended=np.bincount(futures[~is_event], minlength=count) > 0)
+        ended = np.bincount(futures[~is_event], minlength=count) > 0
+        return replace(episodes, ended=ended, events=events)
 
     def drawn(self, positions: int, longest: int) -> Episodes:
         """Whole episodes with at least so many positions in all, and always the same ones."""
@@ -184,7 +189,8 @@ class Forecaster:
         if within == 1 or not len(symbols):
             return float(at_once)
         states = np.tile(state, (len(symbols), 1))
-        predictor.advance(states, Events(symbols.astype(np.int32)), shown=False)
+        events, random = Events(symbols.astype(np.int32)), np.random.default_rng(0)
+        predictor.advance(states, predictor.with_drawn_fields(states, events, random), shown=False)
         later = self.answer([self.chance(observations, within and within - 1)], states)[0]
         return float(at_once + weights @ later)
 

@@ -6,8 +6,8 @@ question always gets the same answer. It is exact for as long as the branches ar
 `draw` gives independent random futures.
 """
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import count, islice
 
 import numpy as np
@@ -72,7 +72,7 @@ def follow(
             return
         wanted = most * (mass * min(EARLY_STEPS / (number + 1), 1)) ** 0.5
         # By option, so that an even draw keeps each symbol's share.
-        is_random = (codes == REST).T.ravel() | timed
+        is_random = (codes == REST).T.ravel() | timed | predictor.sees_fields
         kept, weights = thinned(flows.T.ravel(), max(int(wanted), FEWEST_PARTICLES), is_random)
         options, rows = np.divmod(kept, len(states))
         uniforms = (np.arange(len(rows)) * _GOLDEN + (number + 1) * _SILVER) % 1
@@ -84,7 +84,10 @@ def follow(
         if timed:
             gaps = drawn_gaps(situation, rows, symbols, uniforms, waited)
             times, elapsed = predictor.now(states) + gaps, elapsed + gaps - waited
-        predictor.advance(states, Events(symbols, times), shown=False)
+        events = Events(symbols, times)
+        if predictor.sees_fields:  # which are drawn at random, but always from the same seed
+            events = predictor.with_drawn_fields(states, events, np.random.default_rng(number))
+        predictor.advance(states, events, shown=False)
 
 
 def thinned(
@@ -203,12 +206,20 @@ class Drawn:
     situation: Situation
     outcomes: np.ndarray
     gaps: np.ndarray  # before each outcome; zero if none is drawn
+    fields: Mapping[str, np.ndarray] | None = None  # of the outcomes that are not the end
 
 
 def draw(
-    predictor: Predictor, states: np.ndarray, random: np.random.Generator, timed: bool = False
+    predictor: Predictor,
+    states: np.ndarray,
+    random: np.random.Generator,
+    timed: bool = False,
+    whole: bool = False,
 ) -> Iterator[Drawn]:
-    """A random future for each state, a step at a time, until all have ended."""
+    """A random future for each state, a step at a time, until all have ended.
+
+    With `timed` the gaps are drawn, and with `whole` the fields, even if no symbol depends on them.
+    """
     futures, timed = np.arange(len(states)), timed or _needs_gaps(predictor, states)
     while len(futures):
         situation = predictor.situation(states)
@@ -220,8 +231,11 @@ def draw(
         if timed and len(rows):
             gaps = drawn_gaps(situation, rows, symbols, random.random(len(rows)))
             drawn.gaps[rows], times = gaps, predictor.now(states) + gaps
-        yield drawn
-        predictor.advance(states, Events(symbols, times), shown=False)
+        events = Events(symbols, times)
+        if whole or predictor.sees_fields:
+            events = predictor.with_drawn_fields(states, events, random)
+        yield replace(drawn, fields=events.fields)
+        predictor.advance(states, events, shown=False)
 
 
 def _needs_gaps(predictor: Predictor, states: np.ndarray) -> bool:

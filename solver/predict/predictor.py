@@ -1,15 +1,15 @@
 """The predictor: one state for an episode so far, and from it the next event's distribution.
 
-    event (symbol, time, attributes) -> state = the symbol model's columns + the summary's
+    event (symbol, time, attributes, fields) -> state = the symbol model's columns + the summary's
 
 The symbol model, a blend or a catalogue, gives a distribution of the next symbol. The adjustment
-bends that by the summary, and the gap's head says when the symbol comes. Every method takes a
-batch of states as the rows of a float64 matrix. `scan.py` scores whole episodes, and
-`solver/forecast` looks further ahead than one event.
+bends that by the summary, and the gap's head says when the symbol comes. The fields come last,
+given both. Every method takes a batch of states as the rows of a float64 matrix. `scan.py` scores
+whole episodes, and `solver/forecast` looks further ahead than one event.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -23,6 +23,7 @@ from spectrail.solver.core.episodes import Episodes
 from spectrail.solver.predict.blend import Blend
 from spectrail.solver.predict.catalogue.model import Catalogue
 from spectrail.solver.predict.durations import DurationModel, Start
+from spectrail.solver.predict.fields.model import FieldModel
 from spectrail.solver.predict.heads import Adjustment, Outcomes
 from spectrail.solver.predict.members.markov import Markov
 from spectrail.solver.predict.members.member import NO_TRAIL, Query, Walk, chances_alone
@@ -47,6 +48,7 @@ class Events(NamedTuple):
     symbols: np.ndarray  # int32
     times: np.ndarray | None = None  # float64; NaN where it is not known
     attributes: np.ndarray | None = None  # uint8 (events, attributes)
+    fields: Mapping[str, np.ndarray] | None = None  # as in `Episodes.events`; null if left out
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +67,7 @@ class Predictor:
     findings: Any = None  # what each attribute was seen to do, as JSON
     linear_loss: float | None = None  # the held-out nats an event of `linear_model`
     paths: Paths | None = None  # that real episodes took
+    fields: FieldModel | None = None  # whose memory is part of the summary
 
     @property
     def codes(self) -> Codes:
@@ -101,7 +104,7 @@ class Predictor:
                 unknown = self._unknown if len(states) == 1 else self._unknown_of(len(states))
                 times = unknown[0] if times is None else times
                 attributes = unknown[1] if attributes is None else attributes
-            self.summary.move(walk, self.symbols.size, times, attributes)
+            self.summary.move(walk, self.symbols.size, times, attributes, events.fields)
 
     def follow(
         self,
@@ -125,8 +128,9 @@ class Predictor:
     ) -> Iterator[tuple[slice, np.ndarray]]:
         """Runs of positions, few enough for `next`, and the state at each. `vectors` are stale."""
         step, firsts = self.states_at_once, episodes.position_offsets
+        width = self.symbols.size + (self.summary.visible if self.summary else 0)
         for rows, part in episodes.parts(MOST_STATES_AT_ONCE):
-            trail = np.zeros((part.position_offsets[-1], self._starts.shape[1]))
+            trail = np.zeros((part.position_offsets[-1], width))
             states = self.starts(part, None if carry is None else carry[rows])
             self.follow(part, states, trail, shown=False)
             for first in range(0, len(trail), step):
@@ -163,6 +167,21 @@ class Predictor:
         """`next`, with all else that the heads need to know."""
         plain, features = self.symbols.next(states), self.features(states)
         return Situation(self, states, plain, self._adjusted(plain, states, features), features)
+
+    def with_drawn_fields(
+        self, states: np.ndarray, events: Events, random: np.random.Generator
+    ) -> Events:
+        """These next events of the states, with random fields if the model has any."""
+        if not (self.fields and self.summary and len(states)):
+            return events
+        blocks = self.summary.field_blocks(self.summaries(states))
+        drawn = self.fields.draw(blocks, events.symbols, events.times, random)
+        return events._replace(fields=drawn.columns)
+
+    @property
+    def sees_fields(self) -> bool:
+        """Whether any head reads them."""
+        return bool(self.summary and self.summary.of_fields)
 
     def gap_start(self, summaries: np.ndarray, inputs: np.ndarray, symbols: np.ndarray) -> Start:
         """For the gap before each of these symbols. `inputs` are from `duration_inputs`."""
@@ -226,7 +245,8 @@ class Predictor:
         records = {"baseline_": self.bigram, "ngram_": self.kneser_ney, "summary_": self.summary}
         for prefix, record in [*records.items(), ("paths_", self.paths)]:
             arrays |= to_stored(record, prefix) if record else {}
-        for name, head in (("adjustment", self.adjustment), ("outcomes", self.outcomes)):
+        heads = {"adjustment": self.adjustment, "outcomes": self.outcomes, "fields": self.fields}
+        for name, head in heads.items():
             if head:
                 meta[name], arrays = (packed := head.pack()).meta, arrays | packed.arrays
         for name, model in (("gaps", self.gaps), ("left", self.time_left)):
@@ -239,13 +259,15 @@ class Predictor:
         bigram = from_stored(Markov, arrays, "baseline_")
         counts = from_stored(NgramModel, arrays, "ngram_") if "ngram_share" in arrays else None
         codes, kind = Codes(bigram.n_symbols, n_actions, meta["has_end"]), meta["symbols"]["kind"]
+        summary = from_stored(Summary, arrays, "summary_") if "summary_classes" in arrays else None
+        fields = FieldModel.unpack(Packed(meta["fields"], arrays)) if "fields" in meta else None
         return cls(
             meta["method"],
             SYMBOL_MODELS[kind].unpack(Packed(meta["symbols"], arrays), codes, counts),
             bigram,
             arrays["singular_values"],
             counts,
-            from_stored(Summary, arrays, "summary_") if "summary_classes" in arrays else None,
+            replace(summary, fields=fields.memory) if summary and fields else summary,
             Adjustment.unpack(Packed(meta["adjustment"], arrays)) if "adjustment" in meta else None,
             Outcomes.unpack(Packed(meta["outcomes"], arrays)) if "outcomes" in meta else None,
             DurationModel.from_arrays(arrays, "gaps"),
@@ -254,6 +276,7 @@ class Predictor:
             meta["findings"],
             meta["linear_loss"],
             from_stored(Paths, arrays, "paths_") if "paths_named" in arrays else None,
+            fields,
         )
 
     def _adjusted(self, plain: Next, states: np.ndarray, features: np.ndarray) -> Next:

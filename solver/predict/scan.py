@@ -23,6 +23,7 @@ from spectrail.solver.predict.predictor import Predictor, surprisal_of
 from spectrail.solver.predict.prefixes import alike_together, first_alike, shared_beginnings
 from spectrail.solver.predict.summary import NOW
 from spectrail.solver.predict.symbols import Chances
+from spectrail.solver.statistics.fields.schema import FIELD
 from spectrail.solver.statistics.time_bins import TimeBins
 
 POSITIONS_AT_ONCE = 4_096  # their features and chances stay in the second-level cache
@@ -40,11 +41,31 @@ class Steps(NamedTuple):
     log_density: np.ndarray  # of the gap; NaN where there is none
 
 
+class FieldSteps(NamedTuple):
+    """The same of the fields, where the episodes have any. They count in `Steps.oddness` too."""
+
+    surprisal: np.ndarray  # nats of them all, given the symbol and the gap
+    worst: np.ndarray  # the strangest one's number
+    is_to_blame: np.ndarray  # bool: it is stranger than the symbol and the gap
+    totals: np.ndarray  # (fields,): the nats of each, over all the positions
+
+
 @dataclass(frozen=True)
 class Scan:
     distinct: Steps  # of the episodes that are not the same as another
     starts: np.ndarray  # (distinct + 1,): where each one's positions begin
     rows: np.ndarray  # (episodes,): which of them each episode is
+    fields: FieldSteps | None = None  # with these, every episode is distinct
+
+    @property
+    def whole_surprisal(self) -> np.ndarray:
+        """Of each symbol and its fields together."""
+        return self.surprisal + (self.fields.surprisal[self._positions] if self.fields else 0)
+
+    @property
+    def worst_fields(self) -> np.ndarray:
+        assert self.fields
+        return self.fields.worst[self._positions]
 
     @property
     def surprisal(self) -> np.ndarray:
@@ -88,18 +109,27 @@ def scan(
     distinct = episodes.take(order)
     starts = distinct.position_offsets
     steps = Steps(*np.full((3, starts[-1]), np.nan))
+    fields = None
+    if predictor.fields and any(name.startswith(FIELD) for name in episodes.events):
+        empty = (np.zeros(starts[-1], kind) for kind in (float, np.int64, bool))
+        fields = FieldSteps._make([*empty, np.zeros(len(predictor.fields.schema.fields))])
     for rows, part in distinct.parts(POSITIONS_AT_ONCE):
         states = predictor.starts(part, None if carry is None else carry[order[rows]])
         into = Steps(*(each[starts[rows.start] : starts[rows.stop]] for each in steps))
-        _score(Reading.of(predictor, part, states, carry is None, shown, bool(on_states)), into)
+        reading = Reading.of(
+            predictor, part, states, carry is None, shown, bool(on_states or fields)
+        )
+        _score(reading, into)
+        if fields:
+            _score_fields(reading, into, fields, starts[rows.start])
         if on_states:
             on_states(states, order[rows])
-    return Scan(steps, starts, places[firsts])
+    return Scan(steps, starts, places[firsts], fields)
 
 
 def with_covariates_only(predictor: Predictor, episodes: Episodes) -> Episodes:
     """Without the columns that the predictor does not read."""
-    wanted = (TIME, "attribute") if predictor.summary else ()
+    wanted = (TIME, "attribute", FIELD) if predictor.summary else ()
     events = {name: each for name, each in episodes.events.items() if name.startswith(wanted)}
     symbols = np.require(episodes.symbols, np.int32, ["C", "W"])
     return Episodes(
@@ -246,6 +276,20 @@ def _score(reading: Reading, into: Steps) -> None:
             chances = predictor.gaps.chances(start)
             into.log_density[some], rarity = _judged(predictor.gaps.bins, chances, gaps[some])
             into.oddness[some] += rarity
+
+
+def _score_fields(reading: Reading, steps: Steps, into: FieldSteps, first: int) -> None:
+    """`steps` are of the reading's positions, which in `into` begin at `first`."""
+    model, summary, episodes = reading.predictor.fields, reading.predictor.summary, reading.episodes
+    assert model and summary and reading.summaries is not None
+    if not len(episodes.symbols):
+        return
+    at = np.flatnonzero(episodes.at_positions(np.ones(len(episodes.symbols), bool), False))
+    found = model.surprise(summary.field_blocks(reading.summaries)[at], episodes)
+    into.surprisal[first + at], into.worst[first + at] = found.nats.sum(axis=1), found.worst
+    into.is_to_blame[first + at] = found.oddness > steps.oddness[at]
+    into.totals[:] += found.nats.sum(axis=0)
+    steps.oddness[at] += found.oddness
 
 
 def _judged(bins: TimeBins, chances: np.ndarray, gaps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

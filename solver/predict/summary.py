@@ -1,4 +1,4 @@
-"""The summary of a whole episode: what the members forget, and what only times and attributes say.
+"""The summary of a whole episode: what the members forget, and all that they do not see.
 
 It is a fixed number of columns of the state, which an event updates in constant time. Every head
 reads the same `features` of it. A *class* is one of the commonest symbols, or all the rest.
@@ -13,10 +13,12 @@ reads the same `features` of it. A *class* is one of the commonest symbols, or a
 | paces | For each class, the fading number of its gaps, and then their fading sum |
 | attributes | The code of each attribute |
 | recent | For each fading rate and class, its fading count |
+| fields | What `fields/memory.py` keeps of them |
 """
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -25,8 +27,9 @@ import numpy as np
 from spectrail.jit import Index, kernel
 from spectrail.records import stored_as
 from spectrail.solver.core.codes import Codes
-from spectrail.solver.core.columns import NOT_GIVEN, NULL, attributes_of, times_of
+from spectrail.solver.core.columns import NOT_GIVEN, NULL, TIME, attributes_of, times_of
 from spectrail.solver.core.episodes import Episodes
+from spectrail.solver.predict.fields.memory import FieldMemory
 from spectrail.solver.predict.members.member import Query, Walk
 from spectrail.solver.statistics.gaps import Ranks
 
@@ -47,7 +50,9 @@ _TIME_FEATURES = 2 * (LAST_GAPS + 1) + KNOTS + 1  # beside those by class and by
 _LOG_COUNTS = np.log1p(np.arange(256, dtype=np.float32))  # a table is quicker than a logarithm
 
 
-@stored_as("ranked classes fading gauge periods levels owners attributes")
+@stored_as(
+    "ranked classes fading gauge periods levels owners attributes", optional="field_features"
+)
 @dataclass(frozen=True, eq=False)
 class Summary:
     ranked: np.ndarray  # the codes that have a rank, commonest first. All others share the next.
@@ -59,6 +64,8 @@ class Summary:
     levels: np.ndarray  # float32 (features, 256): a feature's value for each code of its attribute
     owners: np.ndarray  # (features,): that attribute
     attributes: np.ndarray  # (1,): how many the log has
+    field_features: np.ndarray | None = None  # which of the memory's features the heads read
+    fields: FieldMemory | None = field(default=None, compare=False)  # stored with their model
 
     @cached_property
     def ranks(self) -> Ranks:
@@ -84,8 +91,17 @@ class Summary:
         return slice(first, first + int(self.attributes[0]))
 
     @cached_property
-    def size(self) -> int:
+    def fields_at(self) -> int:
         return self.attribute_columns.stop + len(self.fading) * self.n_classes
+
+    @cached_property
+    def size(self) -> int:
+        return self.fields_at + (self.fields.size if self.fields else 0)
+
+    @cached_property
+    def visible(self) -> int:
+        """The first columns, which are all that is needed of a state that will not move on."""
+        return self.fields_at + (self.fields.visible if self.fields else 0)
 
     @cached_property
     def of_symbols(self) -> int:
@@ -94,45 +110,74 @@ class Summary:
 
     @cached_property
     def of_times(self) -> int:
-        """How many of the last features come from the times."""
+        """How many features come from the times."""
         calendar = 2 * HARMONICS * len(self.periods) + 7 * int(WEEK in self.periods)
         return _TIME_FEATURES + self.n_classes + calendar if self.has_times else 0
 
     @cached_property
+    def of_fields(self) -> int:
+        """How many of the last features come from the fields."""
+        return 0 if self.field_features is None else len(self.field_features)
+
+    @cached_property
     def n_features(self) -> int:
-        return self.of_symbols + len(self.owners) + self.of_times
+        return self.of_symbols + len(self.owners) + self.of_times + self.of_fields
 
     def start(self, started: bool = True) -> np.ndarray:
         row = np.zeros(self.size)
         row[:COUNTS], row[LAST:GAP], row[self.attribute_columns] = np.nan, -1, NOT_GIVEN
         row[STEPS] = 0 if started else MIDDLE_STEP
+        if self.fields:
+            row[self.fields_at :] = self.fields.start()
         return row
 
-    def move(self, walk: Walk, column: int, times: np.ndarray, attributes: np.ndarray) -> None:
-        """Follow a walk, in the columns from `column` on. Times and attributes are by event."""
+    def move(
+        self,
+        walk: Walk,
+        column: int,
+        times: np.ndarray,
+        attributes: np.ndarray,
+        fields: Mapping[str, np.ndarray] | None = None,
+    ) -> None:
+        """Follow a walk, in the columns from `column` on. The rest are by event."""
         _move(*walk[:4], column, times, attributes, *self._for_moving)
+        if self.fields:
+            events = {**(fields or {}), TIME: times}
+            episodes = replace(Episodes.whole(walk.symbols, walk.offsets), events=events)
+            self.fields.scan(episodes, walk.states, column + self.fields_at, walk.trail)
+
+    def field_blocks(self, rows: np.ndarray) -> np.ndarray:
+        """A view of the fields' columns of these summaries."""
+        return rows[:, self.fields_at :]
 
     def along(self, episodes: Episodes, rows: np.ndarray) -> np.ndarray:
         """The summary at each position. `rows` go in as the first, and end as the last."""
-        trail = np.empty((len(episodes.symbols) + len(episodes), self.size))
+        trail = np.empty((len(episodes.symbols) + len(episodes), self.visible))
         self.move(Walk.along(episodes, rows, trail), 0, *self.columns_of(episodes))
         return trail
 
-    def columns_of(self, episodes: Episodes) -> tuple[np.ndarray, np.ndarray]:
-        return times_of(episodes), attributes_of(episodes, int(self.attributes[0]))
+    def columns_of(
+        self, episodes: Episodes
+    ) -> tuple[np.ndarray, np.ndarray, Mapping[str, np.ndarray]]:
+        return times_of(episodes), attributes_of(episodes, int(self.attributes[0])), episodes.events
 
     def starts(self, episodes: Episodes) -> np.ndarray:
         return np.stack([self.start(False), self.start(True)])[episodes.started.astype(int)]
 
     def features(self, states: np.ndarray, column: int = 0) -> np.ndarray:
-        """float32 (states, features): of the symbols, of the attributes, and of the times.
+        """float32 (states, features): of the symbols, the attributes, the times and the fields.
 
         Whatever is not known gives zeros.
         """
         features = np.zeros((len(states), self.n_features), np.float32)
-        _of_symbols(states, column, self._classes, self.attribute_columns.stop, self.size, features)
+        _of_symbols(
+            states, column, self._classes, self.attribute_columns.stop, self.fields_at, features
+        )
         if self.n_features > self.of_symbols:
             _of_covariates(states, column, features, *self._for_covariates)
+        if self.fields and self.of_fields:
+            blocks = states[:, column + self.fields_at :]
+            features[:, -self.of_fields :] = self.fields.features(blocks)[:, self.field_features]
         return features
 
     def features_of_next(self, rows: np.ndarray, ranks: np.ndarray) -> np.ndarray:

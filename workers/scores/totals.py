@@ -23,6 +23,7 @@ class Totals:
     kneser_ney: float = 0.0
     gaps: int = 0  # events that have one, and the log density of their symbols and gaps
     timed: float = 0.0
+    fields: np.ndarray | None = None  # the nats of each
     first: int = 0  # ranked events whose symbol came first
     # Of ranked events: their number, those whose symbol was listed, and the sum of 1 / rank.
     ranks: np.ndarray = field(default_factory=lambda: np.zeros(3))

@@ -37,7 +37,7 @@ def fit_fields(
     memory, models = FieldMemory(counts.schema, constants), []
     samples = holdout.train, Episodes.concatenate([holdout.held_out, holdout.train])
     for sums, regressions, sample in zip((reduced, sketch), solved, samples, strict=True):
-        sample = _first_events(sample, min(MOST_EVENTS, MOST_SLOTS // memory.visible))
+        sample = cut_to_events(sample, min(MOST_EVENTS, MOST_SLOTS // memory.visible))
         sizes = len(counts.schema.numbers), len(constants.indicators), COMPONENTS
         shapes = Shapes.plain(*sizes, _gauge(gaps_of(sample)))
         chances = smoothed_chances(counts, sums)
@@ -71,7 +71,7 @@ def _step(number: Number) -> float:
     return float(np.exp(np.mean(number.log_slope(np.array([number.typical]))))) / number.per_unit
 
 
-def _first_events(episodes: Episodes, most: int) -> Episodes:
+def cut_to_events(episodes: Episodes, most: int) -> Episodes:
     """The first episodes, of which the last may be cut short."""
     taken = episodes.take(episodes.position_offsets[:-1] < most)
     events = {name: column[:most] for name, column in taken.events.items()}

@@ -42,6 +42,8 @@ class Surprise(NamedTuple):
 class Drawn(NamedTuple):
     columns: dict[str, np.ndarray]  # as in `Episodes.events`
     chances: list[np.ndarray]  # for each field, the (events, codes) that its code was drawn from
+    codes: np.ndarray  # as `FieldMemory.codes`, without the levels
+    ordinary: np.ndarray  # (events, numbers): what each would have been, had it been ordinary
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +59,7 @@ class FieldModel:
         return self.memory.schema
 
     def surprise(self, before: np.ndarray, episodes: Episodes) -> Surprise:
-        """`before` is the memory before each event of the episodes."""
+        """`before` is the memory before each event. A field that they all lack is not scored."""
         memory, rows = self.memory, np.arange(len(before))
         columns, previous = memory.columns(episodes), memory.part(before, "logged")
         codes = memory.codes(episodes.symbols, columns, previous)
@@ -71,6 +73,8 @@ class FieldModel:
             nats[:, place] = -np.log(chances)
             # Among many values each is unlikely, and none is strange for that.
             oddness[:, place] = np.maximum(nats[:, place] - self._entropies[place][nodes], 0)
+        is_lacking = [name not in episodes.events for name in columns]
+        nats[:, is_lacking] = oddness[:, is_lacking] = 0
         of_codes = oddness.copy()
         if not self.schema.numbers:
             return Surprise(nats, oddness.max(axis=1), oddness.argmax(axis=1))
@@ -109,13 +113,14 @@ class FieldModel:
         self,
         before: np.ndarray,
         symbols: np.ndarray,
-        times: np.ndarray,
+        times: np.ndarray | None,
         random: np.random.Generator,
     ) -> Drawn:
         """The fields of an event after each row of the memory."""
         codes = np.zeros((len(before), len(self.schema.sizes)), np.uint8)
         codes[:, SYMBOL] = self.schema.ranks(symbols)
-        contexts, drawn = self._contexts(codes, before), Drawn({}, [])
+        contexts = self._contexts(codes, before)
+        drawn = Drawn({}, [], codes, np.empty((len(before), len(self.schema.numbers))))
         for place, field in enumerate(self.schema.fields):
             nodes = self.forest.descend(place, contexts) - self.forest.roots[place]
             chances = self._tables[place][nodes]
@@ -131,6 +136,7 @@ class FieldModel:
                 drawn.columns[field_column(place)] = own.astype(np.uint8)
         if not self.schema.numbers:
             return drawn
+        times = np.full(len(before), np.nan) if times is None else times
         chain, part = self.chain(before, codes, times), self.memory.part
         for number, (place, field) in enumerate(self.schema.numbers.items()):
             (location, scale), own = chain.expect(number), codes[:, 1 + place]
@@ -139,6 +145,7 @@ class FieldModel:
             )
             chain.observe(number, np.where(own == ORDINARY, standard - location, np.nan))
             ordinary = _as_logged(field, standard, part(before, "last")[:, number])
+            drawn.ordinary[:, number] = ordinary
             exact = np.append(np.full(FIRST_SPIKE, np.nan), field.spikes)[own]
             choices = (
                 [own == ORDINARY, own == REPEAT],
@@ -146,6 +153,10 @@ class FieldModel:
             )
             drawn.columns[field_column(place)] = np.select(*choices, exact)
         return drawn
+
+    def usual_chances(self, place: int) -> np.ndarray:
+        """Of a field's codes over the whole log, whatever came before."""
+        return self._tables[place][0]
 
     def chain(self, before: np.ndarray, codes: np.ndarray, times: np.ndarray) -> Chain:
         return Chain(self.memory, self.regressions, self.shapes, before, codes, times)

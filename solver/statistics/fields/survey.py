@@ -80,9 +80,10 @@ def _holds(values: np.ndarray, previous: np.ndarray) -> bool:
     """Whether no change is far commoner than the smallest changes, as rounding would not give."""
     changes = np.abs(values - previous)
     repeats, moves = np.count_nonzero(changes == 0), changes[changes > 0]
-    if repeats < max(_HELD_SHARE * len(values), _SPIKE_COUNT) or not len(moves):
+    if repeats < max(_HELD_SHARE * len(values), _SPIKE_COUNT):
         return False
-    return bool(repeats > 2 * np.count_nonzero(moves <= 1.5 * np.quantile(moves, 0.05)))
+    smallest = np.count_nonzero(moves <= 1.5 * np.quantile(moves, 0.05)) if len(moves) else 0
+    return bool(repeats > 2 * smallest)
 
 
 def _warped(number: Number, values: np.ndarray, previous: np.ndarray) -> Number:

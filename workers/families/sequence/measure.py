@@ -13,6 +13,8 @@ from spectrail.solver.core.episodes import Episodes
 from spectrail.solver.core.holdout import Losses, first_events
 from spectrail.solver.predict.predictor import Predictor
 from spectrail.solver.predict.scan import scan
+from spectrail.solver.statistics.fields.schema import FIELD, field_column
+from spectrail.workers.families.sequence.fields import field_figures
 from spectrail.workers.families.sequence.outcomes import foreseen as foreseen
 from spectrail.workers.families.sequence.steps import (
     beginnings,
@@ -20,6 +22,7 @@ from spectrail.workers.families.sequence.steps import (
     naming_cost,
 )
 
+_NUMBERED = "attribute", FIELD  # columns that each coder numbers and codes in its own way
 MOST_EVENTS = 200_000  # which measure a loss to a few thousandths of a nat, in under a second
 
 
@@ -28,7 +31,10 @@ def bounded(batch: Episodes) -> Episodes:
 
 
 def translated(batch: Episodes, source: EventCoder, target: EventCoder) -> Episodes:
-    events = {name: each for name, each in batch.events.items() if not name.startswith("attribute")}
+    events = {name: each for name, each in batch.events.items() if not name.startswith(_NUMBERED)}
+    for number, name in enumerate(target.fields):
+        if (column := _translated_field(batch, name, source, target)) is not None:
+            events[field_column(number)] = column
     for number, (name, alphabet) in enumerate(target.attributes.items()):
         if name in source.attributes:
             logged = batch.events.get(attribute_column(list(source.attributes).index(name)))
@@ -37,6 +43,19 @@ def translated(batch: Episodes, source: EventCoder, target: EventCoder) -> Episo
                 events[attribute_column(number)] = codes[logged]
     symbols = target.translation(source)[batch.symbols].astype(np.int32)
     return replace(batch, symbols=symbols, events=events)
+
+
+def _translated_field(
+    batch: Episodes, name: str, source: EventCoder, target: EventCoder
+) -> np.ndarray | None:
+    """None if the batch lacks it, or it is a number to one coder and a category to the other."""
+    if name not in source.fields:
+        return None
+    logged = batch.events.get(field_column(list(source.fields).index(name)))
+    old, new = source.fields[name], target.fields[name]
+    if logged is not None and old and new:
+        return attributes.translation(new, old)[logged]
+    return None if old or new else logged
 
 
 def unknown(batch: Episodes, coder: EventCoder) -> np.ndarray:
@@ -72,7 +91,7 @@ def figures(
     if predictor.kneser_ney:
         nats = predictor.kneser_ney_surprisal(batch)
         found["kneser_ney_loss"] = float(nats.sum() / batch.scored)
-    return found
+    return found | (field_figures(predictor, coder, batch) if predictor.fields else {})
 
 
 def evidence(predictor: Predictor, coder: EventCoder, batch: Episodes) -> Evidence:

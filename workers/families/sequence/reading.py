@@ -43,6 +43,9 @@ def rule_for(asked: Asked) -> EpisodeRule:
     for name in layout.attributes:
         if names.key(name) not in map(names.key, coder.attributes):
             raise InputError(f"The model has no attribute {name!r}. Leave out that --attribute.")
+    for name in layout.fields:
+        if names.key(name) not in map(names.key, coder.fields):
+            raise InputError(f"The model has no field {name!r}. Leave out that --field.")
     if flags.ends != "open" and flags.idle in (None, "auto"):
         layout = layout.telling_ends(asked.own_layout.usual_idle)
     warn_of_unknown_end_symbols(layout, coder)
@@ -62,7 +65,11 @@ def _layout(asked: Asked) -> Layout:
     """The model's own columns if the log has them all; else those that a build would choose."""
     settings, own = asked.read, asked.own_layout
     if own.attributes and asked.flags.attribute is None:
-        settings = replace(settings, attribute=_present(asked))
+        settings = replace(settings, attribute=_present(asked, own.attributes, "attributes"))
+    if own.fields and asked.flags.field is None:
+        # With none of them and no symbols there is nothing to read, which the layout will say.
+        fields = _present(asked, own.fields, "fields") or own.fields * (not own.has_symbols)
+        settings = replace(settings, field=fields)
     same = replace(
         settings,
         episode=settings.episode or own.episode,
@@ -77,12 +84,11 @@ def _layout(asked: Asked) -> Layout:
     return resolve_layout(asked.files, settings, own.day_first)
 
 
-def _present(asked: Asked) -> tuple[str, ...]:
-    """Those of the model's attributes that this log has. It can do without the others."""
-    wanted = asked.own_layout.attributes
+def _present(asked: Asked, wanted: tuple[str, ...], kind: str) -> tuple[str, ...]:
+    """Those of the model's attributes or fields that this log has. It can do without others."""
     found = set(map(names.key, Survey(asked.files, asked.read, wanted).names))
     if missing := [name for name in wanted if names.key(name) not in found]:
         logger.warning(
-            "The log lacks the attributes %s, which count as not known.", names.listed(missing)
+            "The log lacks the %s %s, which count as not known.", kind, names.listed(missing)
         )
     return tuple(name for name in wanted if name not in missing)

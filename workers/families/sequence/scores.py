@@ -13,6 +13,7 @@ import pyarrow as pa
 from spectrail.data.read.order import order_values
 from spectrail.data.values import arrays
 from spectrail.data.values.layout import Layout
+from spectrail.data.values.names import key
 from spectrail.solver.core.episodes import Episodes
 from spectrail.solver.predict.predictor import Predictor
 from spectrail.solver.predict.scan import OnStates, scan
@@ -108,6 +109,7 @@ class EpisodeWork:
             "baseline_bits_per_event": totals.baseline / bits,
             "kneser_ney_bits_per_event": totals.kneser_ney / bits if has_ngrams else None,
             **timed,
+            **self._field_figures(totals),
         } | self._asked_figures(totals)
 
     def evaluate(self, source: Logged | Spilled) -> Totals:
@@ -121,6 +123,9 @@ class EpisodeWork:
                 predictor, stretch.episodes, carry, last.keeper(stretch), apart=stretch.unfinished
             )
             totals.surprisal += float(scanned.surprisal.sum())
+            if scanned.fields:
+                nats = scanned.fields.totals
+                totals.fields = nats if totals.fields is None else totals.fields + nats
             if self.layout.time:
                 joint = scanned.log_density - scanned.surprisal
                 totals.gaps += int(np.count_nonzero(~np.isnan(joint)))
@@ -148,7 +153,8 @@ class EpisodeWork:
         self, source: Logged | Spilled, output: Output, totals: Totals
     ) -> Iterator[pa.RecordBatch]:
         unfinished, last = None, _LastState()
-        has_wide_rows = output.top or output.states or self.layout.time or self.layout.attributes
+        covariates = self.layout.time or self.layout.attributes or self.layout.fields
+        has_wide_rows = output.top or output.states or covariates
         times = 1 if output.events else _WIDE_ROWS_STRETCH if has_wide_rows else _PLAIN_STRETCH
         for stretch in self._stretches(source, totals, times):
             carry = stretch.carry(self.predictor.start()[0], last.states)
@@ -167,6 +173,15 @@ class EpisodeWork:
                     sums.slice(0, finished), None if stretch.resumes else rows, output
                 )
                 yield pa.record_batch(columns | outlook.columns(rows))
+
+    def _field_figures(self, totals: Totals) -> dict[str, Any]:
+        """The mean log-likelihood of those that the log has."""
+        if totals.fields is None:
+            return {}
+        means, logged = -totals.fields / max(totals.events, 1), set(map(key, self.layout.fields))
+        each = zip(self.rule.coder.fields, means.tolist(), strict=True)
+        fields = {name: nats for name, nats in each if key(name) in logged}
+        return {"field_log_likelihood": sum(fields.values()), "fields": fields}
 
     def _asked_figures(self, totals: Totals) -> dict[str, Any]:
         figures: dict[str, Any] = ranking_figures(totals) if self.top else {}
@@ -217,6 +232,7 @@ class EpisodeWork:
             "squares": tally.squares,
             "peak": tally.peak,
             "worst_step": tally.worst,
+            "worst_field": tally.worst_field,
         }
         at = arrays.from_numpy(episodes.offsets[:-1] + tally.worst, tally.worst < episodes.lengths)
         worst = {"code": episodes.symbols} | {n: episodes.events[n] for n in self._raw_names}
@@ -245,13 +261,21 @@ class EpisodeWork:
         owners = arrays.from_numpy(np.repeat(np.arange(len(episodes)), episodes.lengths))
         keys = self._keys(sums, output) | {"place": sums["place"]}
         earlier = int(column(sums, "events")[0] - episodes.lengths[0])
-        nats = tally.scan.surprisal
+        nats = tally.scan.whole_surprisal
         rows = event_rows(
             self.predictor, self._symbols, episodes, carry, nats, earlier, self._raw_names
         )
+        if tally.scan.fields:
+            is_event = episodes.at_positions(np.ones(len(episodes.symbols), bool), False)
+            rows["worst_field"] = self._field_names(tally.scan.worst_fields[is_event])
         if output.target:
             rows["reach"] = arrays.from_numpy(output.target.after_each_event(episodes, carry))
-        return pa.record_batch({name: key.take(owners) for name, key in keys.items()} | rows)
+        return pa.record_batch({name: each.take(owners) for name, each in keys.items()} | rows)
+
+    def _field_names(self, numbers: np.ndarray) -> pa.Array:
+        """Null for -1."""
+        names = arrays.from_texts(list(self.rule.coder.fields))
+        return names.take(arrays.from_numpy(numbers, numbers >= 0))
 
     def _keys(self, sums: pa.RecordBatch, output: Output) -> Columns:
         layout, columns = self.layout, {}
@@ -274,6 +298,7 @@ class EpisodeWork:
             columns["ended"] = arrays.from_numpy(ended)
         oddness = column(sums, "squares"), column(sums, "peak")
         evidence = evidence_of(self.predictor.codes, steps, *oddness, ~ended)
+        blamed = column(sums, "worst_field")
         return columns | {
             "events": sums["events"],
             "unknown_events": sums["unknown_events"],
@@ -281,6 +306,7 @@ class EpisodeWork:
             **output.verdict(evidence, alike),
             "worst_step": arrays.from_numpy(column(sums, "worst_step"), steps > 0),
             "worst_symbol": self._symbols.of(worst, [sums[name] for name in self._raw_names]),
+            **({"worst_field": self._field_names(blamed)} if self.layout.fields else {}),
             "place": sums["place"],
         }
 

@@ -22,10 +22,11 @@ class StepSums:
     """Sums over each episode's steps, the end included where it was seen."""
 
     steps: np.ndarray
-    surprisal: np.ndarray
+    surprisal: np.ndarray  # of the symbols and their fields
     squares: np.ndarray  # of the oddness
     peak: np.ndarray
     worst: np.ndarray  # the first step at the peak; the number of events if that is the end
+    worst_field: np.ndarray  # the field that makes that step so odd; -1 if none does
     scan: Scan
     evidence: Evidence
 
@@ -75,12 +76,18 @@ def sum_steps(
     peak = np.maximum.reduceat(oddness, starts)
     at_peak = np.flatnonzero(oddness == np.repeat(peak, np.diff(scanned.starts)))
     steps, squares = episodes.lengths + episodes.ended, np.add.reduceat(oddness**2, starts)[rows]
+    worst, worst_field = at_peak[np.searchsorted(at_peak, starts)], np.full(len(starts), -1)
+    if fields := scanned.fields:
+        surprisal = surprisal + fields.surprisal
+        fields.is_to_blame[new] = False
+        worst_field = np.where(fields.is_to_blame[worst], fields.worst[worst], -1)
     return StepSums(
         steps=steps,
         surprisal=np.add.reduceat(surprisal, starts)[rows],
         squares=squares,
         peak=peak[rows],
-        worst=(at_peak[np.searchsorted(at_peak, starts)] - starts)[rows],
+        worst=(worst - starts)[rows],
+        worst_field=worst_field[rows],
         scan=scanned,
         evidence=evidence_of(
             predictor.codes, steps, squares, peak[rows], episodes.started & ~episodes.ended

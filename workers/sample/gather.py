@@ -157,10 +157,7 @@ def _short_pieces(
     ranks = np.argsort(by_rank).astype(np.int32)
     pieces = _lowest(replace(pieces, source=ranks[pieces.source]).by_id(), size)
     is_fresh = np.array([places[number][0][1] in plan.fresh for number in by_rank], bool)
-    owner = np.cumsum(new_id(pieces.key, pieces.check)) - 1
-    whole = pieces.joined().in_order()
-    fresh = np.bincount(owner[is_fresh[pieces.source]], minlength=len(whole)) > 0
-    return Sampled(whole, np.ones(len(whole), bool), np.ones(len(whole), bool), fresh), long
+    return Sampled.of_ids(pieces, is_fresh[pieces.source]), long
 
 
 def _hashes(ids: LongIds) -> np.ndarray:

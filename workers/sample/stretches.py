@@ -9,13 +9,14 @@ from spectrail.data.values.ids import mixed
 from spectrail.solver.core.episodes import Episodes, offsets_of, spread
 from spectrail.workers.episodes.columns import carried_on
 from spectrail.workers.episodes.ending import to_learn_from
-from spectrail.workers.episodes.pieces import Pieces
+from spectrail.workers.episodes.pieces import Pieces, new_id
 from spectrail.workers.episodes.rule import EpisodeRule
 from spectrail.workers.episodes.stream import episodes_of
 from spectrail.workers.sample.keep import ALL_HASHES, sample_hash
 from spectrail.workers.spill.locate import Located, Sources, locate
 from spectrail.workers.spill.merge import merged
 from spectrail.workers.spill.probe import UnitRanges
+from spectrail.workers.spill.runs import HIGHEST, LOWEST
 from spectrail.workers.task.job import Job
 
 STRETCH = 1_024  # events
@@ -34,6 +35,23 @@ class Sampled:
     started: np.ndarray
     ended: np.ndarray
     fresh: np.ndarray
+    fresh_from: np.ndarray  # an order value; an id's sessions that end before it are not fresh
+
+    @classmethod
+    def of_ids(cls, pieces: Pieces, is_fresh: np.ndarray) -> "Sampled":
+        """Whole ids, from all their pieces, sorted by id. `is_fresh` is said of each piece."""
+        order = np.zeros(len(pieces.symbols), np.int64) if pieces.order is None else pieces.order
+        owner = np.cumsum(new_id(pieces.key, pieces.check)) - 1
+        ids = owner.max(initial=-1) + 1
+        fresh, fresh_from = np.bincount(owner[is_fresh], minlength=ids) > 0, np.full(ids, HIGHEST)
+        events = spread(pieces.offsets[:-1][is_fresh], pieces.lengths[is_fresh])
+        np.minimum.at(fresh_from, owner[is_fresh].repeat(pieces.lengths[is_fresh]), order[events])
+        whole, is_whole = replace(pieces, order=order).joined().in_order(), np.ones(ids, bool)
+        return cls(whole, is_whole, is_whole, fresh, fresh_from)
+
+    def take(self, chosen: np.ndarray) -> "Sampled":
+        marks = self.started, self.ended, self.fresh, self.fresh_from
+        return Sampled(self.pieces.take(chosen), *(each[chosen] for each in marks))
 
 
 def long_stretches(
@@ -90,6 +108,7 @@ def _stretches_of(
         started=(starts == 0) & (len(newest) == len(located)),
         ended=stops == events,
         fresh=stops > events - newest.length[is_fresh].sum(),
+        fresh_from=np.full(len(pieces), LOWEST),
     )
 
 
@@ -107,14 +126,16 @@ def as_episodes(
 ) -> tuple[Episodes, np.ndarray]:
     """The episodes of the pieces, with any that dominates the sample cut up."""
     pieces = Pieces.concatenate([part.pieces for part in parts])
-    started, ended, fresh = (
+    started, ended, fresh, fresh_from = (
         np.concatenate([getattr(part, name) for part in parts])
-        for name in ("started", "ended", "fresh")
+        for name in ("started", "ended", "fresh", "fresh_from")
     )
     whole, keys = episodes_of(pieces, EpisodeRule.of(job)), pieces.key.view(np.uint64)
     episodes = replace(whole, offsets=pieces.offsets, started=started, ended=ended, keys=keys)
     episodes, owner = _cut(episodes, whole.offsets, cuts_are_ends=True)
     episodes, fresh = replace(episodes, ended=episodes.ended & whole.ended), fresh[owner]
+    if job.layout.gap is not None and pieces.order is not None and len(pieces.order):
+        fresh &= pieces.order[episodes.offsets[1:] - 1] >= fresh_from[owner]
     episodes = to_learn_from(episodes, uncut)
     if not cuts_long:
         return episodes, fresh

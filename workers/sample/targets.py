@@ -135,21 +135,23 @@ def _from_spill(ids: np.ndarray, plan: SamplePlan, job: Job) -> list[Sampled]:
     located = located[(np.bincount(owners, located.length) <= runs.LONG_PIECE)[owners]]
     if not len(located):
         return []
-    owners = np.cumsum(new_id(located.key, located.check)) - 1
     is_fresh = np.array([file in plan.fresh for file in sources.files])[located.source]
-    whole = located.load(sources).joined().in_order()
-    whole = replace(whole, key=sample_hash(whole.key, whole.check))
-    return [_sampled(whole, np.bincount(owners, is_fresh) > 0)]
+    pieces = located.load(sources)
+    return [Sampled.of_ids(replace(pieces, key=sample_hash(pieces.key, pieces.check)), is_fresh)]
 
 
 def _sampled(pieces: Pieces, is_fresh: np.ndarray) -> Sampled:
     order = np.zeros(len(pieces.symbols), np.int64) if pieces.order is None else pieces.order
     is_whole = np.ones(len(pieces), bool)
-    return Sampled(replace(pieces, order=order), is_whole, is_whole, is_fresh)
+    return Sampled(
+        replace(pieces, order=order),
+        is_whole,
+        is_whole,
+        is_fresh,
+        np.full(len(pieces), runs.LOWEST),
+    )
 
 
 def _under(parts: Sequence[Sampled], below: int) -> list[Sampled]:
     masks = ((part, part.pieces.key < below) for part in parts)
-    return [
-        _sampled(part.pieces.take(kept), part.fresh[kept]) for part, kept in masks if kept.any()
-    ]
+    return [part.take(kept) for part, kept in masks if kept.any()]

@@ -89,6 +89,23 @@ def test_an_incident_is_held_back_and_one_promote_accepts_it(night, tmp_path):
     assert night(5, visits(440, seed=5) + other, max_flagged=1).served_version == 6
 
 
+def test_a_night_is_judged_without_the_earlier_sessions_of_its_users(tmp_path):
+    def day(number, episodes):
+        log = long_table(episodes)  # the same users come every day
+        seconds = (20_000 + number) * 86_400 + log["step"].to_numpy()
+        log = log.set_column(1, "time", pa.array(seconds.astype("datetime64[s]")))
+        return write_files(log, tmp_path / "logs" / day_folder(number))
+
+    for number in range(8):
+        day(number, visits(500, seed=number))
+    spectrail.build(tmp_path / "logs", tmp_path / "store", gap="30m", **QUICK)
+    tonight = day(8, visits(460, seed=8) + INCIDENT)
+    scores = spectrail.score(tmp_path / "store", tonight, tmp_path / "out", false_alarm_rate=0.01)
+    bad = spectrail.build(store=tmp_path / "store")
+    assert bad.drift["flagged_share"] == pytest.approx(scores["flagged"] / 500, abs=0.005)
+    assert "flags" in bad.held_back
+
+
 def test_the_default_limit_allows_for_chance_and_for_the_stores_own_usual_share():
     usual = Limit.of(None, [0.01, 0.004])
     assert not Alarms(2, 20, True, held_out=1_000).exceeds(usual)

@@ -23,6 +23,7 @@ _TOTALS = re.compile(
     rb'(?:^|(?<=[\r\n]))"?(?:Grand [Tt]otal|Totals?|TOTAL):?"?[,;\t|][-+.,;\t|" \de]*(?![^\r\n])'
 )
 _NULL = "\\N"  # as Postgres, MySQL, Hive and ClickHouse write it, in a column of any type
+MOST_COLUMNS = 20_000  # more than a spreadsheet holds; a look at each takes a millisecond
 _LINES_IN_A_VALUE = 10_000  # how far back to look for the end of a row
 
 
@@ -34,6 +35,11 @@ class DelimitedSource(Source):
         self._accepted = settings.accept
         self._dialect = sniff(lines.head, hints, self._quoting) or Dialect(",", [], 0, [], False)
         self.names, self.n_groups = self._dialect.header, lines.parts
+        if len(self.names) > MOST_COLUMNS:
+            raise UnreadableError(
+                f"it has {len(self.names):,} columns, and the limit is {MOST_COLUMNS:,}. Write "
+                "only the columns to be modelled. If each is an event, write a row for each"
+            )
         if self._dialect.has_types:
             said = "Below its header, the log has a row of types, which is left out."
             report([Finding("not-data", said, is_small=True)], self._accepted)
@@ -71,7 +77,8 @@ class DelimitedSource(Source):
             return False
 
     def chunks(self, names: Sequence[str], groups: Sequence[int], size: int) -> Iterator[Chunk]:
-        places = [self.names.index(name) for name in names]
+        first_place = {name: place for place, name in reversed(list(enumerate(self.names)))}
+        places = [first_place[name] for name in names]
         for part in groups:
             blocks = self._whole_rows(part)
             blocks = self._without_totals(blocks) if part == self.n_groups - 1 else blocks

@@ -243,3 +243,11 @@ def test_blocks_may_end_anywhere(tmp_path_factory, cells, block, encoding):
 def test_public_exports_need_no_flags(shared_data, name, cases, events):
     found = episodes(shared_data / "sequences" / name / "export.csv")
     assert (len(found), sum(map(len, found.values()))) == (cases, events)
+
+
+def test_a_file_of_100_000_columns_is_refused(tmp_path):
+    more = range(100_000)
+    header = ",".join(["episode", "observation", *(f"c{n}" for n in more)])
+    (tmp_path / "wide.csv").write_text(f"{header}\n1,a{',0' * len(more)}\n")
+    with pytest.raises(InputError, match="100,002 columns, and the limit is 20,000"):
+        episodes(tmp_path / "wide.csv")

@@ -15,7 +15,6 @@ from spectrail.data.values.findings import Finding, Remedy, report
 from spectrail.errors import InputError
 
 if TYPE_CHECKING:
-    import pyarrow as pa
 
     from spectrail.data.read.batches import EventBatch
     from spectrail.data.symbols.tally import ValueTally
@@ -129,10 +128,8 @@ class EventCoder:
         """
         return self.catalogue and not self.observations.pooled
 
-    def new_codes(self, values: Sequence["pa.Array"]) -> np.ndarray:
-        from spectrail.data.symbols.rare import hash_symbols
-
-        return (self.stride + hash_symbols(values) % NEW_CODES).astype(np.int32)
+    def code_of_hash(self, hashes: np.ndarray) -> np.ndarray:
+        return (self.stride + hashes % NEW_CODES).astype(np.int32)
 
     @property
     def stride(self) -> int:
@@ -150,11 +147,11 @@ class EventCoder:
         """Each event's int32 code, with the action of its own row."""
         codes = self.observations.encode(batch.observation)
         if self.takes_new and (is_new := codes == self.observations.size).any():
+            from spectrail.data.symbols.rare import hash_symbols
             from spectrail.data.values.arrays import from_numpy
 
-            codes[is_new] = self.new_codes(
-                [p.filter(from_numpy(is_new)) for p in batch.observation]
-            )
+            names = [part.filter(from_numpy(is_new)) for part in batch.observation]
+            codes[is_new] = self.code_of_hash(hash_symbols(names))
         if self.actions is None:
             return codes
         if batch.action is None:

@@ -27,6 +27,7 @@ from spectrail.update.plan import Plan
 from spectrail.workers.episodes.ending import warn_of_unknown_end_symbols
 from spectrail.workers.fit.judge import broken_by_counts
 from spectrail.workers.fit.pilot import no_events
+from spectrail.workers.fit.vocabulary import count_confused_items
 from spectrail.workers.sums.total import Total
 from spectrail.workers.task.names import count_unused_names
 from spectrail.workers.task.receipts import Counts, SpanCounts
@@ -53,7 +54,7 @@ def execute(plan: Plan, runner: Runner, tally: Tally) -> Mirrored:
     mirrored = _mirror(plan, sketched.basis, sketched.basis_facts, total, runner, tally)
     if mirrored.total == total:
         _look_for_damage(plan, plan.before, runner)
-    elif reason := _reason_for_a_new_basis(plan, plan.before, mirrored):
+    elif reason := _reason_for_a_new_basis(plan, plan.before, mirrored, runner):
         log.warning("Rebasing, which reads the whole log again: %s.", reason)
         changes = find_changes(Catalog(), plan.inventory, [], (), plan.request.unit_events, runner)
         # If the log has symbols that the basis lacks, a pilot could miss them again.
@@ -147,11 +148,14 @@ def _no_events(plan: Plan) -> InputError:
     return no_events(plan.layout, logs)
 
 
-def _reason_for_a_new_basis(plan: Plan, before: Manifest, mirrored: Mirrored) -> str | None:
+def _reason_for_a_new_basis(
+    plan: Plan, before: Manifest, mirrored: Mirrored, runner: Runner
+) -> str | None:
     """If one is needed, and may be chosen."""
     # Another store's basis never claimed to name only what this log has.
     erased = None if plan.settings.basis_from else _erased(plan, mirrored)
-    if (reason := erased or _aged(plan, before, mirrored)) is None:
+    reason = erased or _aged(plan, before, mirrored) or _confused(plan, mirrored, runner)
+    if reason is None:
         return None
     catalog, served, settings = mirrored.catalog, before.served, plan.settings
     # One broken night must not fill the vocabulary with its rubbish.
@@ -181,6 +185,15 @@ def _aged(plan: Plan, before: Manifest, mirrored: Mirrored) -> str | None:
     nights = map(catalog.fresh_files, sorted({before.solved_generation, before.generation}))
     reasons = (reason_to_rebase(mirrored.facts, catalog, n) for n in nights)
     return next(filter(None, reasons), None)
+
+
+def _confused(plan: Plan, mirrored: Mirrored, runner: Runner) -> str | None:
+    """If new items of a catalogue are counted as one."""
+    if units := [unit.ref for unit in mirrored.catalog.units if unit.has_new_items]:
+        job = job_for(plan.place, plan.settings, mirrored.basis, plan.layout)
+        if confused := runner.call(count_confused_items, units, job):
+            return f"{confused:,} new items share the hash that they are counted under"
+    return None
 
 
 def _erased(plan: Plan, mirrored: Mirrored) -> str | None:

@@ -59,7 +59,7 @@ class SamplePlan:
             sum(unit.long_events for unit in units),
             sum(unit.spilled for unit in units),
             fresh,
-            [unit.ref for unit in units if any(span.new for span in unit.spans)],
+            [unit.ref for unit in units if unit.has_new_items],
         )
 
     def below_for(self, size: int) -> int:

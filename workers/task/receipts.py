@@ -67,6 +67,10 @@ class Receipt:
     def events(self) -> int:
         return sum(span.events for span in self.spans)
 
+    @property
+    def has_new_items(self) -> bool:
+        return any(span.new for span in self.spans)
+
     def to_json(self) -> dict[str, Any]:
         return to_stored(self) | {"spans": list(map(to_stored, self.spans))}
 

@@ -7,11 +7,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from support.clicks import list_table, read_scores
+from support.clicks import list_table, long_table, read_scores, write_files
 from support.commands import answer
 from support.stores import fresh_digest
 
 import spectrail
+from spectrail.data.symbols.event_coder import NEW_CODES
+from spectrail.data.symbols.rare import hash_symbols
 from spectrail.solver.core.episodes import Episodes
 from spectrail.solver.core.network import Network, softmax
 from spectrail.solver.predict.catalogue.candidates import FEATURES, REST, Offered
@@ -133,6 +135,28 @@ def test_an_item_first_seen_tonight_is_recommended_tomorrow(shop, tmp_path):
     assert "novelty" in json.dumps(listed) and None not in [each["symbol"] for each in listed]
     spectrail.solve(shop / "store", method="markov", promote=True)
     assert len(spectrail.load(shop / "store").symbols) == 1_000
+
+
+def two_names_of_one_code():
+    names = pa.array([f"sku-{number}" for number in range(150_000)])
+    codes = hash_symbols([names]) % NEW_CODES
+    shared = np.sort(codes)[:-1][np.diff(np.sort(codes)) == 0][0]
+    return names.filter(codes == shared).to_pylist()
+
+
+def test_two_new_items_of_one_hash_are_told_apart(tmp_path):
+    (one, two), random = two_names_of_one_code(), np.random.default_rng(0)
+    episodes = [[f"i{n}" for n in random.integers(0, 1_500, 4)] for _ in range(1_500)]
+    logs, store, fixed = tmp_path / "logs", tmp_path / "store", tmp_path / "fixed"
+    write_files(long_table(episodes), logs / "0")
+    spectrail.build(logs, store, effort="quick", dim=8, no_solve=True)
+    write_files(long_table([["i1", one]] * 40 + [["i2", two]] * 30, first=5_000), logs / "1")
+    spectrail.build(logs, fixed, basis_from=store, effort="quick")
+    assert "share the hash" in spectrail.build(store=store).rebased
+    model = spectrail.load(store)
+    assert [model.recommend([seen], top=1)[0][0] for seen in ("i1", "i2")] == [one, two]
+    model = spectrail.load(fixed)  # with no new basis, neither gets the other's pairs
+    assert {one, two} <= set(model.symbols) and model.predict(["i2"])[one] < 0.01
 
 
 def test_the_limit_is_stated(shop, tmp_path):

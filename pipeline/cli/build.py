@@ -32,6 +32,7 @@ def build(
     """Bring a store up to date with its logs, and solve it.
 
     The first build, the nightly build and the resume are this one command.
+    Most logs need only the first six flags, and columns with usual names need none.
     """
     result = spectrail.build(logs, store, **flags).to_json()
     if as_json:

@@ -1,5 +1,6 @@
 """Arguments and flags that several commands take."""
 
+import inspect
 from collections.abc import Callable
 from typing import Annotated, Any
 
@@ -19,6 +20,9 @@ Logs = Annotated[
 
 Command = Callable[..., None]
 
+# With --store, these are all that most logs need, so the help of `build` begins with them.
+LEADING = ("episode", "order", "observation", "time", "target")
+
 
 def with_flags_of(name: str) -> Callable[[Command], Command]:
     """Give a command the flags that the table has for `name`. They arrive in its `**flags`."""
@@ -26,6 +30,10 @@ def with_flags_of(name: str) -> Callable[[Command], Command]:
     def decorate(command: Command) -> Command:
         flags = (each for each in options_of(name) if each.help)
         show_keywords(command, (each.parameter(_annotation(each, name)) for each in flags))
+        shown = inspect.signature(command)
+        keywords = (each.replace(kind=each.KEYWORD_ONLY) for each in shown.parameters.values())
+        json_last = sorted(keywords, key=lambda each: each.name == "as_json")
+        vars(command)["__signature__"] = shown.replace(parameters=json_last)
         return command
 
     return decorate
@@ -39,7 +47,7 @@ def _annotation(option: Option, command: str) -> Any:
     described = typer.Option(
         spelling,
         help=option.help,
-        rich_help_panel=option.panel,
+        rich_help_panel=None if command == "build" and option.name in LEADING else option.panel,
         metavar=option.metavar or "|".join(option.choices) or None,
         show_default=False,
         hidden=option.fixed and command == "score",  # there so that a build's flags can be repeated

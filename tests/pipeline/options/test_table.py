@@ -1,6 +1,7 @@
 """One declaration gives the flag, the keyword and the saved setting."""
 
 import inspect
+import re
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 import typer
+from typer.testing import CliRunner
 
 import spectrail
 from spectrail.cli.app import create_app
@@ -54,7 +56,8 @@ def test_score_accepts_no_flag_that_it_then_ignores(flag):
     if flag.effect == "run" or flag.name in {*applied_by_the_family, "permissions"}:
         return
     own = Layout(ReadSettings())
-    model = SimpleNamespace(family="sequence", _layout=own, _info={"settings": {}})
+    contents = SimpleNamespace(layout=own, info={"settings": {}})
+    model = SimpleNamespace(family="sequence", contents=contents)
     value = flag.choices[-1] if flag.choices else {int: 3, bool: True}.get(flag.kind, "x")
     value = "ties" if flag.name == "accept" else value
     flags = LogFlags.of({"where": None, flag.name: value})
@@ -73,6 +76,12 @@ def test_the_hashes_are_those_of_the_second_release():
     assert inputs_of(settings, layout, []).startswith("5e4809b0615be6ca")
     assert scope_of(["basis"], layout, False, False) == "3948760dd4"
     assert choice_of(settings, layout, None, True) == "e4093adb95eb"
+
+
+def test_the_help_of_build_leads_with_six_flags():
+    shown = CliRunner().invoke(create_app(), ["build", "--help"]).output
+    six = "--store --episode --order --observation --time --target"
+    assert re.findall(r"^\W+?(--[a-z-]+)  ", shown, re.M)[:6] == six.split()
 
 
 def test_help_imports_nothing_heavy():

@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 
 from spectrail.errors import InputError
 from spectrail.solver.control.fit import with_control
-from spectrail.solver.core.contracts import SolveOptions, Sums
+from spectrail.solver.core.contracts import Solution, SolveOptions, Sums
 from spectrail.solver.core.effort import MAX_RANK, effort_named
 from spectrail.solver.core.episodes import Episodes
 from spectrail.solver.core.holdout import Holdout, first_events, mean_loss
@@ -22,14 +22,20 @@ from spectrail.solver.fit.heads import with_heads
 from spectrail.solver.fit.paper import fit_paper
 from spectrail.solver.fit.paths import with_paths
 from spectrail.solver.fit.problem import Problem, Solved
+from spectrail.solver.fit.warm import warm_solution, with_recipe
 from spectrail.solver.predict.members.member import chances_alone
 from spectrail.solver.statistics.basis import Basis
 from spectrail.solver.statistics.contexts.sums import ContextSums
 from spectrail.solver.statistics.rewards import RewardSums
 
+Stage = Callable[[Problem, Solved], Solved]
+
 
 def solve(basis: Basis, sums: Sums, sample: Episodes, options: SolveOptions) -> Solved:
-    """Fit a model of the symbols, and then put it through each of `STAGES`."""
+    """Fit a model of the symbols, and then put it through each of `STAGES` and `LAST_STAGES`.
+
+    A warm solve renews the served model in place of all but the `LAST_STAGES`.
+    """
     _check(basis.methods, options)
     codes, dense = basis.codes, basis.find(ContextSums)
     fit: Callable[[Problem], Solved] = fit_blend if dense else fit_paper
@@ -43,8 +49,12 @@ def solve(basis: Basis, sums: Sums, sample: Episodes, options: SolveOptions) -> 
         sample = replace(sample, ended=np.zeros(len(sample), bool))
     with threadpool_limits(1, "blas"), ThreadPoolExecutor(max(options.threads, 1)) as pool:
         problem = Problem(basis, codes, sums, sample, Holdout.of(sample), options, pool)
-        solution = fit(problem)
-        for stage in STAGES:
+        warm = warm_solution(problem, options.start) if options.start else None
+        if isinstance(warm, Solution):
+            solution, stages = warm, LAST_STAGES
+        else:
+            solution, stages = replace(fit(problem), not_warm=warm), STAGES + LAST_STAGES
+        for stage in stages:
             solution = stage(problem, solution)
     return solution
 
@@ -65,7 +75,8 @@ def _with_policy(problem: Problem, solution: Solved) -> Solved:
 
 
 # Each takes the solution so far, and gives it back as it is where it has nothing to add.
-STAGES = (or_counts, with_gate, with_heads, with_paths, _with_linear_loss, _with_policy)
+STAGES: tuple[Stage, ...] = (or_counts, with_gate, with_heads, with_recipe)
+LAST_STAGES: tuple[Stage, ...] = (with_paths, _with_linear_loss, _with_policy)
 
 
 def _check(methods: tuple[str, ...], options: SolveOptions) -> None:

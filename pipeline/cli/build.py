@@ -83,6 +83,10 @@ def _summarise(result: dict[str, Any], store: str) -> None:
         rows += [("Outcome", wording.outcome(each)) for each in result["drift"].get("outcomes", ())]
     if result["solved"]:
         rows.append((f"Version {result['latest_version']}", wording.quality(result)))
+    if result["warm_since"]:
+        rows.append(("Solved", f"warm, with the structure of version {result['warm_since']}"))
+    elif result["solved_afresh"]:
+        rows.append(("Solved", f"afresh, since {result['solved_afresh']}"))
     if rewards := (result["figures"] or {}).get("rewards"):
         rows.append(("Rewards", wording.rewards(rewards)))
     rows.append(("Served", f"version {served}" if served else "no model yet"))

@@ -138,6 +138,11 @@ class SavedOptions(ReadSettings):
         "1 never does.",
         "SHARE",
     )
+    warm: bool = _upkeep(
+        "Continue the served model where that is sound (the default), or always solve afresh.",
+        default=True,
+        families=_SEQUENCE,
+    )
     keep: int = _upkeep("Versions to keep, beside the served one; 7 by default.", "N", default=7)
     permissions: str = _upkeep(
         "What is written is no more open than the logs (the default), or follows the umask alone.",

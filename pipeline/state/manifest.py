@@ -21,9 +21,25 @@ class Overtaken(Exception):
     """Another build committed first, so this one starts again from its manifest."""
 
 
+@stored_as("flags erasures expired events origin change has_expired_rows can_continue reason")
+@dataclass(frozen=True)
+class Lineage:
+    """How a version stands to the last fresh solve. `update/lineage.py` has the rules."""
+
+    flags: str  # a hash of them, with the layout and the basis
+    erasures: int  # these two are the sketch's, as the version was solved
+    expired: int
+    events: int  # at the fresh solve
+    origin: int | None = None  # the version of that solve; None if it is this one
+    change: float = 0.0  # the events that have come or expired since, as a share of `events`
+    has_expired_rows: bool = False  # it goes back to a model that was fitted to some
+    can_continue: bool = False  # a warm solve could start from it
+    reason: str | None = None  # why it was solved afresh, if it could otherwise have been warm
+
+
 @stored_as(
     "version manifest previous created method shape events episodes unknown nulls model trial "
-    "loss baseline_loss candidates drift held_back figures suspect"
+    "loss baseline_loss candidates drift held_back figures suspect lineage"
 )
 @dataclass(frozen=True)
 class Version:
@@ -46,6 +62,15 @@ class Version:
     held_back: str | None
     figures: dict[str, Any] = field(default_factory=dict)  # more about the held-out data
     suspect: list[list[int]] = field(default_factory=list)  # generations with too many flags
+    lineage: Lineage | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        return to_stored(self) | {"lineage": self.lineage and to_stored(self.lineage)}
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> "Version":
+        lineage = saved.get("lineage") and from_stored(Lineage, saved["lineage"])
+        return _with_refs(cls, saved | {"lineage": lineage})
 
 
 @stored_as("version manifest model trial")
@@ -74,7 +99,7 @@ class KeptSample:
 
 @stored_as(
     "layout shape basis basis_facts catalog total digest files events episodes unknown nulls "
-    "skipped running arrivals layers"
+    "skipped running arrivals layers erasures expired"
 )
 @dataclass(frozen=True)
 class Sketched:
@@ -96,6 +121,8 @@ class Sketched:
     running: int = 0  # episodes that have not ended, by --idle or --end-symbol
     arrivals: list[list[int]] = field(default_factory=list)  # when data last came, and how much
     layers: tuple[Ref, ...] = ()  # whose sum is the total's sparse counts, oldest first
+    erasures: int = 0  # how many builds may have taken rows away, other than by the window
+    expired: int = 0  # events that the window has taken, in all
 
 
 @stored_as("number generation created settings sketched solved latest served kept held_back sample")
@@ -117,8 +144,8 @@ class Manifest:
         return to_stored(self) | {
             "settings": self.settings.to_json(),
             "sketched": to_stored(self.sketched) | {"layout": self.sketched.layout.to_json()},
-            "latest": self.latest and to_stored(self.latest),
-            "served": self.served and to_stored(self.served),
+            "latest": self.latest and self.latest.to_json(),
+            "served": self.served and self.served.to_json(),
             "kept": list(map(to_stored, self.kept)),
             "sample": self.sample and to_stored(self.sample),
         }
@@ -130,8 +157,8 @@ class Manifest:
         parsed = {
             "settings": Settings.from_json(saved["settings"]),
             "sketched": _with_refs(Sketched, sketched),
-            "latest": saved["latest"] and _with_refs(Version, saved["latest"]),
-            "served": saved["served"] and _with_refs(Version, saved["served"]),
+            "latest": saved["latest"] and Version.from_json(saved["latest"]),
+            "served": saved["served"] and Version.from_json(saved["served"]),
             "kept": [_with_refs(Kept, each) for each in saved["kept"]],
             "sample": saved.get("sample") and _with_refs(KeptSample, saved["sample"]),
         }

@@ -46,7 +46,13 @@ def describe(version: Version, manifest: Manifest) -> dict[str, Any]:
     return {key: stored[key] for key in _VERSION_KEYS.split()} | {
         "figures": version.figures,
         "kept": is_kept,
+        **how_solved(version),
     }
+
+
+def how_solved(version: Version) -> dict[str, Any]:
+    lineage = version.lineage
+    return {"warm_since": lineage and lineage.origin, "solved_afresh": lineage and lineage.reason}
 
 
 @command()

@@ -105,6 +105,11 @@ def _warn_of_names_left(store: Store, manifest: Manifest) -> None:
             "The served version may have been fitted to rows that are now deleted. To erase it, "
             "serve a new one, and purge again."
         )
+    elif manifest.served and manifest.served.lineage and manifest.served.lineage.has_expired_rows:
+        log.warning(
+            "The served version continues one that was fitted to rows which have since expired. "
+            "To erase them, run `spectrail solve` with --promote, and purge again."
+        )
     if place.open(sketched.basis).format < FORMAT:
         log.warning("An earlier Spectrail chose the basis, so it may name anything. %s", advice)
     elif unused := count_unused_names(place, catalog_if_sound(store, manifest).units):

@@ -7,7 +7,7 @@ from dataclasses import replace
 from spectrail.errors import BadFileError, DamagedError, InputError, SpectrailError
 from spectrail.runner.runner import Runner
 from spectrail.state.manifest import Manifest, Overtaken, Sketched, Store
-from spectrail.state.status import summary
+from spectrail.state.status import how_solved, summary
 from spectrail.state.upkeep import free_after_build
 from spectrail.storage import manifests
 from spectrail.storage.groups import Ref
@@ -15,6 +15,7 @@ from spectrail.update.arrivals import with_tonight
 from spectrail.update.checks import check_episodes, check_reading
 from spectrail.update.execute import Mirrored, execute
 from spectrail.update.inventory import BadFiles
+from spectrail.update.lineage import losses_after
 from spectrail.update.mirror import Tally
 from spectrail.update.plan import Plan, plan_build
 from spectrail.update.request import Request
@@ -85,12 +86,13 @@ class Attempts:
                 store, manifest, mirrored.catalog, plan.settings, self._runner, judged=True
             )
             manifest = add_version(
-                store, manifest, plan.settings, solved, by_build=True, serve=True
+                store, manifest, plan.settings, *solved, by_build=True, serve=True
             )
         free_after_build(store, manifest)
         assert manifest.latest
         result = self._result(manifest, plan.settings.family)
-        return replace(result, solved=True, drift=manifest.latest.drift)
+        latest = manifest.latest
+        return replace(result, solved=True, drift=latest.drift, **how_solved(latest))
 
     def _skip(self, faults: Sequence[BadFileError]) -> None:
         if (
@@ -131,6 +133,7 @@ def _commit(plan: Plan, mirrored: Mirrored, scratch: list[Ref]) -> Manifest:
     before, counts = plan.before, mirrored.catalog.counts()
     catalog = replace(mirrored.catalog, excluded=plan.layout.excluded_digest)
     is_same = catalog == plan.catalog and not plan.damaged
+    erasures, expired = losses_after(plan, mirrored)
     sketched = Sketched(
         layout=replace(plan.layout, excluded=None),
         shape=plan.shape,
@@ -148,6 +151,8 @@ def _commit(plan: Plan, mirrored: Mirrored, scratch: list[Ref]) -> Manifest:
         skipped=plan.skipped,
         running=mirrored.total.running,
         arrivals=with_tonight(plan, mirrored),
+        erasures=erasures,
+        expired=expired,
     )
     if (
         before

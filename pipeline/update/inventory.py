@@ -99,6 +99,11 @@ class Inventory:
         days = known.days if known.day is None else (known.day, known.day)
         return days is not None and self._days_in(days) != days
 
+    def has_expired(self, known: KnownFile) -> bool:
+        """Whether it leaves out all of it."""
+        days = known.days if known.day is None else (known.day, known.day)
+        return days is not None and not self._days_in(days)
+
     def work(self, covered: dict[str, set[int]], runner: Runner) -> list[Work]:
         """The runs of row groups that no unit covers."""
         wanted = [

@@ -36,6 +36,8 @@ class BuildResult:
 
     running: int = 0  # of the episodes, by --idle or --end-symbol
     idle: str | None = None  # as given, or as inferred if many were running
+    warm_since: int | None = None  # the freshly solved version that this run's goes back to
+    solved_afresh: str | None = None  # the reason, if it could otherwise have been warm
     store: str | None = field(default=None, compare=False, repr=False)  # for the picture alone
 
     def to_json(self) -> dict[str, Any]:

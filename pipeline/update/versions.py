@@ -10,8 +10,9 @@ from spectrail.flags import command
 from spectrail.options.settings import SAVED, Settings
 from spectrail.options.table import options_of
 from spectrail.runner.messages import with_warnings
-from spectrail.state.manifest import Kept, Manifest, Overtaken, Store, Version, now
+from spectrail.state.manifest import Kept, Lineage, Manifest, Overtaken, Store, Version, now
 from spectrail.state.status import describe, summary
+from spectrail.update.lineage import fresh_lineage, next_lineage
 
 if TYPE_CHECKING:
     from spectrail.runner.runner import Runner
@@ -45,7 +46,7 @@ def solve(store: str | os.PathLike[str], *, promote: bool = False, **given: Any)
                 runner.check_sees(f"{opened.url}/{manifest.sketched.total.path}/zarr.json")
                 solved = run_solver(opened, manifest, catalog, settings, runner, judged=False)
             manifest = add_version(
-                opened, manifest, settings, solved, by_build=False, serve=promote
+                opened, manifest, settings, *solved, by_build=False, serve=promote
             )
         except (Overtaken, DamagedError):
             if opened.current().generation == manifest.generation:
@@ -80,7 +81,8 @@ def run_solver(
     settings: Settings,
     runner: "Runner",
     judged: bool,
-) -> "Solved":
+) -> tuple["Solved", Lineage]:
+    """With `judged`, as a build does: it is held to the served model, and may start from that."""
     from spectrail.runner.runner import usable_cores
     from spectrail.update.age import parts_of_the_night
     from spectrail.update.basis import job_for
@@ -101,10 +103,10 @@ def run_solver(
     if judged and served and served.shape == sketched.shape:
         fresh = catalog.fresh_files(manifest.solved_generation)
         usual, night = Counts(served.events, served.unknown, served.nulls), catalog.counts(fresh)
-        refs, days = (served.model, served.trial), parts_of_the_night(manifest, catalog)
+        days = parts_of_the_night(manifest, catalog)
         limit = Limit.of(settings.max_flagged, _accepted_shares(store, manifest, served))
         watched = _nights_to_watch(store, manifest, catalog), limit
-        incumbent = Incumbent(served.version, *refs, served.loss, usual, night, days, *watched)
+        incumbent = Incumbent(served.version, served.loss, usual, night, days, *watched)
     job = job_for(Place(store.url, manifest.generation), settings, sketched.basis, sketched.layout)
     job = replace(job, log_end=end_of(catalog.units))
     options = settings.solve_options(runner.threads if runner.is_local else min(usable_cores(), 2))
@@ -121,15 +123,25 @@ def run_solver(
         shards = runner.call(plan_solve, sketched.layers, job)
         shared = job, scratch[0], settings.effort
         parts = runner.map(condense_shard, shards, *shared, label="Solving counts")
-    before = served and Before(served.version, served.model, served.shape == sketched.shape)
+    lineage = next_lineage(manifest, settings) if incumbent else fresh_lineage(manifest, settings)
+    before = served and Before(
+        served.version, served.model, served.trial, served.shape == sketched.shape
+    )
+    if before and served and served.lineage and lineage.origin:
+        earlier = served.lineage.change
+        before = replace(before, changes=(earlier, lineage.change - earlier))
     asked = job, plan, options, saved, incumbent, before
-    solved = runner.call(solve_sketch, sketched.total, parts, *asked, label="Solving")
+    solved, warmth = runner.call(solve_sketch, sketched.total, parts, *asked, label="Solving")
     job.delete(scratch + parts)
+    if warmth.refused:
+        lineage = fresh_lineage(manifest, settings, warmth.refused)
+    lineage = replace(lineage, can_continue=warmth.can_continue)
     if served and incumbent and any(span.symbols for span in catalog.spans):
         generation = store.manifest(served.manifest).generation
         if lost := lost_symbols(catalog, generation, job.coder.observations):
-            return replace(solved, held_back="; and ".join(filter(None, [solved.held_back, lost])))
-    return solved
+            reasons = filter(None, [solved.held_back, lost])
+            solved = replace(solved, held_back="; and ".join(reasons))
+    return solved, lineage
 
 
 def _accepted_shares(store: Store, manifest: Manifest, served: Version) -> list[float]:
@@ -160,6 +172,7 @@ def add_version(
     source: Manifest,
     settings: Settings,
     solved: "Solved",
+    lineage: Lineage,
     by_build: bool,
     serve: bool,
 ) -> Manifest:
@@ -183,6 +196,7 @@ def add_version(
             episodes=sketched.episodes,
             unknown=sketched.unknown,
             nulls=sketched.nulls,
+            lineage=lineage,
             **vars(solved),
         )
         kept = Kept(version.version, version.manifest, version.model, version.trial)

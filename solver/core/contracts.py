@@ -40,6 +40,18 @@ class BasisOptions:
 
 
 @dataclass(frozen=True)
+class WarmStart(Generic[Fitted]):
+    """The served model, for a solve that continues it. The log has lost no rows but by expiry."""
+
+    predictor: Fitted
+    trial: Fitted
+    recipe: dict[str, Any]
+    # The events that came or expired, as shares of the log at the last fresh solve.
+    earlier_change: float  # before this model was made
+    change: float  # and since
+
+
+@dataclass(frozen=True)
 class SolveOptions:
     method: str = "best"
     rank: int | None = None  # None: chosen on held-out data
@@ -48,6 +60,7 @@ class SolveOptions:
     threads: int = 1  # changes the time taken, never the model
     targets: tuple[int, ...] = ()  # observations whose outcomes matter most
     spread: Mapper | None = None  # fits candidates elsewhere, in place of the threads
+    start: WarmStart | None = None  # None to solve afresh
 
 
 @dataclass(frozen=True)
@@ -70,6 +83,8 @@ class Solution(Generic[Fitted, Batch]):
     unseen: Batch | None = None  # the part of `held_out` that nothing was fitted to, if not all
     figures: dict[str, Any] = field(default_factory=dict)  # more to report, as JSON
     control: Packed | None = None  # with rewards, what a policy is made from
+    recipe: dict[str, Any] | None = None  # as JSON, what was chosen, if a warm solve can use it
+    not_warm: str | None = None  # why it was solved afresh, though a `WarmStart` was given
 
 
 @dataclass(frozen=True)

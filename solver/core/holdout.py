@@ -25,16 +25,18 @@ class Holdout(Generic[Batch]):
 
     train: Batch  # never empty, unless the sample is
     held_out: Batch  # may be empty for a tiny log
+    stretch: int = 0  # the events into which long episodes were cut, if any were
 
     @classmethod
     def of(cls, sample: Batch) -> "Holdout[Batch]":
+        stretch = 0
         if isinstance(sample, Episodes):
-            sample = _in_stretches(sample)
+            sample, stretch = _in_stretches(sample)
         is_held = sample.keys % np.uint64(HELD_OUT_ONE_IN) == 0
         has_data = sample.lengths > 0 if isinstance(sample, Episodes) else True
         if not (has_data & ~is_held).any():
             is_held[:] = False
-        return cls(sample.take(~is_held), sample.take(is_held))
+        return cls(sample.take(~is_held), sample.take(is_held), stretch)
 
     @property
     def parts(self) -> tuple[Batch, Batch]:
@@ -116,12 +118,12 @@ def mean_loss(chances: np.ndarray) -> float:
     return float(-np.log(np.maximum(chances, 1e-300)).sum() / max(len(chances), 1))
 
 
-def _in_stretches(sample: Episodes) -> Episodes:
+def _in_stretches(sample: Episodes) -> tuple[Episodes, int]:
     """Cut up any episode that is over a fiftieth of the sample, so that a tenth can be held out."""
     events, lengths = len(sample.symbols), sample.lengths
     is_long = lengths > max(4 * SHORTEST_STRETCH, events // 50)
     if not is_long.any():
-        return sample
+        return sample, 0
     # About 400 stretches, of a power of two, so that a growing log is cut in the same places.
     stretch = max(SHORTEST_STRETCH, 1 << (events // 400).bit_length())
     pieces = np.where(is_long, -(-lengths // stretch), 1)
@@ -139,4 +141,4 @@ def _in_stretches(sample: Episodes) -> Episodes:
         np.where(is_long[owner], shuffled, keys),
         sample.events,
     )
-    return cut.take(np.argsort(cut.keys, kind="stable"))
+    return cut.take(np.argsort(cut.keys, kind="stable")), stretch

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy.optimize import minimize
@@ -16,7 +17,7 @@ from spectrail.solver.core.holdout import Losses, first_events, is_better, mean_
 from spectrail.solver.fit.contexts import Contexts, read_contexts, summed
 from spectrail.solver.fit.hmm.search import Refiner, Scout
 from spectrail.solver.fit.markov import bigram, smooth, tune_smoothing
-from spectrail.solver.fit.ngram_model import BASELINE_ORDER, kneser_ney
+from spectrail.solver.fit.ngram_model import blend_counts, kneser_ney
 from spectrail.solver.fit.problem import Problem, Solved, by_episode
 from spectrail.solver.fit.spectral import decompose, tune_filter
 from spectrail.solver.fit.substrings import Ngrams, count_ngrams, topped_up
@@ -24,7 +25,6 @@ from spectrail.solver.predict.blend import Blend
 from spectrail.solver.predict.members.member import Member, chances_of
 from spectrail.solver.predict.predictor import Predictor
 from spectrail.solver.statistics.contexts.sums import ContextSums
-from spectrail.solver.statistics.ngrams import NgramCounts
 
 logger = logging.getLogger("spectrail")
 
@@ -45,6 +45,7 @@ class Part:
     trial: Member
     final: Member
     votes: bool  # False if it is only carried along
+    tuned: dict[str, Any]  # as JSON, the settings that a warm solve fits it under again
 
 
 def fit_blend(problem: Problem) -> Solved:
@@ -52,22 +53,21 @@ def fit_blend(problem: Problem) -> Solved:
     dense, options, pool = problem.basis.find(ContextSums), problem.options, problem.pool
     assert dense
     method, codes, sample = options.method, problem.codes, problem.sample
-    sketch, (train, held_out) = problem.sums.sketch, problem.holdout.parts
-    events, open_ends = int(sketch["table"][:, 0].sum()) - held_out.scored, not codes.has_end
+    train, held_out = problem.holdout.parts
+    counts, whole_log, *_, events = blend_counts(problem)
+    open_ends = not codes.has_end
     effort = problem.effort
     is_counted = method == "best" and bool(problem.sums.condensed)
     if is_counted and events > OUTWEIGHS * sample.scored and options.effort == "standard":
         effort = EFFORTS["quick"]
     tuning = first_events(held_out, effort.tuning_events)
-    reduced = {name: sketch[name].copy() for name in dense.empty_sketch()}
-    if len(held_out):
-        dense.add(reduced, held_out, -1)
-    views = [read_contexts(dense, summed(dense, table)) for table in (reduced, sketch)]
+    views = views_of(problem)
 
     if method in ("best", "markov"):
         markov = pool.submit(fit_markov, codes, (train, sample), tuning, effort, views)
     rank = None if method == "refined" else options.rank
-    spectrum = decompose(views[0], max(rank or 0, *effort.ranks), open_ends)
+    most_rank = max(rank or 0, *effort.ranks)
+    spectrum = decompose(views[0], most_rank, open_ends)
     if method != "refined":
         cpsr_tuning = first_events(tuning, effort.tuning_events // 3)
         settings = pool.submit(tune_filter, spectrum, cpsr_tuning, rank, effort.ranks)
@@ -86,18 +86,16 @@ def fit_blend(problem: Problem) -> Solved:
     def finish(job: tuple[Scout, float]) -> Part:
         done = refiner.finish(*job)
         fit = refiner.complete(done, sample, held_out) if len(held_out) else done.fit
-        return Part(job[0].name, done.fit.refined(), fit.refined(), method != "cpsr")
+        tuned = {"strength": done.fit.strength}
+        return Part(job[0].name, done.fit.refined(), fit.refined(), method != "cpsr", tuned)
 
     # What nothing waits for runs beside the finishing, which seldom fills the threads.
     jobs = zip(chosen, [1.0] + [LATER_SHARE] * len(chosen), strict=False)
     finished: Iterable[Part] = pool.map(finish, jobs) if options.spread is None else ()
-    decomposed = pool.submit(decompose, views[1], max(rank or 0, *effort.ranks), open_ends)
+    decomposed = pool.submit(decompose, views[1], most_rank, open_ends)
     bigrams = pool.submit(lambda: [bigram(each, codes) for each in (train, sample)])
     if method == "best":
-        counts = problem.basis.find(NgramCounts)
-        counts = counts or NgramCounts.unsharded(codes.n_symbols, open_ends, BASELINE_ORDER)
-        whole_log = problem.sums.condensed.get(counts.name)
-        counted = pool.submit(kneser_ney, counts, whole_log, train, held_out, tuning, events)
+        counted = pool.submit(kneser_ney, counts, whole_log, train, held_out, events, tuning)
     if options.spread and chosen:  # it waits for its tasks, so it comes last
         finished = options.spread(finish, jobs)
     spectra = spectrum, decomposed.result()
@@ -105,7 +103,8 @@ def fit_blend(problem: Problem) -> Solved:
         trial, final = (each.cpsr(*settings.result()) for each in spectra)
         if rank is not None and len(final.c0) < rank:
             logger.warning("The sketch has rank %d, less than --rank %d.", len(final.c0), rank)
-        parts.append(Part(f"cpsr, rank {len(final.c0)}", trial, final, method != "markov"))
+        tuned = {"filter": list(settings.result())}
+        parts.append(Part(f"cpsr, rank {len(final.c0)}", trial, final, method != "markov", tuned))
     parts += finished
 
     chances = np.array([chances_of(part.trial, tuning) for part in parts])
@@ -121,7 +120,22 @@ def fit_blend(problem: Problem) -> Solved:
     listed = (
         _candidates(tried * (method != "cpsr"), parts, chances, weights) if tuning.scored else []
     )
-    return Solution(whole, without, held_out, listed, figures=figures)
+    recipe = {"rank": most_rank, "members": [part.tuned for part in parts]}
+    return Solution(whole, without, held_out, listed, figures=figures, recipe=recipe)
+
+
+def views_of(problem: Problem) -> list[Contexts]:
+    """The dense sums without the held-out episodes, and with them."""
+    dense, sketch, held_out = (
+        problem.basis.find(ContextSums),
+        problem.sums.sketch,
+        problem.holdout.held_out,
+    )
+    assert dense
+    reduced = {name: sketch[name].copy() for name in dense.empty_sketch()}
+    if len(held_out):
+        dense.add(reduced, held_out, -1)
+    return [read_contexts(dense, summed(dense, table)) for table in (reduced, sketch)]
 
 
 def fit_markov(
@@ -131,19 +145,22 @@ def fit_markov(
     effort: Effort,
     views: list[Contexts] | None = None,
 ) -> Part:
-    """Of the sample, topped up from the sketch's `views` where the log is a tenth larger."""
-
-    def counted(side: int) -> Ngrams:
-        sample = samples[side]
-        ngrams = count_ngrams(sample, codes.n_symbols, effort.markov_nodes)
-        if views and views[side].ngrams.totals[0] > 1.1 * (len(sample.symbols) + len(sample)):
-            return topped_up(ngrams, views[side].ngrams)
-        return ngrams
-
-    ngrams, open_ends = counted(0), not codes.has_end
+    """Of the `samples` and the sketch's `views`, without the held-out episodes and with them."""
+    nodes, open_ends = effort.markov_nodes, not codes.has_end
+    ngrams = markov_counts(codes, samples[0], nodes, views[0] if views else None)
     smoothing = tune_smoothing(ngrams, tuning, open_ends, effort.smoothing_steps)
     trial = smooth(ngrams, smoothing, open_ends)
-    return Part("markov", trial, smooth(counted(1), smoothing, open_ends), True)
+    ngrams = markov_counts(codes, samples[1], nodes, views[1] if views else None)
+    tuned = {"nodes": nodes, "power": smoothing.power, "smoothing": smoothing.settings.tolist()}
+    return Part("markov", trial, smooth(ngrams, smoothing, open_ends), True, tuned)
+
+
+def markov_counts(codes: Codes, sample: Episodes, nodes: int, view: Contexts | None) -> Ngrams:
+    """Of the sample, topped up from the sketch where the log is a tenth larger."""
+    ngrams = count_ngrams(sample, codes.n_symbols, nodes)
+    if view and view.ngrams.totals[0] > 1.1 * (len(sample.symbols) + len(sample)):
+        return topped_up(ngrams, view.ngrams)
+    return ngrams
 
 
 def blend_weights(chances: np.ndarray) -> np.ndarray:

@@ -28,11 +28,15 @@ HIDDEN = 64
 TUNING_GAPS = 20_000  # on which the firmness, and the calendar, are chosen
 
 
-def counted_gaps(statistic: GapCounts, sketch: Sketch, held_out: Episodes) -> DurationModel:
-    """The whole log's counts less the held-out episodes', smoothed as suits those best."""
+def gaps_without(statistic: GapCounts, sketch: Sketch, held_out: Episodes) -> Sketch:
     counts = {name: sketch[name].copy() for name in statistic.empty_sketch()}
     statistic.add(counts, held_out, -1)
-    counts = {name: np.maximum(table, 0) for name, table in counts.items()}
+    return {name: np.maximum(table, 0) for name, table in counts.items()}
+
+
+def counted_gaps(statistic: GapCounts, sketch: Sketch, held_out: Episodes) -> DurationModel:
+    """The whole log's counts less the held-out episodes', smoothed as suits those best."""
+    counts = gaps_without(statistic, sketch, held_out)
     if not counts["gap_pairs"][:, 1:].any():
         logger.warning("No time passes between any two events of an episode. Check --time.")
     tuning, bins = first_events(held_out, TUNING_GAPS), statistic.bins

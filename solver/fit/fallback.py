@@ -40,6 +40,7 @@ def or_counts(problem: Problem, solution: Solved) -> Solved:
         predictor=_counting(solution.predictor, whole),
         trial=_counting(trial, without),
         candidates=[Candidate("markov", losses.mean or 0, 1.0), *others],
+        recipe=None,  # a fit that lost to counts is no place to start from
     )
 
 

@@ -13,7 +13,7 @@ from spectrail.errors import DamagedError
 from spectrail.solver.core.episodes import Episodes, offsets_of, spread
 from spectrail.solver.predict.predictor import Predictor
 from spectrail.storage.groups import Ref
-from spectrail.workers.fit.stored import read_model
+from spectrail.workers.fit.stored import StoredVersion
 from spectrail.workers.task.job import Job
 
 HISTORIES = 4_000  # many times the numbers in a state, so that the regression is well posed
@@ -27,23 +27,31 @@ class Before:
 
     version: int
     model: Ref
+    trial: Ref
     is_alike: bool  # it reads the log in the same way
+    changes: tuple[float, float] | None = None  # as in `WarmStart`, if the solve may continue it
 
 
 def alignment(
-    job: Job, coder: Any, predictor: Predictor, sample: Episodes, before: Before
+    job: Job,
+    coder: Any,
+    predictor: Predictor,
+    sample: Episodes,
+    before: Before,
+    served: StoredVersion,
 ) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """The figures to report, and the arrays to store."""
     failed: dict[str, Any] = {"states_aligned_to": None, "states_agreement": None}
     if not before.is_alike or not len(sample.symbols):
         return failed, {}
     try:
-        group, histories = job.open(before.model), _histories(sample)
-        earlier, its_coder = read_model(group, job.family, arrays := group.read_all())
+        (earlier, its_coder), group = served.model, served.group
+        earlier_map = group.read("alignment") if "alignment" in group.arrays else None
     except DamagedError:  # solving again is one way to replace a damaged version
         return failed, {}
+    histories = _histories(sample)
     old = _vectors(earlier, job.family.measure.translated(histories, coder, its_coder))
-    old = old @ arrays["alignment"] if "alignment" in arrays else old
+    old = old if earlier_map is None else old @ earlier_map
     new = _vectors(predictor, histories)
     sizes = np.linalg.norm(old, axis=1, keepdims=True)
     weights = 1 / np.maximum(sizes, 3 * np.median(sizes) + 1e-300)  # a few states are wild

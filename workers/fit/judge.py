@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 from spectrail.solver.core.calibration import Calibration
-from spectrail.storage.groups import Ref
 from spectrail.workers.fit.alarms import FALSE_ALARM_RATE, Alarms, Limit, Night
-from spectrail.workers.fit.stored import Trial, read_model, read_trial
+from spectrail.workers.fit.stored import StoredVersion, Trial
 from spectrail.workers.task.family import Losses, Measure
 from spectrail.workers.task.job import Job
 from spectrail.workers.task.receipts import Counts
@@ -24,8 +23,6 @@ class Incumbent:
     """The served version, and the data that has come since the last solve."""
 
     version: int
-    model: Ref
-    trial: Ref
     loss: float | None
     usual: Counts  # of the log that it was built from
     night: Counts
@@ -53,6 +50,7 @@ class Judge:
         job: Job,
         coder: Any,
         incumbent: Incumbent,
+        version: StoredVersion,
         fresh: Any,
         items_of: Callable[[frozenset[str]], Any],
     ) -> None:
@@ -60,8 +58,7 @@ class Judge:
         self._new_coder = coder
         self._job, self._incumbent, self._fresh = job, incumbent, fresh
         self._measure = measure = job.family.measure
-        served, self._coder = read_model(model := job.open(incumbent.model), job.family)
-        self._trial = read_trial(job.open(incumbent.trial), job.family, self._coder)
+        (served, self._coder), self._trial = version.model, version.trial
         recoded = measure.translated(fresh, coder, self._coder)
         unknown = measure.unknown(recoded, self._coder)
         # The night was counted under the newest basis, which may know more than the served model.
@@ -72,7 +69,7 @@ class Judge:
         self._novelty = max(self._unknown_share - incumbent.usual.unknown_share, 0)
         self._loss = measure.losses(served, self._coder, recoded).mean
         self._known = measure.losses(served, self._coder, recoded, unknown)
-        scale = Calibration.from_json(model.meta["info"]["calibration"])
+        scale = Calibration.from_json(version.group.meta["info"]["calibration"])
 
         def evidence_of(items: Any) -> Any:
             items = measure.translated(items, coder, self._coder)

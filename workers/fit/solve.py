@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -16,7 +16,7 @@ from spectrail.storage.groups import Group, Ref
 from spectrail.workers.fit.align import Before, alignment
 from spectrail.workers.fit.condense import read_condensed
 from spectrail.workers.fit.judge import Incumbent, Judge
-from spectrail.workers.fit.stored import Trial, write_model
+from spectrail.workers.fit.stored import StoredVersion, Trial, write_model
 from spectrail.workers.fit.targets import nights_outcomes, strata_for
 from spectrail.workers.fit.vocabulary import vocabulary_for
 from spectrail.workers.sample.gather import SamplePlan
@@ -36,6 +36,11 @@ class Solved:
     suspect: list[list[int]]  # the generations whose files the served model flags too much of
 
 
+class Warmth(NamedTuple):
+    refused: str | None  # why the solver did not continue the served model, though it might
+    can_continue: bool  # whether a later solve could start from the new one
+
+
 def solve_sketch(
     total: Ref,
     parts: Sequence[Ref],
@@ -45,7 +50,10 @@ def solve_sketch(
     settings: dict[str, Any],
     incumbent: Incumbent | None,
     before: Before | None,
-) -> Solved:
+) -> tuple[Solved, Warmth]:
+    served = before and StoredVersion(job, before.model, before.trial)
+    if served and before and before.changes:
+        options = replace(options, start=served.warm_start(*before.changes))
     measure = job.family.measure
     sample, is_fresh = job.family.ingest.sample(plan, job)
     coder, new_codes, sample = vocabulary_for(sample, plan, job, options.method)
@@ -53,8 +61,8 @@ def solve_sketch(
     if targets := job.layout.settings.target:
         options = replace(options, targets=target_codes(targets, coder.observations))
         strata = strata_for(sample, plan, job, options.method)
-        if incumbent:
-            outcomes = nights_outcomes(job, incumbent.model, coder, sample.take(is_fresh), strata)
+        if incumbent and served:
+            outcomes = nights_outcomes(job, served, coder, sample.take(is_fresh), strata)
 
     @cache
     def items_of(files: frozenset[str]) -> Any:
@@ -71,8 +79,8 @@ def solve_sketch(
         solution = job.family.solve(job.basis, sums, sample, options)
         aligned: dict[str, Any] = {}
         matrix: dict[str, np.ndarray] = {}
-        if before and job.family.name == "sequence":
-            aligned, matrix = alignment(job, coder, solution.predictor, sample, before)
+        if before and served and job.family.name == "sequence":
+            aligned, matrix = alignment(job, coder, solution.predictor, sample, before, served)
         del sample, sums
         calibration = _calibrate(job, coder, solution)
         held_out = measure.bounded(solution.unseen or solution.held_out)
@@ -85,7 +93,9 @@ def solve_sketch(
         )
         if incumbent and not job.layout.idle:
             fresh = items_of(incumbent.watched[0].files)
-        judge = Judge(job, coder, incumbent, fresh, items_of) if incumbent else None
+        judge = (
+            Judge(job, coder, incumbent, served, fresh, items_of) if incumbent and served else None
+        )
         held_back = judge.reason_to_hold_back(Trial(solution.trial, held_out)) if judge else None
     info = {"method": options.method, "settings": settings, "calibration": calibration}
     info, figures = info | aligned, figures | aligned
@@ -98,9 +108,9 @@ def solve_sketch(
     drift = judge.drift if judge else None
     drift = drift | {"outcomes": outcomes} if drift and outcomes else drift
     refs = write_model(job, coder, solution, info, matrix)
-    return Solved(
-        *refs, loss, baseline, candidates, drift, held_back, figures, judge.suspect if judge else []
-    )
+    suspect = judge.suspect if judge else []
+    solved = Solved(*refs, loss, baseline, candidates, drift, held_back, figures, suspect)
+    return solved, Warmth(solution.not_warm, solution.recipe is not None)
 
 
 def _dense(total: Group) -> dict[str, np.ndarray]:

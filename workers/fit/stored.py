@@ -1,12 +1,13 @@
 """A version's two groups: the model that is served, and the trial that later ones are held to."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from spectrail.records import to_stored
-from spectrail.solver.core.contracts import Packable, Packed, Solution
+from spectrail.solver.core.contracts import Packable, Packed, Solution, WarmStart
 from spectrail.storage.groups import Group, Ref
 from spectrail.workers.task.coders import pack_coder, read_coder
 from spectrail.workers.task.family import Family
@@ -17,6 +18,30 @@ from spectrail.workers.task.job import Job
 class Trial:
     predictor: Packable  # fitted without `held_out`
     held_out: Any
+
+
+class StoredVersion:
+    """Each of its groups is read once, by whatever first needs it."""
+
+    def __init__(self, job: Job, model: Ref, trial: Ref) -> None:
+        self._job, self._refs = job, (model, trial)
+
+    @cached_property
+    def group(self) -> Group:
+        return self._job.open(self._refs[0])
+
+    @cached_property
+    def model(self) -> tuple[Any, Any]:
+        """The predictor and its coder."""
+        return read_model(self.group, self._job.family)
+
+    @cached_property
+    def trial(self) -> Trial:
+        return read_trial(self._job.open(self._refs[1]), self._job.family, self.model[1])
+
+    def warm_start(self, earlier_change: float, change: float) -> WarmStart:
+        recipe = self._job.open(self._refs[1]).meta["recipe"]
+        return WarmStart(self.model[0], self.trial.predictor, recipe, earlier_change, change)
 
 
 def write_model(
@@ -40,9 +65,10 @@ def write_model(
         held_out = replace(held_out, events={})
     arrays = {f"fit_{name}": array for name, array in trial.arrays.items()}
     arrays |= to_stored(held_out, "held_")
+    about_trial = {"family": family, "predictor": trial.meta, "recipe": solution.recipe}
     return (
         job.writer("model").finish(meta, packed.arrays | names | more),
-        job.writer("trial").finish({"family": family, "predictor": trial.meta}, arrays),
+        job.writer("trial").finish(about_trial, arrays),
     )
 
 

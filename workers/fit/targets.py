@@ -10,8 +10,7 @@ from spectrail.data.symbols.event_coder import EventCoder
 from spectrail.data.symbols.patterns import target_codes
 from spectrail.solver.core.contracts import Stratum
 from spectrail.solver.core.episodes import Episodes
-from spectrail.storage.groups import Ref
-from spectrail.workers.fit.stored import read_model
+from spectrail.workers.fit.stored import StoredVersion
 from spectrail.workers.fit.vocabulary import vocabulary_for
 from spectrail.workers.sample.gather import SamplePlan
 from spectrail.workers.sample.targets import gather_strata
@@ -27,12 +26,16 @@ def strata_for(sample: Episodes, plan: SamplePlan, job: Job, method: str) -> dic
 
 
 def nights_outcomes(
-    job: Job, model: Ref, coder: EventCoder, fresh: Episodes, strata: Mapping[int, Stratum]
+    job: Job,
+    version: StoredVersion,
+    coder: EventCoder,
+    fresh: Episodes,
+    strata: Mapping[int, Stratum],
 ) -> list[dict[str, Any]]:
-    """For each target that the served `model` knows. `fresh` is the night's part of the sample."""
+    """For each target that the served model knows. `fresh` is the night's part of the sample."""
     measure: Any = job.family.measure  # that of sequences
     found = []
-    served, own = read_model(job.open(model), job.family)
+    served, own = version.model
     judged = measure.translated(measure.bounded(fresh), coder, own)
     share = len(judged.symbols) / max(len(fresh.symbols), 1)
     for code in target_codes(job.layout.settings.target, coder.observations):

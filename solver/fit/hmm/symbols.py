@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from spectrail.solver.fit.hmm.adam import SMALLEST
 from spectrail.solver.fit.hmm.expectation import Reader, Tables
 from spectrail.solver.fit.hmm.train import Fit
 from spectrail.solver.predict.members.refined import Refined
@@ -55,6 +56,12 @@ class SymbolHmm:
 
 
 class SymbolFit(Fit[SymbolHmm]):
+    @classmethod
+    def of_member(cls, member: Refined, unigram: np.ndarray, strength: float) -> "SymbolFit":
+        """To go on from. It has no counts yet."""
+        model = Tables(member.starts, np.maximum(member.emit, SMALLEST), member.move).copy()
+        return cls(SymbolHmm(member.topology, unigram), model, model.zeros(), strength)
+
     @property
     def topology(self) -> Topology:
         return self.structure.topology

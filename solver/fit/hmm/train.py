@@ -145,17 +145,34 @@ def run_em(fit: AnyFit, stream: np.ndarray, passes: int) -> AnyFit:
 
 def absorb(fit: AnyFit, stream: np.ndarray, known: float) -> AnyFit:
     """One EM step on new events, beside the counts that the model implies for `known` old ones."""
-    bounds, scale = fit.structure.bounds, np.float32(known / fit.counts.emit.sum())
-    seen, model = fit.counts, fit.model
-    leaving = np.repeat(np.add.reduceat(seen.move, bounds[:-1], axis=1), np.diff(bounds), axis=1)
-    implied = Tables(
-        model.starts * seen.starts.sum(axis=1, keepdims=True) * scale,
-        model.emit * seen.emit.sum(axis=0) * scale,
-        model.move * leaving * scale,
-    )
+    implied = _implied(fit, fit.counts, known / fit.counts.emit.sum())
     counts = Tables.total([implied, expected_counts(fit, stream)])
     # The model holds the prior already. A trace of it keeps unvisited rows defined.
     return fit.of(fit.structure, counts, fit.strength / 10)
+
+
+def step_toward(fit: AnyFit, stream: np.ndarray, share: float) -> AnyFit:
+    """Stepwise EM (Cappé and Moulines, 2009), on a stream that is this share of all the events.
+
+        counts = the stream's + what the model implies for the other events
+
+    The model holds the prior for those, so the stream brings only its own share of that.
+    """
+    seen = expected_counts(fit, stream)
+    # One more visit to each state, so that one which the stream missed stays as it is.
+    counts = Tables.total([_implied(fit, seen, 1 / share - 1, visits=1), seen])
+    return fit.of(fit.structure, counts, share * fit.strength)
+
+
+def _implied(fit: Fit, seen: Tables, times: float, visits: float = 0) -> Tables:
+    """The counts that the model expects, if it uses each distribution `times` as often as seen."""
+    bounds, model, scale = fit.structure.bounds, fit.model, np.float32(times)
+    leaving = np.repeat(np.add.reduceat(seen.move, bounds[:-1], axis=1), np.diff(bounds), axis=1)
+    return Tables(
+        model.starts * (seen.starts.sum(axis=1, keepdims=True) + visits) * scale,
+        model.emit * (seen.emit.sum(axis=0) + visits) * scale,
+        model.move * (leaving + visits) * scale,
+    )
 
 
 def expected_counts(fit: Fit, stream: np.ndarray) -> Tables:

@@ -11,6 +11,7 @@ import pyarrow as pa
 from spectrail.data.read.order import holds_clocks, time_keys
 from spectrail.data.values import arrays, dates, names, numerals, typed
 from spectrail.data.values.arrays import UnreadableError
+from spectrail.data.values.times import DAY
 
 _TRIED = 32  # values, before all are parsed
 _SHOWN = 60  # characters
@@ -48,11 +49,17 @@ class Column:
         with suppress(UnreadableError):
             if self.numbers is not None:
                 numbers = arrays.to_numpy(self.numbers.drop_null())
-                if names.is_timely(self.name) and typed.are_recent_epochs(numbers):
+                is_dated = typed.are_recent_epochs(numbers) or dates.are_digit_dates(numbers)
+                if is_dated and names.is_timely(self.name):
                     return time_keys(typed.to_times(self.numbers, typed.Spelling()))
             elif self.values.type == pa.string() and self._may_be_dates:
                 return self._as_times(dates.shown_day_first(self.values) is not False)
         return None
+
+    @cached_property
+    def holds_days(self) -> bool:
+        """Whether the values are dates, with no time of day."""
+        return self.times is not None and not (arrays.to_numpy(self.times.drop_null()) % DAY).any()
 
     def text(self, row: int) -> str:
         value = self.values[int(row) :][:1]

@@ -7,86 +7,113 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
+from spectrail.data.checks.advice import where
 from spectrail.data.checks.column import Column
-from spectrail.data.checks.finding import Finding, flags, where
-from spectrail.data.checks.glance import Glance, paired
-from spectrail.data.read.order import session_starts
+from spectrail.data.checks.preview import Preview, paired
+from spectrail.data.read.order import order_numbers, session_starts
 from spectrail.data.values import arrays, names, numerals
+from spectrail.data.values.findings import SMALL_SHARE, Finding, Remedy
+from spectrail.data.values.layout import Layout
 
-_NO_ID = r"(?i)^\W*(nil|undefined|unknown|not.?set|missing|anonymous|0{8}-[-0]+)\W*$|^(0|-1)$"
+_NO_ID = (
+    r"(?i)^\W*(nil|undefined|unknown|not.?set|missing|anonymous|0{8}[-0]*|f{8}[-f]*)\W*$"
+    r"|^(0|-1|-?9{5,}|-99+|-?214748364[78]|4294967295|-?922337203685477580[78])$"
+)
 _USER = "(user|visitor|customer|client)(pseudo)?(id|name)?$"
 _MOST_MARKERS = 8
-_FEWEST_OF_A_GIANT = 30  # events
+FEWEST_OF_A_GIANT = 100  # events
+_NEARLY_ALL = 0.9
 
 
-def check_ids(glance: Glance) -> Iterator[Finding]:
-    if glance.layout.episode is None:
+def check_ids(preview: Preview) -> Iterator[Finding]:
+    if preview.layout.episode is None:
         return
-    users = [each for each in glance.others if _names_users(each, glance)]
-    columns = [glance[name] for name in glance.layout.id_columns]
-    found = [_mostly_null(glance), *map(_rounded, columns)]
-    is_real = np.ones(len(glance), bool)
+    users = [each for each in preview.others if _names_users(each, preview)]
+    columns = [preview[name] for name in preview.layout.id_columns]
+    found = [_mostly_null(preview), *map(_rounded, columns)]
+    is_real = np.ones(len(preview), bool)
     for column in columns:
-        if (is_none := _stands_for_none(column, glance, users)).any():
-            found.append(_placeholder(column, is_none, glance, users))
+        if (is_none := _stands_for_none(column, preview, users)).any():
+            found.append(_placeholder(column, is_none, preview, users))
             is_real &= ~is_none
     if is_real.any():
-        found.append(_shared(glance, users, is_real) or _giant(glance, is_real))
+        found.append(
+            _shared(preview, users, is_real) or _numbered(preview) or _giant(preview, is_real)
+        )
     yield from filter(None, found)
 
 
-def lone_events(glance: Glance) -> Finding:
+def are_markers(texts: pa.Array) -> np.ndarray:
+    """Which ids are spelt as programs spell "none"."""
+    return ~arrays.is_valid(numerals.without_markers(texts)) | numerals.matches(texts, _NO_ID)
+
+
+def are_of_users(layout: Layout) -> bool:
+    """Whether the ids name people, who may well come back in every file."""
+    last = layout.id_columns[-1]
+    return names.is_user(last) or bool(re.search(_USER, names.key(last)))
+
+
+def are_serial(preview: Preview) -> bool:
+    """Whether the ids were counted off, as 1, 2, 3 or s1, s2, s3, and so could start again."""
+    texts = arrays.as_text(preview[preview.layout.id_columns[-1]].values.unique()).to_pylist()
+    numbers = [int(end[1]) for text in texts if (end := re.fullmatch(r"\D*(\d{1,9})", text))]
+    if len(numbers) < max(_NEARLY_ALL * len(texts), 2):
+        return False
+    return bool(np.median(np.diff(sorted(numbers))) <= 2)
+
+
+def lone_events(preview: Preview) -> Finding:
     """For a log in which nearly every episode has turned out to have one event."""
-    layout, column = glance.layout, glance[glance.layout.observation[0]]
+    layout = preview.layout
     said = "Nearly every episode has only one event, so there is no sequence to learn."
-    if column.values.type == pa.string():
-        are_lists = numerals.matches(column.values, r"\S[\s,;|>]+\S")
-        if are_lists.mean() > 0.5:
-            return Finding(
-                f"{said} If column {column.name!r} holds lists as text, such as "
-                f"{column.shown(int(are_lists.argmax()))!r}, write them as lists in Parquet or "
-                "JSON Lines, or write a row for each event. Else check --episode."
-            )
-    if layout.gap and glance.is_pair.any():
-        return Finding(f"{said} Pauses in {layout.order!r} cut them: try a longer --gap.")
-    if layout.episode is None:
-        return Finding(f"{said} If rows belong together, name their id with --episode.")
-    said += f" Column {names.listed(layout.id_columns)} differs in nearly every row, as in"
-    said += f" {glance.episode(0)}."
-    for other in _other_ids(glance):
-        return Finding(f"{said} If {other.name!r} is the id, give", flags("episode", [other.name]))
-    return Finding(f"{said} Choose another with --episode.")
+    if layout.gap and preview.is_pair.any():
+        remedy = Remedy(f"Pauses in {layout.order!r} cut them: try a longer --gap")
+    elif layout.episode is None:
+        remedy = Remedy("If rows belong together, name their id with --episode")
+    else:
+        said += f" Column {names.listed(layout.id_columns)} differs in nearly every row, as in"
+        said += f" {preview.episode(0)}."
+        others = [
+            Remedy(f"If {c.name!r} is the id", {"episode": c.name}) for c in _other_ids(preview)
+        ]
+        remedy = next(iter(others), Remedy("Choose another with --episode"))
+    return Finding("lone-events", said, (remedy,))
 
 
-def _other_ids(glance: Glance) -> list[Column]:
+def _other_ids(preview: Preview) -> list[Column]:
     """The full columns that could be the episode's id, the finest first."""
-    symbols = glance.logged[glance.layout.observation[0]].codes
+    symbols = preview.logged[preview.layout.observation[0]].codes
     found = [
         column
-        for column in (glance.logged[other.name] for other in glance.others)
+        for column in (preview.logged[other.name] for other in preview.others)
         if (names.is_id(column.name) or names.is_user(column.name))
         and (column.codes >= 0).mean() >= 0.95
         and 0 < column.distinct < 0.9 * len(column.codes)
         and paired(column.codes, symbols).max() >= column.distinct  # else it is the symbol's id
     ]
-    ids = glance.logged_ids[glance.has_id]
+    ids = preview.logged_ids[preview.has_id]
     # The fewer of its values one id has, the more it is the same thing by another name.
-    return sorted(found, key=lambda c: (paired(ids, c.codes[glance.has_id]).max(), -c.distinct))
+    return sorted(found, key=lambda c: (paired(ids, c.codes[preview.has_id]).max(), -c.distinct))
 
 
-def _mostly_null(glance: Glance) -> Finding | None:
-    layout, share = glance.layout, 1 - glance.has_id.mean()
+def _mostly_null(preview: Preview) -> Finding | None:
+    layout, share = preview.layout, 1 - preview.has_id.mean()
     is_guess = layout.settings.episode is None
-    if share <= (0.25 if is_guess else 0.5) or not (others := _other_ids(glance)):
+    # A user's id is null until the login, so the rows that are lost are the episodes' starts.
+    many = 0.1 if is_guess and are_of_users(layout) else 0.5
+    if share <= min(many, 0.25 if is_guess else 1) or not (others := _other_ids(preview)):
         return None
-    example = others[0].shown(int((~glance.has_id & (others[0].codes >= 0)).argmax()))
-    said = (
+    example = others[0].shown(int((~preview.has_id & (others[0].codes >= 0)).argmax()))
+    remedies = [Remedy("To keep them", {"episode": others[0].name})]
+    remedies += [Remedy("To drop them", {"episode": layout.id_columns}, rereads=False)] * is_guess
+    return Finding(
+        "null-ids",
         f"Column {names.listed(layout.id_columns)} is null in {share:.0%} of the rows, which are "
-        f"dropped, while {others[0].name!r} is full, with values such as {example!r}."
+        f"dropped, while {others[0].name!r} is full, with values such as {example!r}.",
+        tuple(remedies),
+        is_small=not (is_guess and share > many),
     )
-    said += f" If that is meant, say {flags('episode', layout.id_columns)}." * is_guess
-    mend = flags("episode", [others[0].name])
-    return Finding(f"{said} To keep them, give", mend, is_question=is_guess and share > 0.5)
 
 
 def _rounded(column: Column) -> Finding | None:
@@ -106,9 +133,10 @@ def _rounded(column: Column) -> Finding | None:
     else:
         return None
     return Finding(
+        "rounded-ids",
         f"The ids in column {column.name!r} look rounded, such as {example!r}, as by a spreadsheet "
-        "or a floating-point type, so different episodes may have merged. Export them again as "
-        "text, or choose another --episode."
+        "or a floating-point type, so different episodes may have merged.",
+        (Remedy("Export them again as text, or choose another --episode"),),
     )
 
 
@@ -119,9 +147,9 @@ def _are_cut(texts: list[str], kept: int, evidence: int) -> bool:
     return used == kept and sum(len(each) - kept for each in long) >= evidence
 
 
-def _names_users(column: Column, glance: Glance) -> bool:
+def _names_users(column: Column, preview: Preview) -> bool:
     """In a log of cases, the user is whoever worked on a step."""
-    ids, key = glance.layout.id_columns, names.key(column.name)
+    ids, key = preview.layout.id_columns, names.key(column.name)
     if any(re.search(f"case|trace|{_USER}", names.key(name)) for name in ids):
         return False
     is_of_visits = any(re.search("session|visit", names.key(name)) for name in ids)
@@ -129,23 +157,29 @@ def _names_users(column: Column, glance: Glance) -> bool:
     return bool(is_user and (is_of_visits or names.is_id(column.name)))
 
 
-def _stands_for_none(column: Column, glance: Glance, users: list[Column]) -> np.ndarray:
+def _stands_for_none(column: Column, preview: Preview, users: list[Column]) -> np.ndarray:
     """A mask of the events. NA among AA and AB, or 0 before 1, must also hold too many of them."""
     if pa.types.is_temporal(column.values.type):
-        return np.zeros(len(glance), bool)
+        return np.zeros(len(preview), bool)
     texts = arrays.as_text(column.values.dictionary_encode().dictionary)
-    is_marker = ~arrays.is_valid(numerals.without_markers(texts)) | numerals.matches(texts, _NO_ID)
+    is_marker = are_markers(texts)
     others, sizes = texts.filter(arrays.from_numpy(~is_marker)), np.bincount(column.codes + 1)[1:]
-    is_none = np.zeros(len(glance), bool)
+    is_none = np.zeros(len(preview), bool)
     for code in np.flatnonzero(is_marker)[:_MOST_MARKERS]:
         text, events = texts[int(code)].as_py(), column.codes == code
         if text == "0" and numerals.matches(others, r"^\d{1,3}$").any():
             continue
         shape = re.sub("[1-9]", r"\\d+", re.escape(text))
         shape = "[A-Za-z]" * len(text) if text.isalpha() else shape
-        is_odd = text != "0" and not numerals.matches(others, f"^{shape}$").any()
+        is_alone = len(others) < 3  # so that nothing shows what an id is like
+        is_odd = text != "0" and not (is_alone or numerals.matches(others, f"^{shape}$").any())
         is_shared = any(len(_users_in(each, events)) > 1 for each in users)
         is_large = sizes[code] > max(3 * np.median(sizes), 2 * sizes[~is_marker].max(initial=0))
+        if is_alone or (text == "-1" and not is_odd):  # it may be a long episode like any other
+            is_large &= sizes[code] >= FEWEST_OF_A_GIANT
+        # One of the usual size joins nothing, unless it is of a kind that no other id is.
+        is_number = numerals.matches(others, r"^\d+$").all()
+        is_odd &= bool(sizes[code] >= 2 * np.median(sizes) or is_number)
         if is_odd or is_shared or is_large:
             is_none |= events
     return is_none
@@ -156,58 +190,139 @@ def _users_in(users: Column, events: np.ndarray) -> np.ndarray:
 
 
 def _placeholder(
-    column: Column, is_none: np.ndarray, glance: Glance, users: list[Column]
+    column: Column, is_none: np.ndarray, preview: Preview, users: list[Column]
 ) -> Finding:
     codes, firsts, counts = np.unique(column.codes[is_none], return_index=True, return_counts=True)
     values = [column.text(row) for row in np.flatnonzero(is_none)[firsts[np.argsort(-counts)]]]
     is_worst = column.codes == codes[counts.argmax()]
     sharing = max(((len(_users_in(each, is_worst)), each.name) for each in users), default=(0, ""))
     whose = f" of {sharing[0]:,} values of {sharing[1]!r}" * (sharing[0] > 1)
+    share = float(is_none.mean())
+    return placeholder(preview.layout, column.name, values, share, whose)
+
+
+def placeholder(
+    layout: Layout, name: str, ids: list[str], share: float, whose: str = ""
+) -> Finding:
     return Finding(
-        f"The id {values[0]!r} in column {column.name!r} seems to stand for none, and joins "
-        f"{is_worst.mean():.1%} of the events{whose}. To leave them out, give",
-        where(glance.layout, column.name, "!=", *values),
+        "placeholder-id",
+        f"The id {ids[0]!r} in column {name!r} seems to stand for none, and joins {share:.1%} of "
+        f"the events{whose}.",
+        (Remedy("To leave them out", where(layout, name, "!=", *ids)),),
+        is_small=share < SMALL_SHARE,
     )
 
 
-def _shared(glance: Glance, users: list[Column], is_real: np.ndarray) -> Finding | None:
+def _shared(preview: Preview, users: list[Column], is_real: np.ndarray) -> Finding | None:
     for user in sorted(users, key=lambda each: each.values.null_count):
-        is_known = is_real & (user.codes >= 0) & ~_stands_for_none(user, glance, [])
-        owners = glance.owners[is_known]
+        is_known = is_real & (user.codes >= 0) & ~_stands_for_none(user, preview, [])
+        owners = preview.owners[is_known]
         firsts = np.unique(paired(owners, user.codes[is_known]), return_index=True)[1]
-        counts = np.bincount(owners[firsts], minlength=glance.owners.max() + 1)
-        if (counts > 1)[glance.owners].mean() >= 0.01:
-            event = int(glance.owners.searchsorted(counts.argmax()))
-            columns = glance.layout.id_columns
-            return Finding(
-                f"{(counts > 1).sum() / (counts > 0).sum():.0%} of the ids in column "
-                f"{names.listed(columns)} span several users, so different users' events are "
-                f"joined: {glance.episode(event)} has {counts.max():,} values of {user.name!r}. "
-                "To keep them apart, give",
-                flags("episode", [user.name, *columns]),
-            )
+        counts = np.bincount(owners[firsts], minlength=preview.owners.max() + 1)
+        share = (counts > 1)[preview.owners].mean()
+        if share >= SMALL_SHARE and not _are_logins(preview, user, is_known):
+            return _joined_users(preview, user, counts, bool(share < 2 * SMALL_SHARE))
     return None
 
 
-def _giant(glance: Glance, is_real: np.ndarray) -> Finding | None:
-    layout = glance.layout
-    offsets = np.append(0, np.cumsum(np.bincount(glance.owners)))
-    offsets = session_starts(glance.order if layout.order else None, offsets, layout)
+def _are_logins(preview: Preview, user: Column, is_known: np.ndarray) -> bool:
+    """Whether an id changes its user just once, and with no longer a pause than usual."""
+    owners, codes = preview.owners[is_known], user.codes[is_known]
+    is_pair = owners[1:] == owners[:-1]
+    is_switch = is_pair & (codes[1:] != codes[:-1])
+    switches = np.bincount(owners[1:][is_switch])
+    if not preview.layout.order or (switches[switches > 0] == 1).mean() < _NEARLY_ALL:
+        return False
+    pauses = np.diff(order_numbers(preview.order[is_known], preview.layout))
+    return bool(
+        np.median(pauses[is_switch]) <= 5 * np.median(pauses[is_pair]) and len(switches) > 9
+    )
+
+
+def _numbered(preview: Preview) -> Finding | None:
+    """Whether the ids count 1, 2, 3 within each value of another column, whatever its name."""
+    layout, ids = preview.layout, preview[preview.layout.id_columns[-1]]
+    if ids.numbers is None or layout.id_columns[1:] or not layout.order or ids.numbers.null_count:
+        return None
+    numbers = arrays.to_numpy(ids.numbers)
+    if numbers.min() not in (0, 1) or ids.distinct < 2:
+        return None
+    for user in preview.others:
+        if not 5 <= user.distinct <= len(preview) / 2 or user.values.null_count:
+            continue
+        sessions = paired(user.codes, ids.codes)
+        firsts = np.unique(sessions, return_index=True)[1]
+        counts = np.bincount(preview.owners[firsts])
+        highest = np.zeros(user.distinct)
+        np.maximum.at(highest, user.codes, numbers - numbers.min())
+        is_dense = (highest + 1 == np.bincount(user.codes[firsts])).mean() >= _NEARLY_ALL
+        if is_dense and counts.max() >= 5 and _are_apart(preview, user, numbers, sessions):
+            return _joined_users(preview, user, counts, is_small=False)
+    return None
+
+
+def _are_apart(preview: Preview, user: Column, numbers: np.ndarray, sessions: np.ndarray) -> bool:
+    """Whether each user's sessions are sound episodes, while those of one number are not."""
+
+    def next_ones(groups: np.ndarray, values: np.ndarray) -> np.ndarray:
+        rows = np.lexsort([preview.order, groups])
+        return np.diff(values[rows].astype(float))[np.diff(groups[rows]) == 0]
+
+    steps = next_ones(sessions, preview.order)
+    if preview.share(preview.is_tied) > 0.5 and len(steps) and (steps == 1).mean() >= _NEARLY_ALL:
+        return True
+    # In time, a user's numbers only rise, though those of the whole log go up and down.
+    own, anyones = next_ones(user.codes, numbers), next_ones(np.zeros(len(preview)), numbers)
+    return bool(
+        (own < 0).sum() < 0.02 * (own > 0).sum()
+        and (anyones < 0).sum() > 0.1 * len(np.unique(sessions))
+    )
+
+
+def _joined_users(preview: Preview, user: Column, counts: np.ndarray, is_small: bool) -> Finding:
+    """`counts` are the users of each id."""
+    event, columns = int(preview.owners.searchsorted(counts.argmax())), preview.layout.id_columns
+    return Finding(
+        "shared-ids",
+        f"{(counts > 1).sum() / (counts > 0).sum():.0%} of the ids in column "
+        f"{names.listed(columns)} span several users, so different users' events are joined: "
+        f"{preview.episode(event)} has {counts.max():,} values of {user.name!r}.",
+        (Remedy("To keep them apart", {"episode": (user.name, *columns)}),),
+        is_small=is_small,
+    )
+
+
+def _giant(preview: Preview, is_real: np.ndarray) -> Finding | None:
+    layout = preview.layout
+    offsets = np.append(preview.starts, len(preview))
+    offsets = session_starts(preview.order if layout.order else None, offsets, layout)
     sizes = np.diff(offsets) * is_real[offsets[:-1]]
     ranked = np.sort(sizes[sizes > 0])[::-1]
-    if len(ranked) < 4 or ranked[0] < _FEWEST_OF_A_GIANT:
-        return None
-    share, usual = ranked[0] / len(glance), np.median(ranked)
     event = int(offsets[sizes.argmax()])
+    own = slice(event, event + ranked[0])
     # One long episode may fill the place that was looked at, though it is little of the log.
-    rows = np.sort(glance.kept[event : event + ranked[0]])
-    is_fair = glance.is_whole or rows[-1] - rows[0] > len(glance) / 3
-    is_large = share >= 0.2 or (share >= 0.02 and ranked[0] >= 100 * usual)
-    if not (is_fair and is_large and ranked[0] >= 10 * ranked[min(len(ranked) // 8 + 1, 3)]):
+    is_fair = preview.is_whole or np.ptp(preview.kept[own]) > len(preview) / 3
+    is_one_run = (
+        layout.is_list or (np.diff(preview.order[own]) == 1).all()
+    )  # its steps vouch for it
+    if len(ranked) < 4 or not is_fair or is_one_run:
         return None
-    column = min((glance[name] for name in layout.id_columns), key=lambda each: -each.distinct)
+    column = max((preview[name] for name in layout.id_columns), key=lambda each: each.distinct)
+    sizes = ranked[0], ranked[min(len(ranked) // 8 + 1, 3)], np.median(ranked), len(preview)
+    return giant(layout, column.name, column.text(event), *sizes)
+
+
+def giant(
+    layout: Layout, name: str, text: str, size: int, runner_up: int, usual: float, events: int
+) -> Finding | None:
+    """`runner_up` is the size of one of the next largest ids. In a long tail, it is close."""
+    share = size / events
+    if size < max(FEWEST_OF_A_GIANT, 50 * usual, 10 * runner_up) or share < SMALL_SHARE:
+        return None
     return Finding(
-        f"One id, {glance.episode(event)}, holds {share:.0%} of the events, where the median "
-        f"episode has {usual:g}. If it is a robot, or stands for none, give",
-        where(layout, column.name, "!=", column.text(event)),
+        "giant-id",
+        f"One id, {name} {text[:60]!r}, holds {share:.0%} of the events, where a usual episode "
+        f"has {usual:.3g}.",
+        (Remedy("If it is a robot, or stands for none", where(layout, name, "!=", text)),),
+        is_small=bool(share < 5 * SMALL_SHARE and size < 1_000 * usual),
     )

@@ -1,255 +1,266 @@
 """Signs that events are in the wrong order."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-
 import numpy as np
 import pyarrow as pa
 
+from spectrail.data.checks.advice import order_by
 from spectrail.data.checks.column import Column
-from spectrail.data.checks.finding import Finding, flags
-from spectrail.data.checks.glance import Glance, paired
-from spectrail.data.read.order import order_values
-from spectrail.data.values import arrays, dates, names, numerals, typed
+from spectrail.data.checks.preview import Preview
+from spectrail.data.checks.rivals import NEARLY_ALL, Patterns, Rival, rivals_in
+from spectrail.data.values import names, numerals
+from spectrail.data.values.findings import SMALL_SHARE, Finding, Remedy
 from spectrail.data.values.times import DAY
 
 # Shares of the pairs of neighbouring events.
 _MANY_TIES = 0.05
 _SOME = 0.02
-_NEARLY_ALL = 0.9
-_YEAR_1990 = 63 * 10**7  # seconds
+_BEYOND_SKEW = 0.1  # more than clocks that are a little apart would reverse
+_BEYOND_CHOICE = 0.2  # more than one who named the order can have meant
+_PAIRS_TO_JUDGE = 200  # in fewer, patterns that are there may not show
+_FILES_ORDER = Remedy("If the files' order is right", {"order": "none"}, rereads=False)
 
 
-@dataclass(frozen=True)
-class _Rival:
-    """Another column that could order the events."""
-
-    column: Column
-    keys: np.ndarray
-    is_known: np.ndarray  # of each event and the next
-    is_time: bool
-
-    @property
-    def name(self) -> str:
-        return self.column.name
-
-    def share(self, pairs: np.ndarray, relation: np.ufunc) -> float:
-        """Of these pairs, those whose second key is so related to their first."""
-        return (pairs & self.holds(relation)).sum() / max(pairs.sum(), 1)
-
-    def holds(self, relation: np.ufunc) -> np.ndarray:
-        return self.is_known & relation(self.keys[1:], self.keys[:-1])
-
-    def counts(self, pairs: np.ndarray) -> bool:
-        """Whether it numbers the events that these pairs link, one by one."""
-        if self.is_time or not pairs.any():
-            return False
-        keys = self.keys[np.lexsort([self.keys, np.append(0, np.cumsum(~pairs))])]
-        return (np.diff(keys) == 1)[pairs & self.is_known].sum() >= _NEARLY_ALL * pairs.sum()
-
-
-def check_order(glance: Glance) -> Iterator[Finding]:
-    layout = glance.layout
-    if (layout.settings.order or "").lower() == "none" or not glance.is_pair.any():
-        return
-    varying = [c for c in glance.others if (glance.is_pair & (np.diff(c.codes) != 0)).any()]
-    rivals = [rival for column in varying if (rival := _as_rival(column, glance))]
-    rivals.sort(key=lambda rival: (not rival.is_time, -rival.column.distinct))
+def check_order(preview: Preview) -> Finding | None:
+    """One fault of the order shows in several ways, so only the deepest is told."""
+    layout = preview.layout
+    if (layout.settings.order or "").lower() == "none" or not preview.is_pair.any():
+        return None
+    rivals = rivals_in(preview)
     if layout.order is None and not layout.is_list:
-        found = _unordered(glance, rivals, varying)
-    else:  # one fault of the order shows as several of these, so the deepest is told
-        found = None
-        if layout.order:
-            found = _dateless(glance) or _mixed_units(glance) or _coarse(glance)
-        found = found or _contradicted(glance, rivals) or _tied(glance, rivals)
-    if found:
-        yield found
+        return _unordered(preview, rivals)
+    found = [_not_a_clock(preview, rivals), _contradicted(preview, rivals), _tied(preview, rivals)]
+    return min(filter(None, found), key=lambda finding: finding.is_small, default=None)
 
 
-def _as_rival(column: Column, glance: Glance) -> _Rival | None:
-    codes = column.codes
-    symbols = glance.symbols.max() + 1
-    is_telling = len(glance) > 10 * symbols and not names.is_counter(column.name)
-    if is_telling and paired(glance.symbols, codes).max() < symbols:
-        return None  # a property of the symbol, such as the day that an item came out
-    keys = column.numbers if column.times is None else column.times
-    if column.holds_clocks and names.is_timely(column.name):
-        is_text = column.values.type == pa.string()
-        keys = dates.parse_clocks(column.values) if is_text else typed.to_clocks(column.values)
-    if keys is None:
-        return None
-    valid = arrays.is_valid(keys)
-    numbers = np.where(valid & np.isfinite(arrays.to_numpy(keys)), arrays.to_numpy(keys), 0)
-    return _Rival(column, numbers, valid[1:] & valid[:-1], column.times is not None)
-
-
-def _unordered(glance: Glance, rivals: list[_Rival], varying: list[Column]) -> Finding | None:
-    pairs = glance.is_pair
-    found = [
-        rival
-        for rival in rivals
-        if rival.is_time
-        or names.is_timely(rival.name)
-        or rival.counts(pairs)
-        or (names.is_counter(rival.name) and rival.share(pairs, np.not_equal) >= _NEARLY_ALL)
-    ]
-    for rival in found:
-        if (backward := pairs & rival.holds(np.less)).any():
-            effect = _reversal(glance, rival, backward)
-            break
-    else:
-        effect = ""
-    # A date in an unknown form is no rival, but --date-format could make it one.
-    timely = [each.name for each in varying if names.is_timely(each.name) and each.times is None]
-    columns = [r.name for r in found if effect or r.is_time or names.is_timely(r.name)]
-    if not (columns := list(dict.fromkeys([*columns, *timely]))):
-        return None
-    order = columns[0]
-    days = [c.name for c in glance.others if _holds_days(c)]
-    clocks = [name for name in columns if glance[name].holds_clocks]
-    if days and clocks and order in (*days, *clocks):
-        order = f"{days[0]},{clocks[0]}"
-    return Finding(
-        f"No order was chosen, so events stay in the files' order, though {names.listed(columns)} "
-        f"could give one{effect and f': {effect}'}. If the files' order is right, say --order "
-        "none. Else give",
-        flags("order", [order]),
-    )
-
-
-def _dateless(glance: Glance) -> Finding | None:
-    layout = glance.layout
-    column = glance[layout.order or ""]
-    if layout.clock or not column.holds_clocks or glance.order.max() >= DAY:
-        return None
-    if np.median(glance.order[np.append(True, ~glance.is_pair)]) < 60 * 10**9:
-        return None  # the time since the episode began
-    days = [each.name for each in glance.others if _holds_days(each)] or ["DATE"]
-    return Finding(
-        f"Column {column.name!r} holds times of day with no date, such as {column.shown(0)!r}, so "
-        "an episode that passes midnight is out of order. With the column of dates, give",
-        flags("time" if layout.time == layout.order else "order", [f"{days[0]},{column.name}"]),
-    )
-
-
-def _holds_days(column: Column) -> bool:
-    return column.times is not None and not (arrays.to_numpy(column.times.drop_null()) % DAY).any()
-
-
-def _mixed_units(glance: Glance) -> Finding | None:
-    layout, column = glance.layout, glance[glance.layout.order or ""]
-    is_time = layout.order_kind == "time"
-    if column.holds_clocks:
-        return None
-    values = arrays.to_numpy(order_values(glance.order, layout)) / (10**6 if is_time else 1)
-    distinct, rows = np.unique(np.where(values >= 1, values, np.nan), return_index=True)
-    ratios = np.nan_to_num(distinct[1:] / distinct[:-1])
-    if not len(ratios) or ratios[low := int(ratios.argmax())] < 200:
-        return None
-    is_plausible = typed.are_recent_epochs(distinct[low : low + 2])
-    if not (distinct[low + 1] > _YEAR_1990 if is_time else is_plausible):
-        return None
-    said = (
-        f"Column {column.name!r} has times that lie a thousandfold apart or more, such as "
-        f"{column.shown(rows[low])!r} and {column.shown(rows[low + 1])!r}, as if in two units."
-    )
-    if column.numbers is None:
-        return Finding(f"{said} Export them again in one unit, or choose another --order.")
-    return Finding(f"{said} To tell each one's unit by its size, give", "--date-format epoch")
-
-
-def _coarse(glance: Glance) -> Finding | None:
-    column = glance[glance.layout.order or ""]
-    if glance.layout.then_by or column.numbers is None:
-        return None
-    largest = np.abs(arrays.to_numpy(column.numbers.drop_null())).max()
-    if column.values.type == pa.string():
-        is_coarse = numerals.matches(column.values, r"^\d([.,]\d{1,6})?[eE]\+?(0?9|1\d)$").all()
-        fault = "is written with too few digits"
-    else:
-        is_float = pa.types.is_floating(column.values.type)
-        step = np.spacing(largest) if is_float else 0
-        is_coarse = (step > 1) & (glance.is_tied.any() | (column.values.type == pa.float32()))
-        fault = f"is of a floating-point type, which moves in steps of {step:g} there"
-    if not is_coarse:
-        return None
-    return Finding(
-        f"Column {column.name!r} is too coarse to hold times such as {column.shown(0)!r}: it "
-        f"{fault}, so close events tie. Export it as whole numbers or timestamps, or break the "
-        "ties with --then-by COL."
-    )
-
-
-def _contradicted(glance: Glance, rivals: list[_Rival]) -> Finding | None:
+def _unordered(preview: Preview, rivals: list[Rival]) -> Finding | None:
+    pairs = preview.is_pair
+    times = [rival for rival in rivals if rival.is_event_time]
+    # Beside times, a counter may be just the number of the row.
+    if sure := times or [rival for rival in rivals if rival.counts(pairs)]:
+        return _ordered_by_one_of(preview, sure)
+    days = [column.name for column in preview.others if column.holds_days]
     for rival in rivals:
-        backward = glance.is_ordered & rival.holds(np.less)
-        if backward.sum() >= max(_SOME * glance.is_pair.sum(), 1) and _outranks(rival, glance):
-            order = glance.layout.order_flag
-            return Finding(
-                f"Column {rival.name!r} contradicts the order of "
-                f"{repr(order) if order else 'the lists'} for {_share(backward, glance)}: "
-                f"{_reversal(glance, rival, backward)}. If it is the better order, give",
-                flags("order", [rival.name]),
-            )
+        if days and rival.column.holds_clocks and names.is_timely(rival.name):
+            if (backward := pairs & rival.holds(np.less)).any():
+                order = f"{days[0]},{rival.name}"
+                return _no_order([days[0], rival.name], f": {rival.reversal(backward)}", order)
+            return None
+    for rival in _doubtful(preview, rivals, pairs):
+        effect = f": {rival.reversal(pairs & rival.holds(np.less))}"
+        return _no_order([rival.name], effect, rival.name)
+    for column in filter(lambda column: _holds_unknown_times(column, preview), preview.others):
+        effect = f", with --date-format for times such as {column.shown(0)!r}"
+        return _no_order([column.name], effect, column.name)
     return None
 
 
-def _outranks(rival: _Rival, glance: Glance) -> bool:
+def _ordered_by_one_of(preview: Preview, sure: list[Rival]) -> Finding | None:
+    pairs = preview.is_pair
+    agreeing = [r for r in sure if r.is_full and not (pairs & r.holds(np.less)).any()]
+    # An event is received, stored and changed after it happens, so the earliest time is best.
+    best = min(agreeing or sure, key=lambda r: (not r.is_full, -r.column.distinct, _middle(r)))
+    backward = pairs & best.holds(np.less)
+    if preview.share(backward) < SMALL_SHARE:
+        said = f"Column {best.name!r} holds the events' times."
+        remedy = Remedy("To order events by it in any file", {"order": best.name})
+        is_sure = best.is_time and best.is_full
+        return Finding("no-order", said, (remedy,), True, True) if is_sure else None
+    is_countdown = not (best.is_time or best.is_named) and best.share(pairs, np.less) >= NEARLY_ALL
+    is_agreed = all(best.disagreement(other, pairs) < SMALL_SHARE for other in sure)
+    columns = [best.name, *(rival.name for rival in sure if rival is not best)]
+    is_settled = is_agreed and best.is_full and not is_countdown
+    return _no_order(columns, f": {best.reversal(backward)}", best.name, is_settled)
+
+
+def _middle(rival: Rival) -> float:
+    return float(np.median(rival.keys))
+
+
+def _no_order(columns: list[str], effect: str, order: str, is_settled: bool = False) -> Finding:
+    return Finding(
+        "no-order",
+        f"The files' order is not the one that {names.listed(columns)} would give{effect}.",
+        (Remedy("To order the events so", {"order": order}), _FILES_ORDER),
+        is_settled,
+    )
+
+
+def _doubtful(preview: Preview, rivals: list[Rival], pairs: np.ndarray) -> list[Rival]:
+    """Those that would reorder these pairs, unless the symbols' patterns speak against them."""
+    patterns, found = Patterns(preview, pairs), []
+    for rival in rivals:
+        differing = pairs & rival.holds(np.not_equal)
+        if preview.share(pairs & rival.holds(np.less)) < SMALL_SHARE:
+            continue
+        if not rival.is_time and differing.sum() < NEARLY_ALL * pairs.sum():
+            continue
+        is_hinted = rival.is_time or rival.is_named
+        if is_hinted and rival.share(differing, np.less) >= NEARLY_ALL:  # newest first
+            found.append(rival)
+        elif not patterns.show_as_logged:
+            is_untried = is_hinted and len(preview) < _PAIRS_TO_JUDGE
+            shows = patterns.show_by if is_hinted else patterns.gain_by
+            found += [rival] * (is_untried or shows(rival.keys))
+    return found
+
+
+def _holds_unknown_times(column: Column, preview: Preview) -> bool:
+    """Text with a time of day in it, which as text does not rise with the rows."""
+    if column.values.type != pa.string() or column.times is not None or column.holds_clocks:
+        return False
+    if numerals.matches(column.values[:200], r"^[^/]{0,24}\d\d?:\d\d.{0,16}$").mean() < NEARLY_ALL:
+        return False
+    texts = np.array(column.values.fill_null("").to_pylist(), object)
+    return preview.share(preview.is_pair & (texts[1:] < texts[:-1])) >= _SOME
+
+
+def _not_a_clock(preview: Preview, rivals: list[Rival]) -> Finding | None:
+    layout = preview.layout
+    if layout.time is None or (layout.time == layout.order and layout.order_kind == "time"):
+        return None
+    remedies = [
+        Remedy("To model the events' own times", {"time": rival.name})
+        for rival in rivals
+        if rival.is_event_time and rival.name != layout.time
+    ][:1]
+    remedies.append(Remedy("If it is the time spent on each event, write its running total"))
+    if layout.time != layout.order:
+        own = next((rival for rival in rivals if rival.name == layout.time), None)
+        if (
+            not own
+            or preview.share(back := preview.is_ordered & own.holds(np.less)) < _BEYOND_CHOICE
+        ):
+            return None
+        said = (
+            f"--time {layout.time!r} steps back for {_share(back, preview)}: {own.reversal(back)}."
+        )
+        return Finding("not-a-clock", said, tuple(remedies))
+    if layout.settings.order:
+        return None
+    for rival in rivals:
+        backward = preview.is_ordered & rival.holds(np.less)
+        is_order = rival.is_event_time or names.is_usual_order(rival.name)
+        is_order = (is_order and rival.is_related) or rival.counts(preview.is_pair)
+        is_row_number = not rival.is_time and (np.diff(rival.keys) == np.diff(preview.kept)).all()
+        if is_order and not is_row_number and preview.share(backward) >= _BEYOND_SKEW:
+            said = (
+                f"--time {layout.time!r} is also the order, and column {rival.name!r} contradicts "
+                f"it for {_share(backward, preview)}: {rival.reversal(backward)}."
+            )
+            return Finding("not-a-clock", said, tuple(remedies))
+    backward = preview.is_ordered & (np.diff(preview.kept) < 0)
+    if not _BEYOND_CHOICE <= preview.share(backward) <= 1 - _BEYOND_CHOICE:
+        return None
+    patterns = Patterns(preview, preview.is_pair)
+    is_clearer = patterns.entropy(preview.kept) < patterns.entropy(preview.order)
+    if not (is_clearer and patterns.show_by(preview.kept)):
+        return None
+    said = (
+        f"--time {layout.time!r} is also the order, and moves {_share(backward, preview)} out of "
+        f"the files' order, in which the symbols have clearer patterns, as in "
+        f"{preview.episode(int(backward.argmax()))}."
+    )
+    return Finding("not-a-clock", said, tuple(remedies))
+
+
+def _contradicted(preview: Preview, rivals: list[Rival]) -> Finding | None:
+    layout, settings = preview.layout, preview.layout.settings
+    is_guess = not (settings.order or settings.time) or "order" in settings.settled
+    is_counted = (np.diff(preview.order) == 1)[preview.is_pair].mean() >= NEARLY_ALL
+    tolerated = _BEYOND_CHOICE if not is_guess else _BEYOND_SKEW if is_counted else 0
+    for rival in rivals:
+        backward = preview.is_ordered & rival.holds(np.less)
+        share = preview.share(backward)
+        if share < _SOME or backward.sum() < 2 or not _outranks(rival, preview, is_guess):
+            continue
+        # Steps that repeat within an episode are stages or kinds of event, and no order.
+        repeats = layout.order_kind != "time" and preview.share(preview.is_tied) >= _BEYOND_SKEW
+        is_better = (layout.order is None or repeats) and rival.is_event_time and rival.is_full
+        order = repr(layout.order_flag) if layout.order else "the lists"
+        return Finding(
+            "contradicted-order",
+            f"Column {rival.name!r} contradicts the order of {order} for "
+            f"{_share(backward, preview)}: {rival.reversal(backward)}.",
+            (Remedy("If it is the better order", order_by(layout, rival.name)),),
+            is_settled=is_better and not (settings.order or settings.time or settings.pause),
+            is_small=share < tolerated,
+        )
+    return None
+
+
+def _outranks(rival: Rival, preview: Preview, is_guess: bool) -> bool:
     """Never both ways between two columns, so that taking the advice ends it."""
-    layout = glance.layout
-    is_guess = not (layout.settings.order or layout.settings.time)
+    layout = preview.layout
     if not rival.is_time:
-        is_named = names.is_counter(rival.name) or names.is_timely(rival.name)
-        is_finer = layout.order_kind == "time" or glance.is_tied.any() or not layout.order
-        return bool(is_named and is_finer and rival.counts(glance.is_pair))
-    if _holds_days(rival.column) and not names.candidates("order", [rival.name]):
+        is_finer = layout.order_kind == "time" or preview.is_tied.any() or not layout.order
+        return bool(rival.is_named and is_finer and rival.counts(preview.is_pair))
+    if rival.column.holds_days and not names.is_usual_order(rival.name):
         return False
     if layout.order_kind != "time":
-        return is_guess or bool(glance.is_tied.any())
+        return (is_guess or bool(preview.is_tied.any())) and rival.is_related
     # An event is received, stored and changed after it happens.
-    lead = np.median((glance.order - rival.keys.astype(float))[:-1][rival.is_known])
+    lead = np.median((preview.order - rival.keys.astype(float))[:-1][rival.is_known])
     return bool(0 < lead < DAY)
 
 
-def _tied(glance: Glance, rivals: list[_Rival]) -> Finding | None:
-    layout, pairs = glance.layout, glance.is_pair.sum()
-    tied = glance.is_tied & (glance.symbols[1:] != glance.symbols[:-1])
+def _tied(preview: Preview, rivals: list[Rival]) -> Finding | None:
+    layout, tied = preview.layout, preview.is_tied & preview.is_change
     if not tied.any():
         return None
-    breakers = [rival for rival in rivals if _breaks_ties(rival, glance, tied)]
-    is_wrong = any((tied & r.holds(np.less)).sum() >= _SOME * pairs / 2 for r in breakers[:1])
-    if not is_wrong and tied.sum() < _MANY_TIES * pairs:
+    sure = [rival for rival in rivals if _breaks_ties(rival, preview, tied)]
+    # One that goes with the files' order may be just the number of the row.
+    sure.sort(key=lambda rival: preview.share(tied & rival.holds(np.less)) < SMALL_SHARE)
+    moved = [rival for rival in sure if preview.share(tied & rival.holds(np.less)) >= SMALL_SHARE]
+    if not moved and preview.share(tied) < _MANY_TIES:
         return None
-    order, event = glance[layout.order or ""], int(tied.argmax())
+    order, event = preview[layout.order or ""], int(tied.argmax())
     said = (
-        f"Column {layout.order_flag!r} ties for {_share(tied, glance)} with different symbols, "
-        f"which stay in the files' order: in {glance.episode(event)}, {glance.symbol(event)} and "
-        f"{glance.symbol(event + 1)} are both at {order.shown(event)!r}."
+        f"Column {layout.order_flag!r} ties for {_share(tied, preview)} with different symbols: "
+        f"in {preview.episode(event)}, {preview.symbol(event)} and {preview.symbol(event + 1)} "
+        f"are both at {order.shown(event)!r}."
     )
-    if not breakers:
-        return Finding(f"{said} If another column knows their order, name it with --then-by.")
-    best, mend = breakers[0], flags("then-by", [*layout.then_by, breakers[0].name])
-    if not layout.clock and _holds_days(order) and (best.is_time or best.column.holds_clocks):
-        mend = flags("order", [best.name if best.is_time else f"{order.name},{best.name}"])
-    return Finding(f"{said} Column {best.name!r} tells them apart: give", mend)
+    unrefuted = [rival for rival in rivals if _may_run_through(rival, preview)]
+    doubtful = [] if sure else _doubtful(preview, unrefuted, preview.is_tied)
+    if not (sure or doubtful):
+        advice = Remedy("They stay in the files' order, unless --then-by names a column for it")
+        return Finding("ties", said, (advice,), is_small=True)
+    best = (sure or doubtful)[0]
+    flags: dict = {"then_by": (*layout.then_by, best.name)}
+    if not layout.clock and order.holds_days and layout.time != layout.order:
+        if best.column.times is not None and best.is_full:
+            flags = {"order": best.name}
+        elif best.column.holds_clocks and best.is_full:
+            flags = {"order": f"{order.name},{best.name}"}
+    is_agreed = all(best.disagreement(other, preview.is_tied) < _BEYOND_SKEW for other in moved)
+    return Finding(
+        "ties",
+        f"{said} Column {best.name!r} {'tells' if sure else 'may tell'} them apart.",
+        (Remedy("To order them by it", flags),),
+        is_settled=bool(sure) and is_agreed,
+        is_small=bool(sure) and not moved,
+    )
 
 
-def _breaks_ties(rival: _Rival, glance: Glance, tied: np.ndarray) -> bool:
+def _breaks_ties(rival: Rival, preview: Preview, tied: np.ndarray) -> bool:
     if rival.share(tied, np.not_equal) < 0.5:
         return False
-    agrees = rival.share(glance.is_ordered, np.greater) >= _NEARLY_ALL
-    if rival.is_time or rival.column.holds_clocks:
-        return agrees or rival.column.holds_clocks or not _holds_days(rival.column)
-    is_named = names.is_counter(rival.name) and rival.share(tied, np.not_equal) >= _NEARLY_ALL
-    is_proven = tied.sum() >= 5 and rival.counts(glance.is_tied)
-    return is_named or is_proven or (agrees and glance.is_ordered.sum() >= 5)
+    ordered = preview.is_ordered & rival.is_known
+    if ordered.sum() >= 5 and rival.share(ordered, np.greater) >= NEARLY_ALL:
+        return True
+    if rival.column.holds_clocks:
+        return preview[preview.layout.order or ""].holds_days and names.is_timely(rival.name)
+    if rival.is_time:
+        return rival.is_event_time and _may_run_through(rival, preview)
+    return (tied.sum() >= 5 or rival.is_named) and rival.counts(preview.is_tied)
 
 
-def _reversal(glance: Glance, rival: _Rival, backward: np.ndarray) -> str:
-    event = int(backward.argmax())
-    first, second = (f"{glance.symbol(e)} at {rival.column.shown(e)!r}" for e in (event, event + 1))
-    return f"in {glance.episode(event)}, {first} comes before {second}"
+def _may_run_through(rival: Rival, preview: Preview) -> bool:
+    """Whether it rises where the order does, as far as there are such pairs to show it."""
+    ordered = preview.is_ordered & rival.is_known
+    if ordered.sum() < 20 or preview.share(ordered) < _BEYOND_CHOICE:
+        return True
+    return rival.share(ordered, np.less) < 1 - NEARLY_ALL
 
 
-def _share(pairs: np.ndarray, glance: Glance) -> str:
-    return f"{pairs.sum() / glance.is_pair.sum():.0%} of neighbouring events"
+def _share(pairs: np.ndarray, preview: Preview) -> str:
+    return f"{preview.share(pairs):.0%} of neighbouring events"

@@ -1,44 +1,54 @@
 """Signs that one event is logged in several rows."""
 
 import re
-from collections.abc import Iterator
 
 import numpy as np
+import pyarrow as pa
 
+from spectrail.data.checks.advice import where
 from spectrail.data.checks.column import Column
-from spectrail.data.checks.finding import Finding, flags, where
-from spectrail.data.checks.glance import Glance, paired
-from spectrail.data.values import names
+from spectrail.data.checks.preview import Preview, paired
+from spectrail.data.values import names, numerals
+from spectrail.data.values.findings import SMALL_SHARE, Finding, Remedy
+from spectrail.data.values.times import SECOND
 
 _MOST_STAGES = 12
 _NEARLY_ALL = 0.9
+_MANY_AT_ONE_TIME = 0.05  # of the rows. A few events do share a millisecond.
 
 
-def check_repeats(glance: Glance) -> Iterator[Finding]:
+def check_repeats(preview: Preview) -> Finding | None:
     """Rows of one activity's stages may share an id as well, so those are looked for first."""
-    if not glance.others:
-        return
-    activities = paired(glance.owners, glance.symbols)
-    if activities.max() + 1 == len(glance):
-        return
-    found = (_doubled(glance, column, activities) for column in glance.others)
-    if finding := next(filter(None, found), None):
-        yield finding
-    elif not glance.layout.unique:
-        columns = sorted(glance.others, key=lambda column: not _names_events(column))
-        yield from list(filter(None, (_redelivered(glance, each) for each in columns)))[:1]
+    activities = paired(preview.owners, preview.symbols)
+    if activities.max() + 1 == len(preview):
+        return None
+    for column in preview.others if preview.layout.has_symbols else ():
+        if found := _doubled(preview, column, activities):
+            return found
+    if preview.layout.unique:
+        return None
+    for column in sorted(preview.others, key=lambda column: not _names_events(column)):
+        if found := _redelivered(preview, column):
+            return found
+    return _identical(preview)
 
 
-def _doubled(glance: Glance, column: Column, activities: np.ndarray) -> Finding | None:
+def _doubled(preview: Preview, column: Column, activities: np.ndarray) -> Finding | None:
     """Whether, in an episode, a symbol comes as often with one value as with another."""
-    if not 2 <= column.distinct <= _MOST_STAGES or column.numbers is not None:
+    if not 2 <= column.distinct <= _MOST_STAGES or (column.numbers and column.distinct > 2):
         return None
     codes, count = column.codes, activities.max() + 1
     stages = np.argsort(-np.bincount(codes[codes >= 0]), kind="stable")[:2]
     counts = [np.bincount(activities[codes == stage], minlength=count) for stage in stages]
     is_even = (counts[0] == counts[1]) & (counts[0] > 0)
+    # Only some activities may have two stages, but then those nearly always do.
     if is_even.sum() < max(count / 2, 3):
-        return None
+        symbols = np.zeros(count, np.int64)
+        symbols[activities] = preview.symbols
+        needed = np.maximum(_NEARLY_ALL * np.bincount(symbols), 10)
+        is_even &= (np.bincount(symbols, is_even) >= needed)[symbols]
+        if is_even[activities].mean() < 5 * SMALL_SHARE:
+            return None
     places = [np.bincount(activities, (codes == s) * np.arange(len(codes)), count) for s in stages]
     in_turn = (places[0] < places[1])[is_even].mean()
     if max(in_turn, 1 - in_turn, is_even.mean()) < _NEARLY_ALL:
@@ -46,12 +56,19 @@ def _doubled(glance: Glance, column: Column, activities: np.ndarray) -> Finding 
     stages = stages if in_turn >= 0.5 else stages[::-1]
     activity = activities == is_even.argmax()
     first, last = (int((activity & (codes == stage)).argmax()) for stage in stages)
-    both = flags("observation", [*glance.layout.observation, column.name])
+    layout = preview.layout
+    keep_one = Remedy("To keep one", where(layout, column.name, "=", column.text(last)))
+    if not np.isin(activities, activities[codes == stages[1]]).all():  # some have no last stage
+        keep_one = Remedy("To drop one", where(layout, column.name, "!=", column.text(first)))
     return Finding(
+        "lifecycle",
         f"Column {column.name!r} doubles the activities, as a lifecycle does: in "
-        f"{glance.episode(first)}, {glance.symbol(first)} comes with {column.shown(first)!r} and "
-        f"again with {column.shown(last)!r}. To tell them apart, say {both}. To keep one, give",
-        where(glance.layout, column.name, "=", column.text(last)),
+        f"{preview.episode(first)}, {preview.symbol(first)} comes with {column.shown(first)!r} and "
+        f"again with {column.shown(last)!r}.",
+        (
+            keep_one,
+            Remedy("To tell them apart", {"observation": (*layout.observation, column.name)}),
+        ),
     )
 
 
@@ -59,30 +76,76 @@ def _names_events(column: Column) -> bool:
     return bool(re.search("(event|message|insert)(uu)?id$|^uuid$", names.key(column.name)))
 
 
-def _redelivered(glance: Glance, column: Column) -> Finding | None:
-    if not names.is_id(column.name) or names.is_user(column.name) or not column.distinct:
+def _holds_tokens(column: Column) -> bool:
+    """Whether nearly every row has a code of its own, such as a UUID."""
+    if column.values.type != pa.string() or 3 * column.distinct < len(column.codes):
+        return False
+    head = column.values[:200]
+    is_code = numerals.matches(head, r"^[-\w]+$") & numerals.matches(
+        head, r"[a-zA-Z].*\d|\d.*[a-z]"
+    )
+    return bool(is_code.mean() >= _NEARLY_ALL and column.times is None)
+
+
+def _redelivered(preview: Preview, column: Column) -> Finding | None:
+    if names.is_user(column.name) or not column.distinct:
+        return None
+    if not (names.is_id(column.name) or _holds_tokens(column)):
         return None
     events = np.flatnonzero(column.codes >= 0)
     codes = column.codes[events]
-    own = paired(glance.owners[events], codes)
+    own = paired(preview.owners[events], codes)
     _, firsts = np.unique(own, return_index=True)
     repeats = np.flatnonzero(firsts[own] != np.arange(len(own)))
     originals, repeats = events[firsts[own[repeats]]], events[repeats]
-    is_alike = glance.symbols[originals] == glance.symbols[repeats]
+    is_alike = preview.symbols[originals] == preview.symbols[repeats]
     if not len(repeats) or is_alike.mean() < _NEARLY_ALL or len(firsts) < 0.3 * len(events):
         return None
     # The id of an item comes again with its symbol too, but in other episodes as well.
     is_global = len(firsts) - column.distinct <= 0.05 * len(repeats)
-    restarts = paired(codes, glance.symbols[events]).max() >= 1.5 * column.distinct
-    is_of_the_episode = len(firsts) == len(np.unique(glance.owners[events]))
+    restarts = paired(codes, preview.symbols[events]).max() >= 1.5 * column.distinct
+    is_of_the_episode = len(firsts) == len(np.unique(preview.owners[events]))
     if not (is_global or (restarts and _names_events(column))):
         return None
     if is_of_the_episode and not _names_events(column):
         return None
-    event = int(repeats[is_alike.argmax()])
+    event, share = int(repeats[is_alike.argmax()]), len(repeats) / len(preview)
     return Finding(
-        f"{len(repeats) / len(glance):.1%} of the rows repeat an event id in column "
-        f"{column.name!r}, and all count: in {glance.episode(event)}, {column.shown(event)!r} "
-        f"comes again with {glance.symbol(event)}. To keep the first of each, give",
-        flags("unique", [column.name]),
+        "retries",
+        f"{share:.1%} of the rows repeat an event id in column {column.name!r}: in "
+        f"{preview.episode(event)}, {column.shown(event)!r} comes again with "
+        f"{preview.symbol(event)}.",
+        (Remedy("To keep the first of each", {"unique": column.name}),),
+        is_settled=_names_events(column) and is_global and bool(is_alike.all()),
+        is_small=share < SMALL_SHARE,
+    )
+
+
+def _identical(preview: Preview) -> Finding | None:
+    """Rows alike in every column, where the order is too fine for a double click to explain it."""
+    layout = preview.layout
+    if not preview.is_tied.any():
+        return None
+    steps = np.diff(preview.order)[preview.is_ordered]
+    if layout.order_kind == "time":
+        is_fine, many = (steps % SECOND != 0).sum() > len(steps) / 2, _MANY_AT_ONE_TIME
+    else:
+        is_fine, many = (steps == 1).sum() >= max(_NEARLY_ALL * len(steps), 1), SMALL_SHARE
+    is_same = preview.is_tied & ~preview.is_change
+    for column in preview.others:
+        is_same &= np.diff(column.codes) == 0
+    is_coarse = (preview.is_tied & ~is_same).sum() > is_same.sum() / 10  # other events tie too
+    if not is_fine or is_coarse or is_same.sum() < max(many * len(preview), 3):
+        return None
+    event, order = int(is_same.argmax()), preview[layout.order or ""]
+    remedies = [Remedy("Remove the copies")]
+    if (is_same == preview.is_tied).all() and not layout.clock:
+        remedies.append(Remedy("Or, to keep the first of each", {"unique": order.name}))
+    files = dict.fromkeys(preview.file(each) for each in (event, event + 1))
+    return Finding(
+        "copies",
+        f"{is_same.sum() / len(preview):.1%} of the rows repeat another in every column: in "
+        f"{' and '.join(files)}, {preview.episode(event)} has {preview.symbol(event)} twice at "
+        f"{order.name} {order.shown(event)!r}.",
+        tuple(remedies),
     )

@@ -109,7 +109,7 @@ class Lines:
     def blocks(self, skip: int = 0, part: int | None = None) -> Iterator[bytes]:
         """A part or the whole, less the file's first `skip` bytes. The first block is small."""
         skip *= not part
-        for block in [self.head] if self.is_whole else self._blocks(part):
+        for block in [self.head] if self.is_whole and self.parts == 1 else self._blocks(part):
             if skip < len(block):
                 yield block[skip:]
             skip = max(skip - len(block), 0)

@@ -8,6 +8,7 @@ from itertools import accumulate
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from spectrail.data.formats.source import CHUNK_BYTES, Chunk, Source
@@ -22,6 +23,8 @@ _ROWS_TO_REPAY_DICTIONARIES = 1 << 13  # asking for them takes a second reader
 _SMALL_DICTIONARY = 1 << 15  # bytes
 _ROWS_TO_REPAY_A_TRIAL = 1 << 15
 _TRIAL_ROWS = 256
+_MOST_DECODED = 1 << 26  # bytes that a chunk's dictionaries may stand for
+LONGEST_LIST = 10_000_000  # items. A row is read whole, and takes about 50 bytes for each.
 _UNITS = {"milliseconds": "ms", "microseconds": "us", "nanoseconds": "ns"}
 
 
@@ -180,16 +183,25 @@ class ParquetSource(Source):
         lists = [self._leaves[name][0] for name in names if name in self._lists]
         texts = [leaf for leaf in leaves if self._holds_text(leaf)] if groups else []
         width = 0.0
-        if min(size, sum(counts[group] for group in groups)) >= _ROWS_TO_REPAY_A_TRIAL:
+        rows = min(size, sum(counts[group] for group in groups))
+        # No value is longer than all of its column, so few small files need the trial.
+        longest = self._stated_width(list(groups[:1]), texts) * (counts[groups[0]] if texts else 0)
+        if rows >= _ROWS_TO_REPAY_A_TRIAL or rows * longest > 8 * _MOST_DECODED:
             width = self._tried_width(groups, [leaf for leaf in texts if leaf not in encoded])
-        for run in _runs(groups, counts, 0 if lists else size):
+        # Up to version 26, pyarrow cannot join the dictionaries of two row groups in a record.
+        is_nested = any(self._reader.column_paths[leaf][1:] for leaf in encoded)
+        for run in _runs(groups, counts, 0 if lists or is_nested else size):
             rows = min(size, max(1, int(CHUNK_BYTES / max(width, self._stated_width(run, texts)))))
             if lists:
                 values = self._footer.row_group(run[0]).column(lists[0]).num_values
+                _check_length(values // max(counts[run[0]], 1))
                 rows = max(1, min(rows, size * counts[run[0]] // max(values, 1)))
             start = starts[run[0]]
             for count, columns in self._batches(reader, rows, run, leaves, names):
-                yield range(start, start + count), columns
+                if lists and values > LONGEST_LIST:
+                    lengths = (pc.list_value_length(c) for c in columns if arrays.is_list(c.type))
+                    _check_length(max((pc.max(each).as_py() or 0 for each in lengths), default=0))
+                yield from _in_slices(range(start, start + count), columns)
                 start += count
             if start != starts[run[-1] + 1]:
                 raise UnreadableError("it is damaged: its pages and its footer disagree")
@@ -267,6 +279,36 @@ def _repays_dictionary(column: pq.ColumnChunkMetaData, rows: int) -> bool:
         and column.total_uncompressed_size < 4 * column.num_values
         and column.data_page_offset - column.dictionary_page_offset < 4 * rows + _SMALL_DICTIONARY
     )
+
+
+def _check_length(items: int) -> None:
+    if items > LONGEST_LIST:
+        raise UnreadableError(
+            f"it has a list of {items:,} items, and the limit is {LONGEST_LIST:,}. Write a row for "
+            "each event, or cut the list into rows that share an episode id"
+        )
+
+
+def _in_slices(rows: range, columns: list[pa.Array]) -> Iterator[Chunk]:
+    """A long value in a dictionary may stand for gigabytes, which must not be decoded at once."""
+    large = (column for column in columns if _most_decoded(column) > _MOST_DECODED)
+    if len(rows) < 2 or sum(map(arrays.decoded_size, large)) <= _MOST_DECODED:
+        yield rows, columns
+        return
+    half = len(rows) // 2
+    for part in (slice(half), slice(half, None)):
+        yield from _in_slices(rows[part], [column[part] for column in columns])
+
+
+def _most_decoded(column: pa.Array) -> int:
+    """A bound that takes no pass over the rows. Zero if the column has no dictionary of text."""
+    values = column.values if arrays.is_list(column.type) else column
+    if not pa.types.is_dictionary(values.type) or values.type.value_type not in (
+        pa.string(),
+        pa.binary(),
+    ):
+        return 0
+    return len(values) * (pc.max(pc.binary_length(values.dictionary)).as_py() or 0)
 
 
 def _finest(microseconds: pa.Array, nanoseconds: pa.Array) -> pa.Array:

@@ -120,6 +120,7 @@ def with_parts(layout: Layout, survey: Survey) -> Layout:
         unique=unique,
         time=next(iter(time), None),
         attributes=tuple(attributes),
+        splits=tuple(survey.splits),
         unnests=is_list and bool(then_by or unique or any(_is_list(survey, n) for n in by_event)),
     )
 

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from spectrail.data.formats.table import Table, folder_column, in_column, open_table
-from spectrail.data.read.lists import lengths_of, unnested
+from spectrail.data.read.lists import lengths_of, split_lists, unnested
 from spectrail.data.read.order import order_keys, with_clock
 from spectrail.data.read.where import Condition, parse_condition
 from spectrail.data.sources.files import LogFile
@@ -145,6 +145,9 @@ class Selection:
         if limit:
             size = min(size, max(limit, _SIFTED_ROWS) if self._conditions or days else limit)
         for rows, columns in self.table.chunks(read, groups, size):
+            for name in (name for name in layout.splits if name in columns):
+                with in_column(name):
+                    columns[name] = split_lists(columns[name], layout.settings.split or "")
             if is_made_up:
                 columns[NO_SYMBOL] = _one_symbol(columns[layout.fields[0]])
             selected = Selected(rows, columns, None)

@@ -15,7 +15,6 @@ from spectrail.data.values.findings import Finding, Remedy, report
 from spectrail.errors import InputError
 
 if TYPE_CHECKING:
-
     from spectrail.data.read.batches import EventBatch
     from spectrail.data.symbols.tally import ValueTally
     from spectrail.data.values.flags import ReadSettings

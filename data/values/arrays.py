@@ -97,6 +97,18 @@ def decoded(array: pa.Array) -> pa.Array:
     return array.dictionary_decode() if types.is_dictionary(array.type) else array
 
 
+def decoded_size(array: pa.Array) -> int:
+    """About the bytes that it takes once decoded, which a dictionary can make far more."""
+    values = array.flatten() if is_list(array.type) else array
+    if not types.is_dictionary(values.type) or not _is_text(values.type.value_type):
+        return array.nbytes
+    return int(pc.sum(pc.binary_length(values.dictionary).take(values.indices)).as_py() or 0)
+
+
+def _is_text(kind: pa.DataType) -> bool:
+    return kind in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
+
+
 def field_at(array: pa.Array, path: Sequence[str]) -> pa.Array:
     """A field of nested records, null where any record above it is. Of a list of them, a list."""
     if not path:

@@ -5,7 +5,7 @@
    `--accept NAME` says that it is intended.
 3. It is too small to change an answer, and is only counted.
 
-The tables in docs/checks.md are made from `KINDS`. This module is cheap to import.
+The tables in docs/reference/findings.md are made from `KINDS`. This module is cheap to import.
 """
 
 import logging
@@ -343,7 +343,7 @@ def known_kind(name: str) -> str:
 
 
 def tables() -> str:
-    """The list as Markdown, for docs/checks.md."""
+    """The list as Markdown, for docs/reference/findings.md."""
     sections = []
     for topic, kinds in groupby(KINDS.values(), lambda kind: kind.topic):
         rows = [f"| `{kind.name}` | {kind.sign} | {kind.outcome} |" for kind in kinds]

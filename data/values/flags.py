@@ -4,8 +4,10 @@ A field here is a flag and a keyword of `build`, `score` and `evaluate`. It is s
 and in the model, and reaches the reading code as `layout.settings`.
 """
 
-from dataclasses import dataclass
+import dataclasses
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Self
 
 from spectrail.data.values.findings import known_kind
 from spectrail.flags import Flags, declared_in, option, several
@@ -134,6 +136,8 @@ class ReadSettings(Flags):
         parse=known_kind,
         compare=False,
     )
+    # No flag: the names of those flags that the data settled, and that the user did not give.
+    settled: tuple[str, ...] = dataclasses.field(default=(), compare=False)
 
     family: str = option(
         "basis",
@@ -161,6 +165,12 @@ class ReadSettings(Flags):
     def read(self) -> "ReadSettings":
         """These alone, as the reading code takes them. To it, --idle none is as no --idle."""
         return self.part(ReadSettings, idle=None if self.idle == "none" else self.idle)
+
+    @property
+    def unsettled(self) -> Self:
+        """With only the flags that the user gave."""
+        defaults = {each.name: each.default for each in declared_in(self)}
+        return replace(self, settled=(), **{name: defaults[name] for name in self.settled})
 
     @property
     def pause(self) -> str | None:

@@ -21,7 +21,7 @@ def event_weight(fields: int) -> int:
     "settings episode order observation action columns is_list order_kind gap day_first clock "
     "numbers booleans folder_columns then_by then_kinds unique unnests numeric_ids "
     "fraction_digits idle time time_kind attributes reward usual_idle "
-    "fields keeps_null_parts"
+    "fields keeps_null_parts splits"
 )
 @dataclass(frozen=True)
 class Layout:
@@ -55,6 +55,7 @@ class Layout:
     usual_idle: float | None = None  # inferred with the basis; `idle` too if many were running
     fields: tuple[str, ...] = ()
     keeps_null_parts: bool = False  # of a compound symbol; a sketch of format 2 dropped such rows
+    splits: tuple[str, ...] = ()  # the columns of text that --split makes lists
     excluded: Any = field(default=None, compare=False, repr=False)  # one build's `Excluded`
 
     @property

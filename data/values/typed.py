@@ -200,7 +200,7 @@ def epoch_scales(numbers: np.ndarray) -> np.ndarray:
 def _begins_with_epochs(array: pa.Array) -> bool:
     numbers = arrays.to_numpy(numerals.as_numbers(array.drop_null()[:64]).drop_null())
     scales = epoch_scales(numbers[numbers != 0])
-    return len(numbers) > 0 and np.count_nonzero(scales) >= _MOSTLY * len(scales)
+    return len(numbers) > 0 and bool(np.count_nonzero(scales) >= _MOSTLY * len(scales))
 
 
 def _since_epoch(array: pa.Array, unit: int | None) -> pa.Array:

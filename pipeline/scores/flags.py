@@ -59,6 +59,9 @@ def read_settings(model: Any, flags: LogFlags) -> ReadSettings:
                 f"{flag(name)} is for {option.families[0]}s, and this is a {model.family}."
             )
     changes = {name: value for name, value in flags.saved.items() if name in vars(own)}
+    changes["settled"] = tuple(name for name in own.settled if name not in changes)
+    if changes.get("accept"):
+        changes["accept"] = (*own.accept, *changes["accept"])
     if flags.where is None and own.where:
         logger.info(
             "Keeping only rows with %s, as the model did. To keep all, add --where none.",

@@ -9,8 +9,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
-from spectrail.data.checks.findings import findings_in
-from spectrail.data.checks.glance import Part
+from spectrail.data.checks.files import with_other_logs
+from spectrail.data.checks.preview import Part
 from spectrail.data.sources.files import LogFile, list_logs
 from spectrail.data.sources.memory import is_table, write_table
 from spectrail.errors import BadFileError, InputError, SpectrailError
@@ -18,6 +18,7 @@ from spectrail.runner.messages import call_it_the_table
 from spectrail.runner.regroup import regrouped
 from spectrail.runner.runner import Runner, open_runner
 from spectrail.runner.units import MOST_UNIT_EVENTS, cut_units, survey
+from spectrail.scores.checks import Checks
 from spectrail.scores.flags import LogFlags, read_settings
 from spectrail.scores.targets import solved
 from spectrail.storage.credentials import refuse_credentials
@@ -25,6 +26,7 @@ from spectrail.storage.objects import absolute, open_objects
 from spectrail.storage.permissions import OPEN, mode_after
 from spectrail.workers.families.registry import FAMILIES
 from spectrail.workers.families.sequence.outcomes import Target
+from spectrail.workers.ingest.suspicions import Suspicions, look_at_spill
 from spectrail.workers.scores.parts import Asked, Work
 from spectrail.workers.scores.sources import PROBE, Logged, Spilled, spill_unit
 from spectrail.workers.scores.totals import Totals
@@ -48,6 +50,7 @@ class Prepared:
     """A log as sources that hold whole episodes or rows, and can be worked on apart."""
 
     work: Work
+    checks: Checks
     runner: Runner
     files: list[LogFile]
     sources: Sequence[Any]
@@ -63,16 +66,9 @@ class Prepared:
         if not totals.events and not totals.episodes:
             kept = " that pass --where" * bool(self.work.layout.settings.where)
             raise InputError(f"{self.files[0].url} and the rest of the log hold no events{kept}.")
-        if totals.nulls:
-            logger.warning(
-                "Dropped %s rows with a null observation, id or order.", f"{totals.nulls:,}"
-            )
-        if totals.repeats > 0.2 * totals.episodes and not self.work.layout.compares_rows:
-            logger.warning(
-                "%s episodes begin in two files at once. If ids start again in every file, add "
-                "--ids-per-file; if files were delivered twice, remove the copies.",
-                f"{totals.repeats:,}",
-            )
+        if totals.counts:  # else the log was read, and checked, while it was being sorted
+            self.checks.after_reading(totals.counts, Suspicions())
+        self.checks.after_scoring(totals)
         return totals
 
 
@@ -90,7 +86,8 @@ def apply_to_log(
         tempfile.TemporaryDirectory(prefix="spectrail-", ignore_cleanup_errors=True) as temporary,
         open_runner(flags.threads, flags.scheduler, flags.client) as runner,
     ):
-        files = _files(logs, temporary, out)
+        others: list[LogFile] = []
+        files = _files(logs, temporary, out, others)
         runner.check_sees(files[0].url)
         contents = model.contents
         own = contents.predictor, contents.coder, contents.layout, contents.info["settings"]
@@ -103,20 +100,23 @@ def apply_to_log(
             top,
             solved(runner, target),
         )
-        work = FAMILIES[model.family].work(asked)
-        sizes: dict[LogFile, Sequence[int]] = {}
         skipped: list[dict[str, str]] = []
-        per_file = work.grouping is not None and work.grouping.ids_per_file
-        shows_rows = work.layout.episode is None or per_file
-        footers = survey(files, work.layout, runner, may_cut=() if shows_rows else files)
-        for file, found in zip(files, footers, strict=True):
-            if isinstance(found, BadFileError):
-                _skip(found, flags, skipped)
-            else:
-                sizes[replace(file, parts=found.parts)] = found.sizes
-        parts = [Part(file, range(len(groups))) for file, groups in sizes.items()]
-        for finding in findings_in(parts, work.layout, per_file):
-            logger.warning("%s", finding.worded())
+        asked, work = _work(model.family, asked)
+        files = with_other_logs(files, others, work.layout)
+        while True:
+            sizes = _sizes(files, work, runner, flags, skipped)
+            parts = [Part(file, range(len(groups))) for file, groups in sizes.items()]
+            per_file = flags.ids_per_file
+            per_file = asked.own_settings.get("ids_per_file") if per_file is None else per_file
+            # The layout names the model's columns as if flags had, and so as if they were sure.
+            shown = replace(
+                work.layout.settings, episode=asked.read.episode, order=asked.read.order
+            )
+            checks = Checks(replace(work.layout, settings=shown), parts, per_file, asked.writes)
+            if not (settled := checks.before_reading()):
+                break
+            asked = replace(asked, read=replace(asked.read, **settled))
+            work = FAMILIES[model.family].work(asked)
         # A temporary folder is often small, or in memory, and a cluster's workers cannot see it.
         scratch = absolute(flags.scratch) if flags.scratch else out or temporary
         follows_logs = not is_table(logs) and flags.permissions != "umask"
@@ -125,7 +125,7 @@ def apply_to_log(
         while sizes:
             try:
                 with _prepared(
-                    work, runner, sizes, flags.unit_events, scratch, sorting
+                    work, checks, runner, sizes, flags.unit_events, scratch, sorting
                 ) as prepared:
                     return use(replace(prepared, mode=mode)), skipped
             except BadFileError as error:  # some of its rows may have been used, so start again
@@ -135,6 +135,33 @@ def apply_to_log(
                 _skip(error, flags, skipped)
                 sizes = left
         raise InputError(f"No file of the log can be read: {skipped[0]['cause']}")
+
+
+def _work(family: str, asked: Asked) -> tuple[Asked, Work]:
+    """What the model's own log settled holds for this one too, if it has those columns."""
+    try:
+        return asked, FAMILIES[family].work(asked)
+    except InputError:
+        if not asked.read.settled:
+            raise
+    return _work(family, replace(asked, read=asked.read.unsettled))
+
+
+def _sizes(
+    files: list[LogFile], work: Work, runner: Runner, flags: LogFlags, skipped: list[dict[str, str]]
+) -> dict[LogFile, Sequence[int]]:
+    """The events in each row group of each file that can be read."""
+    files = [file for file in files if all(file.url != each["file"] for each in skipped)]
+    per_file = work.grouping is not None and work.grouping.ids_per_file
+    shows_rows = work.layout.episode is None or per_file
+    footers = survey(files, work.layout, runner, may_cut=() if shows_rows else files)
+    sizes = {}
+    for file, found in zip(files, footers, strict=True):
+        if isinstance(found, BadFileError):
+            _skip(found, flags, skipped)
+        else:
+            sizes[replace(file, parts=found.parts)] = found.sizes
+    return sizes
 
 
 def as_sources(logs: Any) -> list[str]:
@@ -147,12 +174,12 @@ def as_sources(logs: Any) -> list[str]:
     return [refuse_credentials(os.fspath(source)) for source in sources]
 
 
-def _files(logs: Any, temporary: str, out: str | None) -> list[LogFile]:
+def _files(logs: Any, temporary: str, out: str | None, others: list[LogFile]) -> list[LogFile]:
     if is_table(logs):
         file = write_table(logs, temporary)
         call_it_the_table(file.url)
         return [file]
-    return list_logs(as_sources(logs), exclude=[out] if out else [])
+    return list_logs(as_sources(logs), exclude=[out] if out else [], others=others)
 
 
 def _skip(error: BadFileError, flags: LogFlags, skipped: list[dict[str, str]]) -> None:
@@ -165,6 +192,7 @@ def _skip(error: BadFileError, flags: LogFlags, skipped: list[dict[str, str]]) -
 @contextmanager
 def _prepared(
     work: Work,
+    checks: Checks,
     runner: Runner,
     sizes: dict[LogFile, Sequence[int]],
     unit_events: int | None,
@@ -183,7 +211,7 @@ def _prepared(
     logged = [Logged(unit.spans, [numbers[span.file] for span in unit.spans]) for unit in units]
     weights = [unit.events for unit in units]
     if work.grouping is None or not units:
-        yield Prepared(work, runner, files, logged, weights)
+        yield Prepared(work, checks, runner, files, logged, weights)
         return
     folder = f"{SPILL_PREFIX}{secrets.token_hex(4)}"
     objects, spill = open_objects(scratch), Place(f"{scratch}/{folder}", 0)
@@ -202,9 +230,19 @@ def _prepared(
         weights = [events // len(ranges) + 1 for _ in ranges]
         with regrouped(receipts, spill, runner) as groups:
             saved = UnitRanges.of(groups)
+            noticed = runner.map(look_at_spill, ranges, saved, spill, work.layout)
+            checks.after_reading(totals.counts, Suspicions.sum(noticed))
             sources = [Spilled(keys, saved, spill, log_end) for keys in ranges]
             yield Prepared(
-                work, runner, files, sources, weights, totals.nulls, totals.text_ids > 0, log_end
+                work,
+                checks,
+                runner,
+                files,
+                sources,
+                weights,
+                totals.nulls,
+                totals.text_ids > 0,
+                log_end,
             )
     finally:
         with suppress(SpectrailError):

@@ -12,7 +12,7 @@ from spectrail.state.upkeep import free_after_build
 from spectrail.storage import manifests
 from spectrail.storage.groups import Ref
 from spectrail.update.arrivals import with_tonight
-from spectrail.update.checks import check_episodes, check_reading
+from spectrail.update.checks import check_reading
 from spectrail.update.execute import Mirrored, execute
 from spectrail.update.inventory import BadFiles
 from spectrail.update.lineage import losses_after
@@ -63,17 +63,13 @@ class Attempts:
     def _attempt(self, dry_run: bool, no_solve: bool) -> BuildResult:
         store, tally = self._store, self._tally
         with tally.timing("sketch"):
-            plan = plan_build(
-                store, self._request, self._runner, self._skipped, self._check_everything
-            )
-            check_reading(plan)
+            plan = self._plan()
         if dry_run:
             plan.check_shrinking(plan.changes.events)
             shown = plan.to_json()
             shown["solve"] &= not no_solve
             return replace(self._result(plan.before, plan.settings.family), plan=shown)
         mirrored = execute(plan, self._runner, tally)
-        check_episodes(plan, mirrored.total)
         with tally.timing("reduce"):
             manifest = _commit(plan, mirrored, tally.scratch)
         self._number, self._rebased = manifest.number, mirrored.rebased or self._rebased
@@ -93,6 +89,15 @@ class Attempts:
         result = self._result(manifest, plan.settings.family)
         latest = manifest.latest
         return replace(result, solved=True, drift=latest.drift, **how_solved(latest))
+
+    def _plan(self) -> Plan:
+        """A plan that passes the checks, with the flags that they settle."""
+        while True:
+            asked = self._request, self._runner, self._skipped, self._check_everything
+            plan = plan_build(self._store, *asked)
+            if not (flags := check_reading(plan, self._runner)):
+                return plan
+            self._request = replace(self._request, settled=self._request.settled | flags)
 
     def _skip(self, faults: Sequence[BadFileError]) -> None:
         if (
@@ -132,7 +137,7 @@ def _commit(plan: Plan, mirrored: Mirrored, scratch: list[Ref]) -> Manifest:
     """
     before, counts = plan.before, mirrored.catalog.counts()
     catalog = replace(mirrored.catalog, excluded=plan.layout.excluded_digest)
-    is_same = catalog == plan.catalog and not plan.damaged
+    is_same = catalog == plan.catalog and not (plan.damaged or plan.rechecked)
     erasures, expired = losses_after(plan, mirrored)
     sketched = Sketched(
         layout=replace(plan.layout, excluded=None),

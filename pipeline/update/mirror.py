@@ -12,8 +12,9 @@ from spectrail.runner.runner import Runner
 from spectrail.state.catalog import Catalog
 from spectrail.storage.groups import Ref
 from spectrail.storage.upgrade.hashes import scope_of
-from spectrail.update import closing, notices
+from spectrail.update import closing
 from spectrail.update.changes import Changes, check_cover, find_changes, find_orphans
+from spectrail.update.checks import check_read
 from spectrail.update.plan import Plan
 from spectrail.update.reduce import add_up, stitch_changes, units_to_spill
 from spectrail.workers.ingest.unit import Reading, read_unit
@@ -55,6 +56,7 @@ class Mirror:
     def __init__(self, plan: Plan, job: Job, runner: Runner, tally: Tally) -> None:
         self._job, self._settings, self._inventory = job, plan.settings, plan.inventory
         self._runner, self._tally, self._damaged = runner, tally, plan.damaged
+        self._plan = plan
         before = Catalog() if plan.is_afresh else plan.catalog
         self._spills = before.spill
         self._scope = scope_of(job.basis_ref, job.layout, job.ids_per_file, job.open_ends)
@@ -95,7 +97,7 @@ class Mirror:
         before, job = (closing.as_of([*kept, *units], self._job) for units in (removed, added))
         closing.warn_of_a_future_end([*kept, *added], job)
         crossed, others = closing.crossed(kept, before, job)
-        notices.report_nulls(added)
+        new, old = added, kept
         is_sound = self._damaged.isdisjoint(unit.ref.path for unit in removed)
         if not (total and is_sound) or _events([*removed, *crossed]) > _events(others):
             total, added, kept, removed, crossed = None, [*kept, *added], [], [], []
@@ -111,8 +113,6 @@ class Mirror:
         stitched, suspicions = stitch_changes(added, leaving, kept, job, runner)
         differences += stitched
         self._tally.scratch += differences
-        notices.check_ids(suspicions, self._settings)
-        notices.report_repeats(suspicions, added, kept, job.layout)
 
         terms = [(ref, 1) for ref in differences]
         terms += [(unit.ref, 1) for unit in added if unit.sketched]
@@ -121,6 +121,7 @@ class Mirror:
         self._tally.scratch += scratch
         units = [*kept, *added]
         check_cover(units, self._inventory)
+        check_read(self._plan, job.layout, new, old, suspicions, summed.events, summed.episodes)
         if summed.events != _events(units) and not job.layout.unique:  # which drops repeats
             raise RuntimeError(f"The total has {summed.events} events, not {_events(units)}")
         return Catalog(self._inventory.known, units, self._spills), summed

@@ -5,6 +5,8 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any
 
+from spectrail.data.checks.files import with_other_logs
+from spectrail.data.sources.files import LogFile
 from spectrail.data.values.layout import Layout
 from spectrail.errors import InputError
 from spectrail.options.settings import Settings
@@ -18,6 +20,7 @@ from spectrail.update import exclusions, guards
 from spectrail.update.basis import check_serves
 from spectrail.update.changes import Changes, find_changes
 from spectrail.update.inventory import Inventory
+from spectrail.update.recheck import rechecked
 from spectrail.update.request import Request, list_files, settle_layout, settle_settings
 from spectrail.workers.task.job import Place
 
@@ -41,6 +44,7 @@ class Plan:
     rebased: str | None  # why a store that has a basis needs a new one
     changes: Changes  # not counting what an interrupted build has finished
     outdated: frozenset[str]  # the paths of units that were read under another --exclude
+    rechecked: frozenset[str]  # and of those of an earlier release, whose signs were just noted
 
     @property
     def is_afresh(self) -> bool:
@@ -77,7 +81,9 @@ def plan_build(
     settings = settle_settings(request, before, store.url)
     lists = exclusions.lists_of(settings)
     not_logs = {file.url for file in lists}
-    listed = [f for f in list_files(request, settings, before, store.url) if f.url not in not_logs]
+    others: list[LogFile] = []
+    listed = list_files(request, settings, before, store.url, others)
+    listed, others = ([f for f in each if f.url not in not_logs] for each in (listed, others))
     files = [file for file in listed if file.url not in skipped]
     if not files and not (before and settings.keep_missing and not request.rebase_now):
         raise InputError(f"No file of {', '.join(settings.logs)} is there and can be read.")
@@ -86,6 +92,10 @@ def plan_build(
     if before:
         runner.check_sees(f"{store.url}/{manifests.key_of(after)}")
     layout = settle_layout(request, settings, before, files)
+    layout = replace(layout, settings=replace(layout.settings, accept=settings.accept))
+    if others:
+        listed = with_other_logs(listed, others, layout)
+        files = [file for file in listed if file.url not in skipped]
     catalog, damaged = _audit(store, before, runner, check_everything)
     if before and mends:
         log.warning("The newest manifest is damaged, so this build goes on from an older one.")
@@ -105,6 +115,10 @@ def plan_build(
     excluded = exclusions.read_excluded(lists, layout, bool(settings.ids_per_file), names)
     layout, place = replace(layout, excluded=excluded), Place(store.url, generation)
     outdated = {} if rebased else exclusions.outdated_units(catalog, damaged, layout, place, runner)
+    is_misread: dict[str, bool] = {}
+    if not rebased:
+        catalog, is_misread = rechecked(catalog, inventory, layout, runner)
+        outdated = {path: False for path in is_misread if is_misread[path]} | outdated
     if before and settings.keep_missing:
         is_moved = before.settings.logs != settings.logs and request.flags["keep_missing"] is None
         is_unknown = not catalog.files and before.sketched.catalog.path in damaged
@@ -116,7 +130,9 @@ def plan_build(
     changes = find_changes(kept, inventory, [], {*damaged, *outdated}, request.unit_events, runner)
     shape = shape_of(settings, layout)
     state = catalog, damaged, sorted(skipped), inventory, rebased, changes, frozenset(outdated)
-    return Plan(request, place, after, before, mends, settings, layout, shape, *state)
+    return Plan(
+        request, place, after, before, mends, settings, layout, shape, *state, frozenset(is_misread)
+    )
 
 
 def _unread(catalog: Catalog) -> Catalog:

@@ -1,14 +1,14 @@
 """Settling what a build is asked to do: its flags, its files and their layout."""
 
 import os
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 from spectrail.data.infer.resolve import resolve_layout
 from spectrail.data.sources.files import LogFile, list_logs
 from spectrail.data.values.layout import Layout
 from spectrail.errors import InputError
-from spectrail.flags import declared_in, flag
+from spectrail.flags import declared_in, flag, several
 from spectrail.options.settings import SAVED, TABLE, Settings
 from spectrail.options.table import RunOptions, names_of
 from spectrail.state.manifest import Manifest
@@ -24,6 +24,7 @@ class Request(RunOptions):
     table: LogFile | None  # the file that a table from memory was written to
     flags: dict[str, Any]  # to be saved; None where not given
     rebase_now: bool
+    settled: dict[str, Any] = field(default_factory=dict)  # flags that the checks have chosen
 
     @classmethod
     def of(cls, logs: tuple[str, ...], table: LogFile | None, given: dict[str, Any]) -> "Request":
@@ -40,6 +41,9 @@ class Request(RunOptions):
 
 def settle_settings(request: Request, manifest: Manifest | None, store: str) -> Settings:
     saved = manifest.settings if manifest else Settings()
+    given = {name for name, value in request.flags.items() if value is not None}
+    if request.rebase_now and given & {"accept", *names_of("read")}:
+        saved = saved.unsettled  # the data settled those flags beside others than these
     logs = request.logs or saved.logs
     if not logs:
         raise InputError(
@@ -60,7 +64,11 @@ def settle_settings(request: Request, manifest: Manifest | None, store: str) -> 
             f"{store} mirrors {', '.join(saved.logs)}, not {', '.join(logs)}. LOGS name the whole "
             "log: leave them out to use the saved ones, or give --replace-logs."
         )
-    flags = request.flags | {"logs": logs}
+    flags = request.flags | request.settled | {"logs": logs}
+    if flags["action_timing"] == "before":  # the default, which else would not show as chosen
+        flags["accept"] = (*several(flags["accept"]), "action-timing")
+    chosen = (name for name in request.settled if getattr(saved, name) == SAVED[name].default)
+    saved = replace(saved, settled=tuple(sorted({*saved.settled, *chosen} - given)))
     if request.rebase_now and flags["basis_from"] is None:
         flags["basis_from"] = "none"
     source = Settings().updated({"basis_from": flags["basis_from"]}).basis_from
@@ -70,15 +78,20 @@ def settle_settings(request: Request, manifest: Manifest | None, store: str) -> 
 
 
 def list_files(
-    request: Request, settings: Settings, manifest: Manifest | None, store: str
+    request: Request,
+    settings: Settings,
+    manifest: Manifest | None,
+    store: str,
+    others: list[LogFile],
 ) -> list[LogFile]:
+    """Files that are not named like logs are added to `others`."""
     if request.table:
         return [request.table]
     is_known = manifest is not None and settings.logs == manifest.settings.logs
     if is_known and (settings.keep_missing or request.allow_shrink):
-        return list_logs(settings.logs, [store], missing_ok=True)
+        return list_logs(settings.logs, [store], missing_ok=True, others=others)
     try:
-        return list_logs(settings.logs, [store])
+        return list_logs(settings.logs, [store], others=others)
     except InputError as error:
         if not is_known:
             raise

@@ -1,7 +1,6 @@
 """Each kind of misreading is found, and the flags that the finding gives read the log rightly."""
 
 import random
-import shlex
 from datetime import datetime, timedelta
 
 import numpy as np
@@ -9,11 +8,12 @@ import pyarrow as pa
 import pytest
 from support.input_logs import csv_text, json_text, open_log, write
 
-from spectrail.data.checks import glance as glances
-from spectrail.data.checks.findings import findings_in
-from spectrail.data.checks.glance import Part, glance_at
+from spectrail.data.checks import preview as previews
+from spectrail.data.checks.before import findings_in
 from spectrail.data.checks.ids import lone_events
+from spectrail.data.checks.preview import Part, preview_of
 from spectrail.data.read.batches import group_sizes
+from spectrail.data.values.findings import spelt
 
 START = datetime(2026, 3, 13, 23, 50)
 PAGES = ["home", "search", "item", "cart", "pay"]
@@ -58,22 +58,15 @@ def saved(folder, rows, form):
 
 def look(path, how=findings_in, **flags):
     files, layout = open_log(path, **flags)
-    return how([Part(f, range(len(group_sizes(f, layout)))) for f in files], layout, False)
-
-
-def followed(finding, flags):
-    given = {}
-    words = shlex.split(finding.flags)
-    for name, value in zip(words[::2], words[1::2], strict=True):
-        given.setdefault(name[2:].replace("-", "_"), []).append(value)
-    repeated = ("where", "then_by")
-    return flags | {n: tuple(v) if n in repeated or v[1:] else v[0] for n, v in given.items()}
+    parts = [Part(file, range(len(group_sizes(file, layout)))) for file in files]
+    preview = preview_of(parts, layout, False)
+    return how(preview) if how else preview
 
 
 def episodes_seen(path, **flags):
-    glance = look(path, glance_at, **flags)
-    cuts = np.flatnonzero(~glance.is_pair) + 1
-    return sorted(each.tolist() for each in np.split(glance["event"].values.to_pylist(), cuts))
+    preview = look(path, None, **flags)
+    cuts = np.flatnonzero(~preview.is_pair) + 1
+    return sorted(each.tolist() for each in np.split(preview["event"].values.to_pylist(), cuts))
 
 
 def late(row, seconds):
@@ -143,9 +136,9 @@ MENDED = {
                 session_id=lambda r, none=none: none if "none" in r else f"s-{r['visit']}",
                 timestamp=at,
             ),
-            f"--where 'session_id != {spelt}'",
+            f"--where 'session_id != {shown}'",
         )
-        for none, spelt in [("-1", "-1"), ("0", "0"), ("(not set)", '"(not set)"')]
+        for none, shown in [("-1", "-1"), ("0", "0"), ("(not set)", '"(not set)"')]
     },
     "a robot": (export(ROWS + ROBOT, timestamp=at), "--where 'session_id != 5777'"),
     "sessions numbered for each user": (
@@ -184,13 +177,13 @@ MENDED = {
 
 @pytest.mark.parametrize("form", ["csv", "jsonl", "parquet"])
 @pytest.mark.parametrize("case", MENDED)
-def test_the_advice_gives_the_right_episodes_and_ends_the_warning(tmp_path, case, form):
+def test_the_advice_gives_the_right_episodes_and_ends_the_finding(tmp_path, case, form):
     rows, advice, *given = MENDED[case]
     path, flags = saved(tmp_path, rows, form), next(iter(given), {})
     assert episodes_seen(path, **flags) != RIGHT
     (finding,) = look(path, **flags)
-    assert finding.flags == advice
-    flags = followed(finding, flags)
+    assert spelt(finding.remedies[0].flags) == advice
+    flags = flags | finding.remedies[0].flags
     assert (episodes_seen(path, **flags), look(path, **flags)) == (RIGHT, [])
 
 
@@ -255,23 +248,22 @@ def test_lists_of_records_whose_times_are_out_of_order(tmp_path, form):
         hits[row["visit"]].append({"tags": ["a"], "on": {"page": row["page"]}, "ts": seconds(row)})
     path = saved(tmp_path, [{"hits": each} for each in hits], form)
     (finding,) = look(path, observation=("hits.on.page",))
-    assert finding.flags == "--order hits.ts"
+    assert finding.remedies[0].flags == {"order": "hits.ts"}
     assert look(path, observation=("hits.on.page",), order="hits.ts") == []
 
 
 def test_lone_events_are_explained(tmp_path):
-    spaced = [{"session_id": n, "event": " > ".join(each)} for n, each in enumerate(RIGHT)]
-    assert "lists as text" in lone_events(look(saved(tmp_path, spaced, "csv"), glance_at)).said
     rows = export(ROWS, session_id=lambda r: r["row"], tab_id=lambda r: r["visit"])
-    assert lone_events(look(saved(tmp_path, rows, "csv"), glance_at)).flags == "--episode tab_id"
+    finding = lone_events(look(saved(tmp_path, rows, "csv"), None))
+    assert finding.remedies[0].flags == {"episode": "tab_id"}
 
 
-def test_a_glance_is_small_and_reaches_from_the_first_row_to_the_last(tmp_path, monkeypatch):
-    monkeypatch.setattr(glances, "EVENTS", 240)
+def test_a_preview_is_small_and_reaches_from_the_first_row_to_the_last(tmp_path, monkeypatch):
+    monkeypatch.setattr(previews, "EVENTS", 240)
     for part in range(4):
         numbers = range(1000 * part, 1000 * part + 1000)
         table = {"episode": [n // 300 for n in numbers], "step": numbers, "event": ["a"] * 1000}
         write(tmp_path / f"{part}.parquet", table, row_group_size=100)
-    glance = look(tmp_path, glance_at)
-    assert (len(glance), glance.order[0], glance.order[-1] // 100) == (240, 0, 39)
-    assert not glance.is_whole
+    preview = look(tmp_path, None)
+    assert (len(preview), preview.order[0], preview.order[-1] // 100) == (240, 0, 39)
+    assert not preview.is_whole

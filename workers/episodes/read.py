@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from spectrail.data.checks.signs import note_signs
 from spectrail.data.read import batches
 from spectrail.data.read.selection import row_numbers
 from spectrail.data.values import ids
@@ -36,6 +37,7 @@ def read_pieces(
             codes = rule.coder.encode(batch)
             count.note(codes, len(codes), rule.coder.count_unknown(batch, codes))
             count.nulls += int(batch.nulls)
+            note_signs(count.signs, batch, rule.layout)
             if (
                 (rule.layout.idle or rule.layout.usual_idle)
                 and batch.keys is not None

@@ -4,15 +4,18 @@ A piece that looks like a whole episode is sketched, and only its key is kept, s
 piece with the same id is noticed. Every other piece is spilled for the stitch.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from spectrail.data.values.findings import SMALL_SHARE
 from spectrail.workers.episodes.pieces import Pieces
 from spectrail.workers.episodes.rule import EpisodeRule
 from spectrail.workers.episodes.sort import stalls
+from spectrail.workers.ingest.suspicions import runs_of_repeats
 from spectrail.workers.ingest.unit import UnitSink
 from spectrail.workers.sample.keep import PieceSample
 from spectrail.workers.sample.targets import TargetSample
@@ -35,6 +38,7 @@ class Router:
         self._index: list[np.ndarray] = []
         self._long: dict[tuple[int, int], int] = {}
         self._repeats = 0
+        self._runs_of_repeats: Counter[str] = Counter()
 
     def add(self, block: Pieces) -> None:
         self._streams = self._streams and self._streamed(block)
@@ -44,7 +48,8 @@ class Router:
     def finish(self) -> dict[str, Any]:
         self._write_index()
         self._sample_run(self._runs.flush())
-        counts = {"long_events": sum(self._long.values()), "repeats": self._repeats}
+        counts: dict[str, Any] = {"long_events": sum(self._long.values()), "repeats": self._repeats}
+        counts |= {"runs_of_repeats": dict(self._runs_of_repeats)}
         meta: dict[str, Any] = {
             "summary": {"sample_below": self._sample.below, **self._runs.summary(), **counts},
             "runs": self._runs.runs + self._sample.write(self._writer),
@@ -69,6 +74,8 @@ class Router:
             if len(whole) > 2 and not self._is_list:  # the stitch counts those of the two ends
                 inner = np.searchsorted(repeats, whole.offsets[[1, -2]])
                 self._repeats += int(inner[1] - inner[0])
+                if inner[1] - inner[0] > SMALL_SHARE / 4 * len(whole.symbols):
+                    self._runs_of_repeats += runs_of_repeats(whole.between(1, len(whole) - 1))
         # The first and the last id may go on in the neighbouring blocks.
         spilled = whole.lengths > runs.LONG_PIECE
         spilled[[0, -1]] = True

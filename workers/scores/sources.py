@@ -38,6 +38,7 @@ class Logged:
         counts = list(map(SpanCounts.of, self.spans))
         yield from read_pieces(self.spans, counts, rule, self.file_numbers)
         totals.nulls += sum(count.nulls for count in counts)
+        totals.counts += counts
 
 
 @dataclass(frozen=True)

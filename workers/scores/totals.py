@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from spectrail.workers.scores.backtest import Backtest
+from spectrail.workers.task.receipts import SpanCounts
 
 
 @dataclass
@@ -15,7 +16,6 @@ class Totals:
     ends: int = 0  # that were seen, and scored
     unknown: int = 0  # events or cells whose value the model has no code for
     nulls: int = 0  # rows dropped
-    repeats: int = 0  # episodes that open at one order value in two files
     text_ids: int = 0  # batches whose ids are text
     flagged: int = 0
     surprisal: float = 0.0  # nats
@@ -31,6 +31,7 @@ class Totals:
     new_ranks: np.ndarray = field(default_factory=lambda: np.zeros(3))
     reach: float = 0.0  # the sum of that column
     backtest: Backtest | None = None
+    counts: list[SpanCounts] = field(default_factory=list)  # of the rows that were read
 
     @classmethod
     def sum(cls, parts: Iterable["Totals"]) -> "Totals":

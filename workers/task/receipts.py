@@ -17,7 +17,7 @@ OPENING = 4_096  # codes; so many are alike only in a copy, and cost nothing to 
 
 @stored_as(
     "name fingerprint first stop days events nulls unknown opening",
-    optional="strangers new latest symbols",  # a catalog has very many of these records
+    optional="strangers new latest symbols signs",  # a catalog has very many of these records
 )
 @dataclass(slots=True)
 class SpanCounts:
@@ -36,11 +36,12 @@ class SpanCounts:
     new: int = 0  # events of a catalogue's items that came after its basis
     latest: int | None = None  # with an idle duration, the greatest order key
     symbols: list[int] = field(default_factory=list)  # the events of each of the commonest
+    signs: Any = None  # for the checks; None if an earlier release read the rows
 
     @classmethod
     def of(cls, span: Span) -> "SpanCounts":
         days = None if span.days is None else list(span.days)
-        return cls(span.file.name, span.fingerprint, span.first, span.stop, days)
+        return cls(span.file.name, span.fingerprint, span.first, span.stop, days, signs={})
 
     def note(self, codes: np.ndarray, events: int, unknown: float) -> None:
         if not self.events:
@@ -49,7 +50,10 @@ class SpanCounts:
         self.unknown += unknown
 
 
-@stored_as("ref spans sketched sample_below indexed spilled keys orders long_events repeats")
+@stored_as(
+    "ref spans sketched sample_below indexed spilled keys orders long_events repeats",
+    optional="runs_of_repeats",
+)
 @dataclass(frozen=True, slots=True)
 class Receipt:
     ref: Ref
@@ -62,6 +66,7 @@ class Receipt:
     orders: list[int] = field(default_factory=list)  # the least and greatest of spilled events
     long_events: int = 0  # in pieces too long for the sample
     repeats: int = 0  # streamed events that equal the one before
+    runs_of_repeats: dict[str, int] = field(default_factory=dict)  # if those are many
 
     @property
     def events(self) -> int:

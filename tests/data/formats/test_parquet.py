@@ -133,8 +133,8 @@ def test_lists_take_actions_and_further_parts(tmp_path):
     }
     path = write(tmp_path / "log.parquet", table)
     (batch,) = batches(path, observation=("observations", "site"), action="moves")
-    assert batch.action.to_pylist() == ["a", "c", None]
-    assert batch.observation[1].to_pylist() == ["x", "x", "y"]
+    assert batch.action.to_pylist() == ["a", "b", "c", None]
+    assert batch.observation[1].to_pylist() == ["x", "x", "x", "y"]
     write(path, table | {"moves": [["a"], ["b"]]})
     with pytest.raises(BadFileError, match="in row 1, the list in column 'moves' is not as long"):
         batches(path, action="moves")

@@ -94,7 +94,7 @@ def test_a_store_that_read_the_table_as_files_is_corrected(kind, build, tmp_path
     with monkeypatch.context() as release:
         release.setattr(walk.Walk, "_notes_table", lambda *_: False)
         release.setattr("spectrail.data.sources.files._refuse_bare_iceberg", lambda _: None)
-        heap = build(table.url).events
+        heap = build(table.url, accept="copies").events
     live = [row for row in ROWS if row[0] >= 20]
     assert heap > 2 * len(live)
     build(table.url, allow_shrink=True)

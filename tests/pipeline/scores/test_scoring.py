@@ -28,6 +28,7 @@ def little_memory(monkeypatch, no_fsync):
     monkeypatch.setattr(sources, "EVENTS_AT_A_TIME", 200)
     monkeypatch.setattr(scoring_input, "UNIT_EVENTS", 200)
     monkeypatch.setattr(stream, "STRETCH", 37)
+    monkeypatch.setattr("spectrail.workers.ingest.suspicions._SAMPLED", 20)
 
 
 def followed(model, episode, end=True):
@@ -139,12 +140,12 @@ def test_a_csv_of_users_is_cut_into_sessions(model, tmp_path, little_memory):
     assert (rows[21]["episode"], rows[21]["start"].day) == ("user 1", 2)
 
 
-def test_ids_that_start_again_are_named_and_settled(model, tmp_path, caplog):
+def test_ids_that_start_again_are_named_and_settled(model, tmp_path):
     (tmp_path / "logs").mkdir()
     for name, episodes in {"a": EPISODES[:20], "b": EPISODES[20:40]}.items():
         pq.write_table(long_table(episodes), tmp_path / "logs" / f"{name}.parquet")
-    assert spectrail.evaluate(model, tmp_path / "logs")["episodes"] == 20
-    assert "--ids-per-file" in caplog.text
+    with pytest.raises(spectrail.InputError, match="--ids-per-file"):
+        spectrail.evaluate(model, tmp_path / "logs")
     spectrail.score(model, tmp_path / "logs", tmp_path / "out", ids_per_file=True)
     assert_scores(model, read_scores(tmp_path / "out", "file", "episode"), EPISODES[:40])
 

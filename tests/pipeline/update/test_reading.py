@@ -119,20 +119,21 @@ def test_new_files_are_checked_each_night_and_by_a_dry_run(small_basis, tmp_path
     assert spectrail.build(logs, store, basis_from=small_basis, **flags).warnings == []
     write(logs / "1.parquet", [*rows_of(range(20, 40)), *rows_of([-1])])
     for dry_run in (True, False):
-        (warning,) = spectrail.build(store=store, dry_run=dry_run, **flags).warnings
-        assert "--where 'episode != -1' (once with --rebase now)" in warning
+        with pytest.raises(spectrail.InputError, match="--where 'episode != -1' --rebase now"):
+            spectrail.build(store=store, dry_run=dry_run, **flags)
     assert (
         spectrail.build(store=store, where=["episode != -1"], rebase="now", **flags).episodes == 40
     )
 
 
-def test_saying_that_the_files_are_in_order_ends_that_warning(small_basis, tmp_path):
+def test_saying_that_the_files_are_in_order_needs_no_rebase(small_basis, tmp_path):
     logs, flags = tmp_path / "logs", {"store": tmp_path / "store", "no_solve": True}
     names = ("episode", "elapsed_time", "event")
     write(logs / "0.parquet", rows_of(range(9)), names=names)
-    (warning,) = spectrail.build(logs, basis_from=small_basis, **flags).warnings
-    assert "--order none" in warning
-    write(logs / "1.parquet", rows_of(range(9, 18)), names=names)
+    assert spectrail.build(logs, basis_from=small_basis, **flags).warnings == []
+    write(logs / "1.parquet", rows_of(range(9, 18))[::-1], names=names)
+    with pytest.raises(spectrail.InputError, match=r"give --order none\."):
+        spectrail.build(**flags)
     assert spectrail.build(order="none", **flags).warnings == []
 
 

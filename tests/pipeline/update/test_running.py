@@ -135,5 +135,7 @@ def test_a_wrong_clock_and_an_unknown_end_symbol_are_named(cut_off, tmp_path):
     log = cut_off[0][:100]
     late = log[:1].set_column(1, "time", pc.cast(pa.array(["2200-01-01"]), log["time"].type))
     flags = {"idle": "1d", "end_symbol": [log["observation"][0].as_py(), "clsoed"], "dim": 4}
-    result = spectrail.build(pa.concat_tables([log, late]), store=tmp_path, no_solve=True, **flags)
-    assert "'clsoed' is none" in result.warnings[0] and "in the future" in result.warnings[1]
+    with pytest.raises(spectrail.InputError, match=r"the time 2200-01-01.*--accept stray-time"):
+        spectrail.build(pa.concat_tables([log, late]), store=tmp_path, no_solve=True, **flags)
+    result = spectrail.build(log, store=tmp_path, no_solve=True, **flags)
+    assert "'clsoed' is none" in result.warnings[0]

@@ -17,7 +17,7 @@ from spectrail.data.values.names import key
 from spectrail.solver.core.episodes import Episodes
 from spectrail.solver.predict.predictor import Predictor
 from spectrail.solver.predict.scan import OnStates, scan
-from spectrail.workers.episodes.columns import ROW_BITS, as_arrow
+from spectrail.workers.episodes.columns import as_arrow
 from spectrail.workers.episodes.rule import EpisodeRule
 from spectrail.workers.episodes.stream import Stretch, stream
 from spectrail.workers.families.sequence.events import event_rows
@@ -217,7 +217,6 @@ class EpisodeWork:
             totals.episodes += len(episodes) - stretch.goes_on
             totals.ends += int(np.count_nonzero(episodes.ended))
             totals.unknown += int(self.rule.coder.unknown(episodes.symbols).sum())
-            totals.repeats += _repeated_openings(episodes)
             yield stretch
 
     def _sums(self, stretch: Stretch, tally: StepSums, text_ids: bool) -> pa.RecordBatch:
@@ -327,12 +326,3 @@ def _merged(earlier: pa.RecordBatch, later: pa.RecordBatch) -> pa.RecordBatch:
     row = worse | {name: first[name] for name in ("id", "order", "place") if name in first}
     row |= {name: first[name] + second[name] for name in _SUMMED}
     return pa.RecordBatch.from_pylist([row], later.schema)
-
-
-def _repeated_openings(episodes: Episodes) -> int:
-    """Episodes that begin twice, in two files: the mark of ids that start again in each file."""
-    if "order" not in episodes.events:
-        return 0
-    first = episodes.offsets[:-1][episodes.lengths > 1]
-    order, file = episodes.events["order"], episodes.events["place"] >> ROW_BITS
-    return int(((order[first] == order[first + 1]) & (file[first] != file[first + 1])).sum())

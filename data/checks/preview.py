@@ -1,5 +1,6 @@
 """A bounded sample of events in their episodes, with the columns beside them that no flag names."""
 
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -22,11 +23,12 @@ PLACES = 12
 EVENTS = 1 << 16  # and up to four times as many beside a few other columns
 _OTHER_COLUMNS = 32
 _WIDEST = 100  # bytes a value; no id, time or number is longer
+_BYTES_OF_AN_EVENT = 256  # on average, in the columns that flags name
 _ROWS_OF_LISTS = 256
 
 
 class Part(NamedTuple):
-    """Rows of a log that a glance may be taken at."""
+    """Rows of a log that a preview may draw on."""
 
     file: LogFile
     groups: range
@@ -41,9 +43,10 @@ class _Read:
     ids: pa.Array | None
     keys: pa.Array | None
     ties: list[np.ndarray]
+    is_cut: bool  # the values are so long that fewer rows were taken
 
 
-class Glance:
+class Preview:
     """Its arrays have one entry for each event kept, in the order that a build gives them."""
 
     def __init__(self, reads: list[_Read], layout: Layout, per_file: bool, is_whole: bool) -> None:
@@ -58,13 +61,16 @@ class Glance:
         self.logged_ids = owners = codes_of(ids)
         numbers = {name: n for n, name in enumerate(dict.fromkeys(read.file for read in reads))}
         files = np.repeat([numbers[read.file] for read in reads], sizes)
+        self._file_names, self._files = list(numbers), files
         rows = paired(files, np.concatenate([read.rows for read in reads]))
         if layout.episode is None and layout.is_list:
             owners = rows
         elif per_file:
             owners = paired(files, owners)
         symbols = [self.logged[name].codes for name in layout.observation]
-        is_kept = self.has_id & (np.min(symbols, axis=0) >= 0)
+        is_kept = self.has_id & (
+            (np.max if layout.keeps_null_parts else np.min)(symbols, axis=0) >= 0
+        )
         order = np.zeros(len(rows), np.int64)
         if layout.order:
             is_kept, order = is_kept & arrays.is_valid(keys), arrays.to_numpy(keys)
@@ -103,6 +109,24 @@ class Glance:
         used = _used(self.layout)
         return [column for name, column in self._columns.items() if name not in used]
 
+    @cached_property
+    def starts(self) -> np.ndarray:
+        """The first event of each id."""
+        return np.flatnonzero(np.append(True, ~self.is_pair))
+
+    @cached_property
+    def is_change(self) -> np.ndarray:
+        """Of each event and the next: whether their symbols, or any of their fields, differ."""
+        codes = [self.symbols, *(self[name].codes for name in self.layout.fields)]
+        return np.any([each[1:] != each[:-1] for each in codes], axis=0)
+
+    def share(self, pairs: np.ndarray) -> float:
+        """Of all pairs of neighbouring events."""
+        return float(pairs.sum() / max(self.is_pair.sum(), 1))
+
+    def file(self, event: int) -> str:
+        return self._file_names[self._files[self.kept[event]]]
+
     def symbol(self, event: int) -> str:
         return " ".join(repr(self[name].shown(event)) for name in self.layout.observation)
 
@@ -111,12 +135,13 @@ class Glance:
         return ", ".join(ids) or "one episode"
 
 
-def glance_at(parts: Sequence[Part], layout: Layout, per_file: bool) -> Glance | None:
+def preview_of(parts: Sequence[Part], layout: Layout, per_file: bool) -> Preview | None:
     """None if no event can be read. Faults are left for the reading proper to report."""
     places = _spread(parts)
     reading = replace(layout, unnests=layout.is_list)
     reads: list[_Read] = []
     left, is_whole = EVENTS, sum(len(p.groups) for p in places) == sum(len(p.groups) for p in parts)
+    faulty = set()
     for number, part in enumerate(places):
         share = left // (len(places) - number)
         for with_others in (True, False):
@@ -126,10 +151,14 @@ def glance_at(parts: Sequence[Part], layout: Layout, per_file: bool) -> Glance |
                     times = max(_OTHER_COLUMNS // max(len(others), 8), 1) if others else 1
                     found = _read(selection, part, reading, share * times, others)
                     count = sum(len(read.rows) for read in found) // times
-                    reads, left, is_whole = reads + found, left - count, is_whole and count < share
+                    is_whole &= count < share and not any(read.is_cut for read in found)
+                    reads, left = reads + found, left - count
                 break
-    glance = Glance(reads, layout, per_file, is_whole) if reads else None
-    return glance or None
+        else:
+            faulty.add(part.file.name)  # so what seems sound in it may not be
+    reads = [read for read in reads if read.file not in faulty]
+    preview = Preview(reads, layout, per_file, is_whole) if reads else None
+    return preview or None
 
 
 def paired(first: np.ndarray, *others: np.ndarray) -> np.ndarray:
@@ -155,7 +184,7 @@ def _spread(parts: Sequence[Part]) -> list[Part]:
 
 def _used(layout: Layout) -> list[str]:
     single = filter(None, [layout.order, layout.clock, layout.action, layout.unique])
-    return [*layout.observation, *layout.id_columns, *layout.then_by, *single]
+    return [*layout.observation, *layout.id_columns, *layout.then_by, *single, *layout.fields]
 
 
 def _read(
@@ -163,9 +192,14 @@ def _read(
 ) -> list[_Read]:
     wanted = _used(layout) + others
     size = _ROWS_OF_LISTS if layout.is_list else most
-    reads = []
+    reads, room = [], most * _BYTES_OF_AN_EVENT
     for selected in selection.select(wanted, part.groups, part.days, size, most):
         selected = selected.where(np.arange(len(selected.rows)) < most)
+        size = sum(arrays.decoded_size(selected.columns[name]) for name in _used(layout))
+        if is_cut := size > room:
+            selected = selected.where(
+                np.arange(len(selected.rows)) <= len(selected.rows) * room // size
+            )
         columns = {}
         for name in (name for name in wanted if name in selected.columns):
             with suppress(UnreadableError):
@@ -177,8 +211,10 @@ def _read(
         ties = list(tie_keys(selected, selection, layout).values())
         rows, ids = row_numbers(selected.rows), ids_of(selected, layout)
         keys = None if selected.keys is None else selected.keys.cast(pa.int64())
-        reads.append(_Read(part.file.name, rows, columns, ids, keys, ties))
-        most -= len(rows)
+        reads.append(_Read(part.file.name, rows, columns, ids, keys, ties, is_cut))
+        most, room = most - len(rows), room - size
+        if is_cut:
+            break
     return reads
 
 
@@ -187,10 +223,11 @@ def _others(selection: Selection, part: Part, layout: Layout) -> list[str]:
     table, used = selection.table, set(map(names.key, _used(layout)))
     keys = list(map(names.key, table.names))
     parents = {name.rpartition(".")[0] for name in table.names}
+    counts = Counter(keys)
     others = [
         name
         for name, key in zip(table.names, keys, strict=True)
-        if key not in used and name not in parents and keys.count(key) == 1
+        if key not in used and name not in parents and counts[key] == 1
     ]
     others.sort(key=lambda n: not (names.is_timely(n) or names.is_id(n) or names.is_counter(n)))
     if not (others := others[:_OTHER_COLUMNS]):
@@ -206,4 +243,4 @@ def _is_narrow(values: pa.Array, layout: Layout) -> bool:
         values = values.flatten()
     if pa.types.is_nested(values.type):
         return False
-    return arrays.decoded(values).nbytes <= _WIDEST * len(values) + 1_024
+    return arrays.decoded_size(values) <= _WIDEST * len(values) + 1_024

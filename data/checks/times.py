@@ -1,0 +1,124 @@
+"""Signs that the values of the order, or of --time, are not the times that they are taken for."""
+
+import numpy as np
+import pyarrow as pa
+
+from spectrail.data.checks import eras
+from spectrail.data.checks.advice import order_by
+from spectrail.data.checks.column import Column
+from spectrail.data.checks.preview import Preview
+from spectrail.data.read.order import time_values
+from spectrail.data.values import arrays, dates, numerals, typed
+from spectrail.data.values.findings import SMALL_SHARE, Finding, Remedy
+from spectrail.data.values.times import DAY, SECOND
+
+
+def check_times(preview: Preview) -> Finding | None:
+    layout = preview.layout
+    if layout.time and (found := _digits(preview, preview[layout.time], layout.time_kind)):
+        return found
+    if layout.order is None:
+        return None
+    column = preview[layout.order]
+    if column.holds_clocks:
+        return _dateless(preview, column)
+    found = _digits(preview, column, layout.order_kind) if layout.settings.pause else None
+    return found or _two_sizes(preview, column) or _coarse(preview, column)
+
+
+def _digits(preview: Preview, column: Column, kind: str | None) -> Finding | None:
+    """Dates that are being subtracted as plain numbers, or as times since 1970."""
+    if preview.layout.settings.date_format or column.numbers is None:
+        return None
+    numbers = arrays.to_numpy(column.numbers.drop_null())
+    form = dates.digit_format(numbers)
+    if form is None or (kind == "time" and dates.are_digit_dates(numbers)):
+        return None
+    return Finding(
+        "digit-times",
+        f"Column {column.name!r} holds dates that are written as digits, such as "
+        f"{column.shown(0)!r}.",
+        (Remedy("To measure time between them", {"date_format": form}),),
+        is_settled=True,
+    )
+
+
+def _two_sizes(preview: Preview, column: Column) -> Finding | None:
+    layout = preview.layout
+    is_time, is_measured = layout.order_kind == "time", layout.time == layout.order
+    values = time_values(preview.order, layout.order_kind)
+    sizes = np.log10(np.maximum(values, 1))
+    is_leap = preview.is_pair & (np.diff(sizes) > 1)
+    # With no leap within an episode, the order is right whatever the sizes.
+    is_small = preview.share(is_leap) < SMALL_SHARE and not is_measured
+    is_free = not layout.settings.date_format
+    if column.numbers is not None and (not is_time or layout.settings.date_format != "epoch"):
+        logged = eras.eras_of(arrays.to_numpy(column.numbers.drop_null()), False)
+        is_wrong = not (is_time and is_free)  # times with no named unit go by their sizes
+        is_harmless = is_small and not layout.settings.pause
+        if is_wrong and (found := eras.mixed_units(logged, column.name, is_free, is_harmless)):
+            return found
+    tally = eras.eras_of(values, is_time)
+    if is_small or not eras.odd_rows(tally):
+        return None  # the full read counts them
+    # Seconds that were taken for milliseconds fall in the first weeks of 1970.
+    if is_time and "unset" in tally and typed.are_recent_epochs(values[values < 1e8] * 1000):
+        low, high = int(values.argmin()), int(values.argmax())
+        if abs(values[low] * 1000 - values[high]) < 5 * 365 * 86_400:
+            return Finding(
+                "mixed-units",
+                f"Column {column.name!r} has times that lie a thousandfold apart, such as "
+                f"{column.shown(low)!r} and {column.shown(high)!r}, as if in two units.",
+                (Remedy("Export them again in one unit, or choose another --order"),),
+            )
+    return eras.missing_times(tally, column.name, is_time, layout, is_small=False)
+
+
+def _dateless(preview: Preview, column: Column) -> Finding | None:
+    layout = preview.layout
+    if layout.clock or preview.order.max() >= DAY:
+        return None
+    if np.median(preview.order[preview.starts]) < 60 * SECOND:
+        return None  # the time since the episode began
+    days = [each for each in preview.others if each.holds_days]
+    # An episode that passes midnight has its end sorted first, most of a day before its start.
+    passes = preview.is_pair & (np.diff(preview.order) > DAY * 3 // 4)
+    if days:
+        passes |= preview.is_pair & (np.diff(days[0].codes) != 0)
+    affected = np.isin(preview.owners, preview.owners[1:][passes]).mean()
+    order = f"{days[0].name if days else 'DATE'},{column.name}"
+    example = f", as {preview.episode(int(passes.argmax()))} seems to," * bool(affected)
+    return Finding(
+        "no-date",
+        f"Column {column.name!r} holds times of day with no date, such as {column.shown(0)!r}, so "
+        f"an episode that passes midnight{example} is out of order.",
+        (Remedy("With the column of dates", order_by(layout, order)),),
+        is_small=bool(affected < SMALL_SHARE),
+    )
+
+
+def _coarse(preview: Preview, column: Column) -> Finding | None:
+    layout = preview.layout
+    is_measured = layout.time == layout.order
+    if column.numbers is None or (layout.then_by and not is_measured):
+        return None
+    if column.values.type == pa.string():
+        is_coarse = numerals.matches(column.values, r"^\d([.,]\d{1,6})?[eE]\+?(0?9|1\d)$").all()
+        fault = "is written with too few digits"
+    else:
+        is_float = pa.types.is_floating(column.values.type)
+        largest = np.abs(arrays.to_numpy(column.numbers.drop_null())).max()
+        step = np.spacing(largest) if is_float else 0
+        is_coarse = (step > 1) & (preview.is_tied.any() | (column.values.type == pa.float32()))
+        is_measured &= column.values.type == pa.float32()  # a double keeps microseconds
+        fault = f"is of a floating-point type, which moves in steps of {step:g} there"
+    if not is_coarse:
+        return None
+    return Finding(
+        "coarse-times",
+        f"Column {column.name!r} is too coarse to hold times such as {column.shown(0)!r}: it "
+        f"{fault}, so close events tie.",
+        (Remedy("Export it as whole numbers or timestamps, or break the ties with --then-by"),),
+        is_small=preview.share(preview.is_tied & preview.is_change) < SMALL_SHARE
+        and not is_measured,
+    )

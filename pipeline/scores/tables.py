@@ -15,12 +15,16 @@ from spectrail.errors import InputError
 from spectrail.scores.write import score
 
 _LISTS = "observations"  # the column that holds a list of lists
+# Such lists are whole episodes of symbols, and have none of the columns of the model's own log.
+_AS_LISTS = {"observation": _LISTS, "episode": ()} | dict.fromkeys(
+    ("order", "then_by", "time", "where", "gap", "idle", "unique", "split"), "none"
+)
 
 
 def score_table(model: Any, data: Any, options: dict[str, Any]) -> Any:
     log = as_log(data, model.family)
     if log is not data and _LISTS in log.column_names and model.family == "sequence":
-        options = {"observation": _LISTS} | options
+        options = _AS_LISTS | options
     with tempfile.TemporaryDirectory(prefix="spectrail-") as folder:
         score(model, log, folder, **options)
         scores = pq.read_table(folder)

@@ -10,7 +10,26 @@ theme:
   font: false  # no web fonts
   features: [content.code.copy, navigation.footer, navigation.sections, search.highlight]
 
+extra_css: [site.css]
+
 hooks: [docs/hooks.py]
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            filters: ["!^_", "!^(family|contents|shared|chances|to_json)$"]
+            heading_level: 3
+            inherited_members: true
+            members_order: source
+            separate_signature: true
+            show_bases: false
+            show_labels: false
+            show_root_full_path: false
+            show_root_heading: true
+            show_source: false
 
 markdown_extensions:
   - pymdownx.superfences
@@ -25,11 +44,13 @@ validation:
 nav:
   - Start here:
       - index.md
+      - start/install.md
       - start/tutorial.md
   - Guides:
       - guides/input.md
       - guides/outcomes.md
       - guides/sensors.md
+      - guides/anomalies.md
       - guides/catalogues.md
       - guides/decisions.md
       - guides/tables.md
@@ -38,16 +59,23 @@ nav:
       - guides/nightly.md
       - guides/serving.md
       - guides/integrations.md
+      - guides/scaling.md
       - guides/privacy.md
   - Concepts:
+      - concepts/pipeline.md
       - concepts/episodes.md
       - concepts/method.md
+      - concepts/trees.md
   - Reference:
       - reference/commands.md
+      - reference/python.md
+      - reference/outputs.md
+      - reference/server.md
       - reference/findings.md
+      - reference/builds.md
+      - reference/tables.md
       - reference/store-format.md
       - reference/paper.md
-      - upgrading.md
       - CHANGELOG.md
   - Figures:
       - figures/index.md

@@ -21,7 +21,7 @@ settings.load_profile("seeded")
 # A worker takes a file at a time, so the longest must not come last. The first few need different
 # kernels, which two workers would otherwise both compile.
 FIRST = """
-    sequence_solver tree_solver any_history policy catalogue covariates gated commands processes
+    sequence_solver tree_solver any_history policy catalogue covariates gated guides processes
     server integrity format_2 format_1 reading ageing public_surface numeric_tables mirroring
 """
 MEMORY, ROOM = "/dev/shm", 4 << 30  # a run leaves under a quarter of that

@@ -7,7 +7,6 @@ import pandas as pd
 import polars as pl
 import pytest
 from support.clicks import list_table, long_table, read_scores, visits
-from support.tutorials import follow
 
 import spectrail
 
@@ -82,10 +81,3 @@ def test_states_keep_their_meaning_from_version_to_version(tmp_path, caplog):
 
     assert spectrail.solve(store, rank=1)["figures"]["states_aligned_to"] is None
     assert states(4).shape[1] == 1 and "could not be aligned" in caplog.text
-
-
-def test_the_page_on_notebooks_runs(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    follow("guides/notebook.md")
-    assert float(capsys.readouterr().out.split()[0]) == pytest.approx(0.25, abs=0.04)
-    assert spectrail.load("shop.model").predict(["home"])["search"] > 0.9

@@ -25,7 +25,7 @@ def names(source):
 def test_the_documented_policy_is_enough_and_all_of_it_is_needed(
     gate, s3_folder, small_basis, tmp_path
 ):
-    page = (Path(__file__).parents[2] / "docs/guides/nightly.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/guides/scaling.md").read_text()
     (text,) = re.findall(r'```json\n(\{\s*"Version".*?)```', page, re.DOTALL)
     folder = s3_folder.rpartition("/")[2]
     text = re.sub(r'(["/])(logs|store)/', rf"\g<1>{folder}/\2/", text).replace(

@@ -1,14 +1,11 @@
 """What the commands print, and the tutorial's commands as they stand in its page."""
 
-import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
-from support.clicks import list_table, read_scores, visits, write_files
+from support.clicks import list_table, visits, write_files
 from support.commands import answer, printed
-from support.tutorials import follow
 
 import spectrail
 
@@ -60,41 +57,3 @@ def test_predicting_imports_nothing_heavy(shop_store, tmp_path):
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "numpy" in imported and "product" in done.stdout
     assert not imported & {"dask", "pyarrow", "pandas", "matplotlib"}
-
-
-def test_the_tutorial_runs_and_says_what_is_so(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("DAY", "2026-03-08")
-    outputs = follow("start/tutorial.md")
-    assert any(re.search(r"worst step\n.*mallory.*\d: checkout", text) for text in outputs)
-    flagged = [row["flagged"] for row in read_scores("scores/2026-03-08")]
-    assert len(flagged) == 2001 and 1 <= sum(flagged) <= 30
-    attack = [row for row in read_scores("explained", "step") if row["episode"] == "mallory"]
-    assert attack[3]["expected"] == "receipt" and attack[3]["surprise"] > 5
-    assert max(row["reach"] for row in read_scores("chances")) > 0.5
-    model = spectrail.load("shop.model")
-    to_cart = [model.predict([first, "product"])["cart"] for first in ("search", "home")]
-    assert to_cart[0] > 3 * to_cart[1]
-    assert spectrail.status("shop")["served_version"] == 2
-    assert Path("shop.html").stat().st_size > 0
-
-
-def test_the_catalogue_tutorial_ends_in_lists_that_hold_new_items(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    assert any("Recall@20" in text for text in follow("guides/catalogues.md"))
-    before, after = (set(spectrail.load("shop", version).symbols) for version in (1, 2))
-    lists = [row["next"] for row in read_scores("lists")]
-    assert {len(each) for each in lists} == {20}
-    assert {item for each in lists for item in each} & (after - before)
-
-
-@pytest.mark.parametrize(
-    "page, until, said",
-    [
-        ("guides/tables.md", "## Columns", "Scored 100,000 rows"),
-        ("reference/paper.md", "## What it", "5 steps on"),
-    ],
-)
-def test_the_first_commands_of_a_page_run(tmp_path, monkeypatch, page, until, said):
-    monkeypatch.chdir(tmp_path)
-    assert said in follow(page, until)[-1]

@@ -33,7 +33,7 @@ def _card(family: str, model: Any, result: Any) -> str:
         notes = [*filter(None, [result.held_back]), *result.warnings]
     if model:
         about = [
-            f"version {model.contents.info['version']}",
+            f"version {model.contents.version}",
             f"method {model.contents.predictor.method}",
         ]
         named = "symbols" if family == "sequence" else "columns"

@@ -74,7 +74,7 @@ def test_states_keep_their_meaning_from_version_to_version(tmp_path, caplog):
         assert np.square(states(version) - states(1)).mean() < 0.1 * states(1).var(axis=0).mean()
     model = spectrail.load(store, 2)
     assert model.track(EPISODES[0]).state == pytest.approx(states(2)[0], abs=1e-4)
-    found = model.parameters()
+    found = model.parameters(raw=True)
     assert model.track().state == pytest.approx(found["c0"])
     chance = found["c_inf"] @ found["C"][found["symbols"].index("home")] @ found["c0"]
     assert chance == pytest.approx(model.predict()["home"], abs=0.02)

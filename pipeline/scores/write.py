@@ -53,6 +53,8 @@ def score(
     and the flags default to the model's own. Memory does not grow with the log.
 
     Episodes have been silent until `now`: by default the log's latest time, unless `ends="open"`.
+    A catalogue's `top` lists come without `log_prob` and `anomaly`, unless there is a
+    `false_alarm_rate`.
     """
     settings = LogFlags.of(flags)
     loaded = as_model(model, version)
@@ -81,6 +83,9 @@ def score(
             "Train any model that takes them again.",
             loaded.contents.version,
         )
+    # To score an event, a catalogue ranks its candidates, which costs as much as the whole list.
+    is_catalogue = loaded.family == "sequence" and contents.predictor.is_catalogue
+    lists_only = bool(is_catalogue and top and false_alarm_rate is None)
     folder = ScoreFolder.claim(out, overwrite, as_sources(logs))
 
     def write(log: Prepared) -> tuple[dict[str, Any], list[str]]:
@@ -97,7 +102,7 @@ def score(
             contents.alignment,
             folder.mode_within(log.mode),
         )
-        output = Output(folder.url, names, contents.calibration, *wanted, *own)
+        output = Output(folder.url, names, contents.calibration, *wanted, *own, lists_only)
         log.work.check(output)
         tasks = list(enumerate(log.sources))
         with folder.replacing(log.runner, output.mode):
@@ -109,8 +114,10 @@ def score(
             "rows": totals.events if events else totals.episodes or totals.events,
             **log.work.counts(totals),
             "flagged": None if false_alarm_rate is None else totals.flagged,
+            "strangest": [],
         }
-        for key, name in zip(("strangest", "likeliest"), output.ranked_by, strict=False):
+        for name in output.ranked_by:
+            key = "likeliest" if name == "reach" else "strangest"
             summary[key] = highest(
                 (row for each in written for row in each.highest.get(name, ())), name
             )

@@ -34,6 +34,7 @@ def current_model(meta: dict[str, Any], arrays: Arrays) -> tuple[dict[str, Any],
 def _symbols(meta: dict[str, Any], arrays: Arrays) -> dict[str, Any]:
     if meta["kind"] == "catalogue":
         common = _symbols(meta["common"], arrays)
+        arrays["singular_values"] = arrays["common_singular_values"]
         count = len(arrays["common_cpsr_unigram"]) - 2
         return {"kind": "catalogue", "common": common, "common_symbols": count}
     if meta["kind"] == "paper":

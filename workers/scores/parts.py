@@ -45,11 +45,13 @@ class Output:
     now: float = math.nan  # until which episodes have been silent
     alignment: np.ndarray | None = None  # from the model's own state vectors to those written
     mode: int = OPEN  # the most that a part may allow
+    lists_only: bool = False  # no event is scored, so there is no `log_prob` or `anomaly`
 
     @property
     def ranked_by(self) -> list[str]:
         """The columns whose highest rows are handed back."""
-        return ["surprise" if self.events else "anomaly", *["reach"] * bool(self.target)]
+        oddness = "surprise" if self.events else "anomaly"
+        return [oddness] * (not self.lists_only) + ["reach"] * bool(self.target)
 
     def file_and_row(self, places: np.ndarray) -> dict[str, pa.Array]:
         files, rows = map(arrays.from_numpy, np.divmod(places, 1 << ROW_BITS))

@@ -52,9 +52,20 @@ def test_every_item_has_a_name_outside_the_json(shop, ranker):
     assert spectrail.report(shop / "store", shop / "report.html")["bytes"] < 300_000
 
 
+def test_lists_alone_are_those_that_come_with_scores(ranker, sessions, tmp_path, monkeypatch):
+    monkeypatch.setattr("spectrail.workers.episodes.stream.STRETCH", 16)  # which cuts the long one
+    log = long_table([*sessions, [-1, *range(90)], [3]])
+    summary = spectrail.score(ranker, log, tmp_path / "lists", top=5)
+    spectrail.score(ranker, log, tmp_path / "scores", top=5, false_alarm_rate=0.1)
+    lists, scores = (pq.read_table(tmp_path / name) for name in ("lists", "scores"))
+    assert "log_prob" not in lists.column_names and summary["strangest"] == []
+    assert lists == scores.select(lists.column_names)
+
+
 def test_scores_and_lists_follow_the_one_distribution(ranker, sessions, tmp_path):
     sessions = [*sessions[:8], [], [-1, *range(90)]]
-    spectrail.score(ranker, list_table(sessions), tmp_path, top=70, symbols_only=True, states=True)
+    flags = {"top": 70, "symbols_only": True, "states": True, "false_alarm_rate": 0.1}
+    spectrail.score(ranker, list_table(sessions), tmp_path, **flags)
     for row, session in zip(read_scores(tmp_path, "row"), sessions, strict=True):
         chances = ranker.predict(session)
         assert sum(chances.values()) == pytest.approx(1, abs=1e-9) and min(chances.values()) > 0
@@ -127,6 +138,7 @@ def test_an_item_first_seen_tonight_is_recommended_tomorrow(shop, tmp_path):
     pq.write_table(night, shop / "logs" / "date=2026-01-03" / "part.parquet")
     result = spectrail.build(store=shop / "store")
     assert (result.events_read, result.rebased, result.held_back) == (120, None, None)
+    assert result.warm_since == 1
     assert result.digest == fresh_digest(shop / "logs", shop / "store", tmp_path)
     tomorrow = spectrail.load(shop / "store")
     assert "novelty" in dict(tomorrow.recommend([20_000], top=2))

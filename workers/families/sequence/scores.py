@@ -16,7 +16,7 @@ from spectrail.data.values.layout import Layout
 from spectrail.data.values.names import key
 from spectrail.solver.core.episodes import Episodes
 from spectrail.solver.predict.predictor import Predictor
-from spectrail.solver.predict.scan import OnStates, scan
+from spectrail.solver.predict.scan import POSITIONS_AT_ONCE, OnStates, scan, with_covariates_only
 from spectrail.workers.episodes.columns import as_arrow
 from spectrail.workers.episodes.rule import EpisodeRule
 from spectrail.workers.episodes.stream import Stretch, stream
@@ -152,6 +152,9 @@ class EpisodeWork:
     def scores(
         self, source: Logged | Spilled, output: Output, totals: Totals
     ) -> Iterator[pa.RecordBatch]:
+        if output.lists_only:
+            yield from self._lists(source, output, totals)
+            return
         unfinished, last = None, _LastState()
         covariates = self.layout.time or self.layout.attributes or self.layout.fields
         has_wide_rows = output.top or output.states or covariates
@@ -174,6 +177,30 @@ class EpisodeWork:
                 )
                 yield pa.record_batch(columns | outlook.columns(rows))
 
+    def _lists(
+        self, source: Logged | Spilled, output: Output, totals: Totals
+    ) -> Iterator[pa.RecordBatch]:
+        """The rows of `scores` with only what follows from each episode's last state."""
+        predictor, unfinished, states = self.predictor, None, None
+        for stretch in self._stretches(source, totals, _WIDE_ROWS_STRETCH):
+            episodes = with_covariates_only(predictor, stretch.episodes)
+            carry = stretch.carry(predictor.start()[0], states)
+            outlook = self._outlook(episodes, output)
+            for rows, part in episodes.parts(POSITIONS_AT_ONCE):
+                states = predictor.last_states(part, None if carry is None else carry[rows])
+                outlook.add(states, np.arange(rows.start, rows.stop))
+            sizes = pa.record_batch(self._sizes(stretch.episodes, output.text_ids))
+            if stretch.resumes:
+                sizes = pa.concat_batches([_merged(unfinished, sizes.slice(0, 1)), sizes.slice(1)])
+            finished = len(sizes) - stretch.goes_on
+            sizes, unfinished = sizes.slice(0, finished), sizes.slice(finished)
+            if finished:
+                columns = self._keys(sizes, output)
+                if self.rule.ending:
+                    columns["ended"] = arrays.from_numpy(episodes.ended[:finished])
+                columns |= {name: sizes[name] for name in ("events", "unknown_events", "place")}
+                yield pa.record_batch(columns | outlook.columns(np.arange(finished)))
+
     def _field_figures(self, totals: Totals) -> dict[str, Any]:
         """The mean log-likelihood of those that the log has."""
         if totals.fields is None:
@@ -193,9 +220,7 @@ class EpisodeWork:
         self, stretch: Stretch, carry: np.ndarray | None, output: Output, last: _LastState
     ) -> tuple[StepSums, Outlook]:
         episodes, keep_last = stretch.episodes, last.keeper(stretch)
-        lists_end = self.rule.ended and not output.symbols_only
-        is_over = episodes.ended & bool(self.rule.ending)
-        outlook = Outlook(self.predictor, self._symbols, output, lists_end, is_over)
+        outlook = self._outlook(episodes, output)
 
         def on_states(states: np.ndarray, numbers: np.ndarray) -> None:
             if outlook.is_wanted:
@@ -206,6 +231,11 @@ class EpisodeWork:
         asked = self.predictor, self.rule.coder, episodes, np.flatnonzero(episodes.events["new"])
         wanted = on_states if outlook.is_wanted or keep_last else None
         return sum_steps(*asked, carry, wanted, output.states, stretch.unfinished), outlook
+
+    def _outlook(self, episodes: Episodes, output: Output) -> Outlook:
+        lists_end = self.rule.ended and not output.symbols_only
+        is_over = episodes.ended & bool(self.rule.ending)
+        return Outlook(self.predictor, self._symbols, output, lists_end, is_over)
 
     def _stretches(
         self, source: Logged | Spilled, totals: Totals, times: int = 1
@@ -221,11 +251,8 @@ class EpisodeWork:
 
     def _sums(self, stretch: Stretch, tally: StepSums, text_ids: bool) -> pa.RecordBatch:
         """For each episode: its attributes, the sums over its steps, and its worst event."""
-        coder, episodes = self.rule.coder, stretch.episodes
-        unknown = np.append(0, coder.unknown(episodes.symbols).cumsum())
+        episodes = stretch.episodes
         sums = {
-            "events": episodes.lengths,
-            "unknown_events": np.diff(unknown[episodes.offsets]),
             "steps": tally.steps,
             "surprisal": tally.surprisal,
             "squares": tally.squares,
@@ -235,11 +262,20 @@ class EpisodeWork:
         }
         at = arrays.from_numpy(episodes.offsets[:-1] + tally.worst, tally.worst < episodes.lengths)
         worst = {"code": episodes.symbols} | {n: episodes.events[n] for n in self._raw_names}
+        columns = self._sizes(episodes, text_ids)
+        columns |= {name: arrays.from_numpy(values) for name, values in sums.items()}
+        return pa.record_batch(columns | {name: as_arrow(c).take(at) for name, c in worst.items()})
+
+    def _sizes(self, episodes: Episodes, text_ids: bool) -> Columns:
+        """For each episode: its attributes, and how many events it has."""
+        unknown = np.append(0, self.rule.coder.unknown(episodes.symbols).cumsum())
         columns = {name: as_arrow(values) for name, values in episodes.attributes.items()}
         if text_ids:
             columns["id"] = columns["id"].cast(pa.string())
-        columns |= {name: arrays.from_numpy(values) for name, values in sums.items()}
-        return pa.record_batch(columns | {name: as_arrow(c).take(at) for name, c in worst.items()})
+        return columns | {
+            "events": arrays.from_numpy(episodes.lengths),
+            "unknown_events": arrays.from_numpy(np.diff(unknown[episodes.offsets])),
+        }
 
     @cached_property
     def _symbols(self) -> Symbols:
@@ -321,8 +357,9 @@ def _with_context(episodes: Episodes, before: np.ndarray) -> Episodes:
 def _merged(earlier: pa.RecordBatch, later: pa.RecordBatch) -> pa.RecordBatch:
     """The sums of two consecutive pieces of one episode."""
     first, second = earlier.to_pylist()[0], later.to_pylist()[0]
-    second["worst_step"] += first["events"]
-    worse = second if second["peak"] > first["peak"] or not first["steps"] else first
+    worse = first
+    if "peak" in first and (second["peak"] > first["peak"] or not first["steps"]):
+        worse = second | {"worst_step": first["events"] + second["worst_step"]}
     row = worse | {name: first[name] for name in ("id", "order", "place") if name in first}
-    row |= {name: first[name] + second[name] for name in _SUMMED}
+    row |= {name: first[name] + second[name] for name in _SUMMED if name in first}
     return pa.RecordBatch.from_pylist([row], later.schema)

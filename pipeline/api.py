@@ -41,11 +41,33 @@ class _Conveniences:
 
 
 class SequenceModel(_Conveniences, sequence.SequenceModel):
-    __doc__ = sequence.SequenceModel.__doc__
+    """A model of episodes. Get one from `spectrail.load` or `spectrail.fit`; threads may share it.
+
+        model.predict(["home", "search"], top=3)
+        model.reach(["home", "search"], "receipt")
+
+    Most methods take these arguments:
+
+    - `history` is the episode so far, from its start. It is a list of symbols or, for a model built
+      with `--action`, of (action, observation) pairs in which the action came first. It may also
+      be *records*: dicts, or a table, in the log's own column names. Fields are given in that way.
+    - `times` has a time for each event, for a model built with `--time`. Each is a `datetime`,
+      ISO 8601 text, a number, or None if it is not known. A time without a zone is in UTC.
+    - `attributes` is a dict of any of the episode's attributes, for a model built with
+      `--attribute`. What it leaves out is not known.
+    - `now` is a time until which the episode has been silent since its last event.
+    """
 
 
 class TreeModel(_Conveniences, tree.TreeModel):
-    __doc__ = tree.TreeModel.__doc__
+    """A model of a table's rows. Get one from `spectrail.load`; threads may share it.
+
+        tree.predict(given={"km": 18}, targets=["zone"])
+        tree.impute(frame)
+
+    A *table* is an Arrow table, a pandas or Polars DataFrame, a NumPy matrix, a dict of columns or
+    a list of dicts. Nulls, absent columns and values never seen count as missing.
+    """
 
 
 _CLASSES = {"sequence": SequenceModel, "tree": TreeModel}
@@ -53,7 +75,11 @@ _CLASSES = {"sequence": SequenceModel, "tree": TreeModel}
 
 @command()
 def load(model: files.Location, version: int | None = None) -> SequenceModel | TreeModel:
-    """The model in an exported file, or a store's served model, or else its `version`."""
+    """Load the model in an exported file, or the version that a store serves.
+
+    `version` names another that the store has kept. The result is a `SequenceModel`, or a
+    `TreeModel` if it was built with `--family tree`.
+    """
     return files.load_as(_CLASSES, model, version)
 
 
@@ -66,7 +92,9 @@ def export(
 
 
 def fit(data: Any, **options: Any) -> SequenceModel | TreeModel:
-    """A model of a table, of a list of episodes, or of log files. The keywords are `build`'s.
+    """Make a model of a table, a list of episodes or log files, with the keywords of `build`.
+
+        model = spectrail.fit(frame, episode="user", order="time", observation="page")
 
     Nothing is kept but the model, so for nightly updates use `build`.
     """

@@ -32,6 +32,7 @@ class Other(Enum):
 
 
 OTHER = Other.OTHER
+"""In an answer, all the symbols that are too rare to be named, or were never seen."""
 
 
 class Alphabet:

@@ -22,10 +22,12 @@ class Duration:
 
     @property
     def median(self) -> float:
+        """The duration that is exceeded half of the time."""
         return self.quantile(0.5)
 
     @property
     def mean(self) -> float:
+        """The expected duration."""
         return float(self._durations.mean()[0])
 
     def quantile(self, q: float) -> float:

@@ -23,10 +23,12 @@ class Number:
 
     @property
     def mean(self) -> float:
+        """The expected value."""
         return float(self._weights @ self._values)
 
     @property
     def median(self) -> float:
+        """The number that is exceeded half of the time."""
         return self.quantile(0.5)
 
     def quantile(self, q: float) -> float:

@@ -28,14 +28,7 @@ KEPT_POLICIES = 4  # discounts; a server may be asked for any number of them
 
 
 class SequenceModel:
-    """What comes next in an episode. Get one from `spectrail.load`; threads may share it.
-
-    A *history* is the episode so far, from its start: a list of symbols, or, for a model built
-    with `--action`, of (action, observation) pairs in which the action came first.
-    It may also be *records*: dicts, or a table, in the log's own column names, which is how
-    fields are given. Otherwise `times` has a time for each event, and `attributes` any of the
-    episode's attributes, for a model built with `--time` and `--attribute`.
-    """
+    """The questions of `spectrail.SequenceModel`, whose docstring says what a history is."""
 
     family = "sequence"
 

@@ -30,11 +30,7 @@ logger = logging.getLogger("spectrail")
 
 
 class TreeModel:
-    """A distribution over a table's rows. Get one from `spectrail.load`; threads may share it.
-
-    A *table* is an Arrow table, a pandas or Polars DataFrame, a dict of columns or a list of
-    dicts. Nulls, absent columns and values never seen count as missing, and are summed out.
-    """
+    """The questions of `spectrail.TreeModel`, whose docstring says what a table is."""
 
     family = "tree"
 
@@ -47,6 +43,7 @@ class TreeModel:
 
     @property
     def columns(self) -> list[str]:
+        """The names of the columns that it models."""
         return list(self._coder.names)
 
     def predict(

@@ -35,8 +35,12 @@ def build(
 ) -> BuildResult:
     """Bring `store` up to date with `logs`, and solve it. The keywords are the command's flags.
 
+        spectrail.build("clicks/", "store/", observation="page", gap="30m")
+        result = spectrail.build(store="store/")  # each later night
+
     `logs` are files, folders, globs or URLs, or an Arrow, pandas or Polars table. A flag left at
-    None keeps its saved value. A model that is held back raises nothing: see `held_back`.
+    None keeps its saved value. The result is a `BuildResult`. A model that is held back raises
+    nothing, so look at its `held_back`.
     """
     if store is None:
         raise InputError("Say where the store is: spectrail.build(logs, store='store/').")

@@ -7,7 +7,11 @@ from typing import Any
 
 @dataclass(frozen=True)
 class BuildResult:
-    """What `spectrail build --json` prints. Losses are held-out nats per event or per row."""
+    """What a build did. Its attributes are the keys that `spectrail build --json` prints.
+
+    `held_back` is None, or the reason why the new version is not served. Losses are held-out nats
+    per event or per row. `to_json()` gives it all as a dict.
+    """
 
     family: str
     served_version: int | None = None

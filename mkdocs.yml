@@ -23,6 +23,7 @@ plugins:
             filters: ["!^_", "!^(family|contents|shared|chances|to_json)$"]
             heading_level: 3
             inherited_members: true
+            line_length: 90
             members_order: source
             separate_signature: true
             show_bases: false
@@ -43,7 +44,7 @@ validation:
 
 nav:
   - Start here:
-      - index.md
+      - Overview: index.md
       - start/install.md
       - start/tutorial.md
   - Guides:
@@ -74,6 +75,7 @@ nav:
       - reference/findings.md
       - reference/builds.md
       - reference/tables.md
+      - reference/simulators.md
       - reference/store-format.md
       - reference/paper.md
       - CHANGELOG.md

@@ -24,6 +24,7 @@ COMMANDS = "<!-- docs/hooks.py lists the commands here. -->"
 # What `build` does with a flag, by its `Option.effect`.
 EFFECTS = {"read": "rebase", "basis": "rebase", "solve": "yes", "upkeep": "yes", "run": "no"}
 MOST_LINKS = 2  # for each flag, to the pages that speak of it most
+EXPLAINED_IN = ("guides/*.md", "concepts/*.md", "reference/builds.md", "reference/findings.md")
 
 
 def on_files(files: Files, config: MkDocsConfig) -> Files:
@@ -110,7 +111,7 @@ def _cell(text: str) -> str:
 
 def _links(flag: str) -> str:
     mentions: Counter[str] = Counter()
-    for page in sorted([*DOCS.glob("guides/*.md"), *DOCS.glob("concepts/*.md")]):
+    for page in sorted(page for pattern in EXPLAINED_IN for page in DOCS.glob(pattern)):
         # In the prose, and not in an example.
         found = re.findall(rf"`{flag}(?![\w-])", page.read_text("utf-8"))
         mentions.update([page.relative_to(DOCS).as_posix()] * len(found))

@@ -2,7 +2,7 @@
 
 - Every `sh` and `python` block is run. The Python blocks of a page share their names.
 - A block whose first line is a comment such as `# nightly.sh` is saved under that name instead.
-- A script that the page links to is copied here.
+- A `csv` block is saved under the name that the page last gave, and a linked script is copied here.
 - A command must exit with 0, or as its comment says: `spectrail build ...  # exits with 3`.
 - `spectrail serve ... &` runs until the page ends, on a free port in place of 8000.
 """
@@ -43,6 +43,9 @@ def follow(page, until="\0", places=None):
         for language, block in blocks(text):
             if file := re.match(r"# ([\w-]+\.(py|sh))\n", block):
                 Path(file[1]).write_text(block)
+            elif language == "csv":
+                names_before = re.findall(r"`([\w-]+\.csv)`", text.partition(block)[0])
+                Path(names_before[-1]).write_text(block)
             elif language == "python":
                 exec(block, names)
             elif language == "sh":

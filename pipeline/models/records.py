@@ -174,7 +174,8 @@ class Records:
                 )
         order: list[Any] = [record.get(self._layout.order or "") for record in records]
         for before, after in pairwise(order):
-            if isinstance(after, Real | date) and type(before) is type(after) and after < before:
+            has_order = isinstance(after, Real | date) and type(before) is type(after)
+            if has_order and after < before:
                 raise InputError(
                     f"The records are out of order: {self._layout.order!r} goes from {before} to "
                     f"{after}. Sort them."

@@ -19,7 +19,7 @@ from spectrail.solver.fit.hmm.search import Refiner, Scout
 from spectrail.solver.fit.markov import bigram, smooth, tune_smoothing
 from spectrail.solver.fit.ngram_model import blend_counts, kneser_ney
 from spectrail.solver.fit.problem import Problem, Solved, by_episode
-from spectrail.solver.fit.spectral import decompose, tune_filter
+from spectrail.solver.fit.spectral import decompose, ranks_up_to, tune_filter
 from spectrail.solver.fit.substrings import Ngrams, count_ngrams, topped_up
 from spectrail.solver.predict.blend import Blend
 from spectrail.solver.predict.members.member import Member, chances_of
@@ -66,11 +66,13 @@ def fit_blend(problem: Problem) -> Solved:
     if method in ("best", "markov"):
         markov = pool.submit(fit_markov, codes, (train, sample), tuning, effort, views)
     rank = None if method == "refined" else options.rank
-    most_rank = max(rank or 0, *effort.ranks)
+    is_whole_model = method == "cpsr" and not dense.pools
+    ranks = ranks_up_to(dense.dim, effort.ranks) if is_whole_model else effort.ranks
+    most_rank = max(rank or 0, *ranks)
     spectrum = decompose(views[0], most_rank, open_ends)
     if method != "refined":
         cpsr_tuning = first_events(tuning, effort.tuning_events // 3)
-        settings = pool.submit(tune_filter, spectrum, cpsr_tuning, rank, effort.ranks)
+        settings = pool.submit(tune_filter, spectrum, cpsr_tuning, rank, ranks)
     tried: list[Scout] = []
     if method != "markov" and not (method == "cpsr" and dense.pools):
         # Beside a CPSR, a refined model is only carried, so that `parameters` is a distribution.

@@ -1,5 +1,7 @@
 """A model's quality on other logs, beside a simple baseline."""
 
+import logging
+from functools import partial
 from typing import Any
 
 from spectrail.errors import InputError
@@ -11,7 +13,11 @@ from spectrail.runner.messages import with_warnings
 from spectrail.scores.flags import LogFlags, as_model
 from spectrail.scores.logs import Prepared, apply_to_log
 from spectrail.scores.targets import target_of
+from spectrail.scores.trained import trained_share
 from spectrail.workers.scores.parts import evaluate_source
+from spectrail.models.contents import Contents
+
+logger = logging.getLogger("spectrail")
 
 
 @command(options_of("score"))
@@ -40,7 +46,7 @@ def evaluate(
         if not isinstance(loaded, SequenceModel):
             raise InputError("--top ranks the symbols of a sequence model. Leave it out.")
     figures, skipped = apply_to_log(
-        loaded, logs, settings, _figures, top=top, target=target_of(loaded, target, within)
+        loaded, logs, settings, partial(_figures, loaded.contents), top=top, target=target_of(loaded, target, within)
     )
     return {
         "family": loaded.family,
@@ -50,10 +56,16 @@ def evaluate(
     }
 
 
-def _figures(log: Prepared) -> dict[str, Any]:
+def _figures(contents: Contents, log: Prepared) -> dict[str, Any]:
     work = log.work
     parts = log.runner.map(
         evaluate_source, log.sources, work, label="Evaluating", weights=log.weights
     )
     totals = log.check(parts)
-    return work.counts(totals) | work.figures(totals)
+    if share := trained_share(contents, log.files, totals.events, totals.episodes):
+        logger.warning(
+            "The model was trained on %s, so these figures flatter it. For a backtest, evaluate "
+            "on a later log that it has not seen.",
+            "this log" if share == 1 else f"{share:.0%} of this log",
+        )
+    return work.counts(totals) | work.figures(totals) | {"trained_share": share}

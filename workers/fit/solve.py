@@ -98,6 +98,7 @@ def solve_sketch(
         )
         held_back = judge.reason_to_hold_back(Trial(solution.trial, held_out)) if judge else None
     info = {"method": options.method, "settings": settings, "calibration": calibration}
+    info["trained_on"] = [job.open(total).meta[key] for key in ("events", "episodes")]
     info, figures = info | aligned, figures | aligned
     candidates = [
         {"name": each.name, "loss": float(each.loss), "weight": float(each.weight)}

@@ -184,9 +184,8 @@ def _scan(
                         )
                         if widths[each] == 1 and child < done and last[child] == low:
                             total = weight * chance[child]
-                            following = (
-                                child if event < stop and low == symbols[event] else following
-                            )
+                            if event < stop and low == symbols[event]:
+                                following = child
                             break
                         while child < done and last[child] < low + widths[each]:
                             total, child = total + weight * share[child], child + 1

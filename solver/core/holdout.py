@@ -16,6 +16,7 @@ CHECKED_SHARE = 1 / 3  # of the held-out items; the networks that weigh members 
 MOST_CHECKED = 200_000  # predictions, which measure a loss to a few thousandths of a nat
 SHORTEST_STRETCH = 64  # events: enough for a filter to find its state and then be judged
 SMALLEST_GAIN = 5e-5  # nats a prediction; less is invisible in any figure that we print
+BOOTSTRAPS = 100  # which give a share to 0.05
 _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)  # times 2^64; its multiples scatter evenly
 
 
@@ -32,11 +33,15 @@ class Holdout(Generic[Batch]):
         stretch = 0
         if isinstance(sample, Episodes):
             sample, stretch = _in_stretches(sample)
-        is_held = sample.keys % np.uint64(HELD_OUT_ONE_IN) == 0
+        is_held = cls.holds(sample.keys)
         has_data = sample.lengths > 0 if isinstance(sample, Episodes) else True
         if not (has_data & ~is_held).any():
             is_held[:] = False
         return cls(sample.take(~is_held), sample.take(is_held), stretch)
+
+    @staticmethod
+    def holds(keys: np.ndarray) -> np.ndarray:
+        return keys % np.uint64(HELD_OUT_ONE_IN) == 0
 
     @property
     def parts(self) -> tuple[Batch, Batch]:
@@ -98,6 +103,20 @@ def is_better(new: Losses, old: Losses, cost: float = 0.0, errors: float = 0.0) 
     if gain.mean is None:
         return False
     return gain.mean > least_gain(gain.scored.sum()) + cost + errors * gain.standard_error
+
+
+def shares_of_best(nats: np.ndarray, owners: np.ndarray) -> np.ndarray:
+    """How likely each candidate is to be the best, where `is_better` would have to pick one.
+
+    `nats` are (predictions, questions, candidates), and the result (questions, candidates). It is
+    the share of Bayesian bootstraps over episodes that each wins (Yao et al., 2018). Ties share.
+    """
+    firsts = np.flatnonzero(np.diff(owners, prepend=-1))
+    by_owner = np.add.reduceat(nats, firsts) if len(firsts) else nats
+    weights = np.random.default_rng(0).exponential(size=(BOOTSTRAPS, len(firsts)))
+    totals = np.tensordot(weights, by_owner, 1)
+    wins = totals == totals.min(axis=2, keepdims=True)
+    return (wins / wins.sum(axis=2, keepdims=True)).mean(axis=0)
 
 
 def least_gain(predictions: float) -> float:

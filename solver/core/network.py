@@ -55,11 +55,37 @@ class Network:
         return outputs
 
     @classmethod
-    def mean_of(cls, networks: "Sequence[Network]") -> "Network":
-        """One wider network whose outputs are the mean of these, which have one hidden layer."""
+    def sum_of(cls, networks: "Sequence[Network]") -> "Network":
+        """One wider network whose outputs are the sum of these, which have one hidden layer."""
         firsts, seconds = zip(*(each.layers for each in networks), strict=True)
         second = np.vstack([*(each[:-1] for each in seconds), sum(each[-1] for each in seconds)])
-        return cls((np.hstack(firsts), second / np.float32(len(networks))))
+        return cls((np.hstack(firsts), second))
+
+    @classmethod
+    def mean_of(cls, networks: "Sequence[Network]") -> "Network":
+        total = cls.sum_of(networks)
+        return total.with_last_layer(total.layers[-1] / np.float32(len(networks)))
+
+    @classmethod
+    def side_by_side(cls, networks: "Sequence[Network]") -> "Network":
+        """One network whose outputs are those of these in turn, which have one hidden layer."""
+        ends = np.cumsum([0, *(each.layers[-1].shape[1] for each in networks)])
+        widened = [
+            each.with_last_layer(np.pad(each.layers[-1], [(0, 0), (first, ends[-1] - stop)]))
+            for each, (first, stop) in zip(networks, pairwise(ends), strict=True)
+        ]
+        return cls.sum_of(widened)
+
+    @classmethod
+    def silent(cls, inputs: int, outputs: int) -> "Network":
+        """Its outputs are all zero."""
+        return cls((np.zeros((inputs + 1, 1), np.float32), np.zeros((2, outputs), np.float32)))
+
+    def pruned(self) -> "Network":
+        """Without the units of its one hidden layer that no output uses."""
+        first, second = self.layers
+        is_used = second[:-1].any(axis=1)
+        return Network((np.ascontiguousarray(first[:, is_used]), second[np.append(is_used, True)]))
 
     def with_last_layer(self, layer: np.ndarray) -> "Network":
         return Network((*self.layers[:-1], np.ascontiguousarray(layer, np.float32)))
@@ -107,7 +133,8 @@ class Choices:
         return self.priors.shape[1] if self.inputs.ndim == 2 else 1
 
     def losses(self, outputs: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        return _choice_losses(outputs, self.priors, self.chances, rows)
+        _add_priors(outputs, self.priors, rows)
+        return _choice_losses(np.exp(outputs, out=outputs), self.chances, rows)
 
     @classmethod
     def concatenate(cls, parts: "Sequence[Choices]") -> "Choices":
@@ -131,7 +158,7 @@ def losses_of(network: Network | None, examples: Examples, rows: np.ndarray) -> 
 def fit_network(
     examples: Examples,
     train: np.ndarray,
-    check: np.ndarray,
+    check: np.ndarray | None,
     hidden: tuple[int, ...],
     steps: int,
     batch: int,
@@ -139,13 +166,19 @@ def fit_network(
     decay: float = DECAY,
     each: Mapper = map,
 ) -> Network:
-    """Adam on the rows `train`, stopped where the rows `check` were predicted best.
+    """Adam on the rows `train`, stopped where the rows `check` were predicted best, if any.
 
     With a pool's `map`, the stops are judged while the descent goes on.
     """
     stops = _descend(examples, train, hidden, steps, batch, seed, decay)
+    if check is None:
+        return list(stops)[-1]
     judged = each(lambda network: (losses_of(network, examples, check).sum(), network), stops)
     return min(judged, key=lambda pair: pair[0])[1]
+
+
+def steps_for(examples: int, most: int) -> int:
+    return min(max(PASSES * examples // BATCH, FEWEST_STEPS), most)
 
 
 def fit_ensemble(
@@ -164,7 +197,7 @@ def fit_ensemble(
     """
     if len(rows) < FEWEST_EXAMPLES:
         return []
-    steps = min(max(PASSES * len(rows) // BATCH, FEWEST_STEPS), budget // 2)
+    steps = steps_for(len(rows), budget // 2)
     count = min(budget // steps, FOLDS)
     folds = owners % (FOLDS if count == FOLDS else 2 * FOLDS)
     decay = min(DECAY_EXAMPLES / len(rows), 1.5)
@@ -247,22 +280,38 @@ def softmax_into(logits: np.ndarray, shares: np.ndarray) -> None:
         shares[option] *= 1 / total
 
 
-@kernel()
-def _choice_losses(
-    outputs: np.ndarray, priors: np.ndarray, chances: np.ndarray, rows: np.ndarray
-) -> np.ndarray:
-    """The gradient is each option's share, less its posterior share given what happened."""
-    losses, shares = np.empty(len(rows)), np.empty(outputs.shape[1])
+@kernel(forceinline=True)
+def below_best(logit: np.float32, best: np.float32) -> np.float32:
+    """What a softmax takes the exponential of. NumPy does that, on whole vectors at a time."""
+    is_offered = logit - best > np.float32(UNAVAILABLE / 2)
+    return max(logit - best, np.float32(LOWEST_LOGIT)) if is_offered else np.float32(-np.inf)
+
+
+@kernel(fastmath=REORDER)
+def _add_priors(outputs: np.ndarray, priors: np.ndarray, rows: np.ndarray) -> None:
+    options = np.uint64(outputs.shape[1])
     for at, row in enumerate(rows):
-        for option in range(len(shares)):
+        best = np.float32(-np.inf)
+        for option in range(options):
             outputs[at, option] += priors[row, option]
-        softmax_into(outputs[at], shares)
-        chance = 0.0
-        for option in range(len(shares)):
-            chance += shares[option] * (chances[row, option] + 1e-30)
-        for option in range(len(shares)):
-            outputs[at, option] = shares[option] * (1 - (chances[row, option] + 1e-30) / chance)
-        losses[at] = -math.log(chance)
+            best = outputs[at, option] if outputs[at, option] > best else best
+        for option in range(options):
+            outputs[at, option] = below_best(outputs[at, option], best)
+
+
+@kernel(fastmath=REORDER)
+def _choice_losses(odds: np.ndarray, chances: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """The gradient is each option's share, less its posterior share given what happened."""
+    losses, options = np.empty(len(rows)), np.uint64(odds.shape[1])
+    for at, row in enumerate(rows):
+        total, chance = 0.0, 0.0
+        for option in range(options):
+            total += odds[at, option]
+            chance += odds[at, option] * (chances[row, option] + 1e-30)
+        of_total, of_chance = 1 / total, 1 / chance
+        for option in range(options):
+            odds[at, option] *= of_total - (chances[row, option] + 1e-30) * of_chance
+        losses[at] = math.log(total * of_chance)
     return losses
 
 

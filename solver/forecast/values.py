@@ -20,9 +20,9 @@ from functools import cached_property
 
 import numpy as np
 
-from spectrail.jit import kernel
+from spectrail.jit import REORDER, kernel
 from spectrail.solver.core.contracts import Mapper
-from spectrail.solver.core.network import UNAVAILABLE, Network, softmax_into
+from spectrail.solver.core.network import UNAVAILABLE, Network, below_best, softmax_into
 from spectrail.solver.forecast.goal import Goal
 from spectrail.solver.forecast.linear import FirstPassage
 from spectrail.solver.predict.members.chains import FOR_EVER
@@ -34,6 +34,7 @@ RANGES = 10  # of steps, beside the endless one and never; each is under twice t
 LEAST_MASS = 1e-8  # of a range, which the network can still raise to certainty
 FULL_TRUST = 3.0  # the logit of the trust at which a network starts; it can rise by only 5%
 CLOSED = 255  # as a label: the goal was met at the next step, or there was none
+_NONE = np.float32(UNAVAILABLE)
 
 
 def edges_for(longest: float) -> np.ndarray:
@@ -118,7 +119,7 @@ def outputs_for(network: Network, groups: Sequence[int], edges: np.ndarray) -> N
     """The network with only these goals' outputs."""
     last = network.layers[-1]
     by_goal = last.reshape(len(last), -1, len(edges) + 3)
-    return network.with_last_layer(by_goal[:, list(groups)].reshape(len(last), -1))
+    return network.with_last_layer(by_goal[:, list(groups)].reshape(len(last), -1)).pruned()
 
 
 @dataclass(frozen=True)
@@ -145,7 +146,8 @@ class Passages:
 
     def losses_by_goal(self, outputs: np.ndarray, rows: np.ndarray) -> np.ndarray:
         known = self.priors, self.seen, self.weights, self.goal_weights
-        return _passage_losses(outputs, rows, *known)
+        slopes = _passage_logits(outputs, rows, self.priors)
+        return _passage_losses(np.exp(outputs, out=outputs), slopes, rows, *known)
 
 
 @dataclass(frozen=True)
@@ -195,17 +197,24 @@ def _table(
 
 
 @kernel(forceinline=True)
+def _trust(output: np.float32) -> tuple[np.float32, np.float32]:
+    """A logistic curve that is one at zero, and its slope."""
+    share = 1 / (1 + math.exp(np.float32(-output - FULL_TRUST)))
+    trust = share * (1 + math.exp(-FULL_TRUST))
+    return np.float32(trust), np.float32(trust * (1 - share))
+
+
+@kernel(forceinline=True)
 def _shares(
     outputs: np.ndarray, priors: np.ndarray, logits: np.ndarray, shares: np.ndarray
-) -> float:
+) -> np.float32:
     """Fill in one goal's shares, and give the slope of its trust in the last output."""
-    trusted = 1 / (1 + math.exp(-(outputs[len(priors)] + FULL_TRUST)))
-    trust = trusted * (1 + math.exp(-FULL_TRUST))
+    trust, slope = _trust(outputs[len(priors)])
     for option in range(len(priors)):
         is_possible = priors[option] > UNAVAILABLE
         logits[option] = trust * priors[option] + outputs[option] if is_possible else UNAVAILABLE
     softmax_into(logits, shares)
-    return trust * (1 - trusted)
+    return slope
 
 
 @kernel()
@@ -232,32 +241,52 @@ def _values(
     return values
 
 
-@kernel()
+@kernel(fastmath=REORDER)
+def _passage_logits(outputs: np.ndarray, rows: np.ndarray, priors: np.ndarray) -> np.ndarray:
+    """As `_shares`, in place and up to the exponential. Gives the (rows, goals) slopes."""
+    goals, options = np.uint64(priors.shape[1]), np.uint64(priors.shape[2])
+    slopes = np.empty((len(rows), priors.shape[1]), np.float32)
+    for at, row in enumerate(rows):
+        for goal in range(goals):
+            first, best = goal * (options + np.uint64(1)), np.float32(-np.inf)
+            trust, slopes[at, goal] = _trust(outputs[at, first + options])
+            for option in range(options):
+                prior = priors[row, goal, option]
+                logit = trust * prior + outputs[at, first + option] if prior > _NONE else _NONE
+                outputs[at, first + option], best = logit, logit if logit > best else best
+            for option in range(options):
+                outputs[at, first + option] = below_best(outputs[at, first + option], best)
+            outputs[at, first + options] = 0
+    return slopes
+
+
+@kernel(fastmath=REORDER)
 def _passage_losses(
-    outputs: np.ndarray,
+    odds: np.ndarray,
+    slopes: np.ndarray,
     rows: np.ndarray,
     priors: np.ndarray,
     seen: np.ndarray,
     weights: np.ndarray,
     goal_weights: np.ndarray,
 ) -> np.ndarray:
-    _, goals, options = priors.shape
-    losses, (logits, shares) = np.zeros((len(rows), goals)), np.empty((2, options))
+    goals, options = np.uint64(priors.shape[1]), np.uint64(priors.shape[2])
+    losses = np.zeros((len(rows), priors.shape[1]))
     for at, row in enumerate(rows):
         for goal in range(goals):
-            own = outputs[at, goal * (options + 1) : (goal + 1) * (options + 1)]
-            first, last = seen[row, goal, 0], seen[row, goal, 1]
-            if first == CLOSED:
-                own[:] = 0
-                continue
-            slope, chance, of_trust = _shares(own, priors[row, goal], logits, shares), 1e-30, 0.0
-            for option in range(first, last + 1):
-                chance += shares[option]
-            weight = weights[row] * goal_weights[goal]
+            first, low, high = goal * (options + np.uint64(1)), seen[row, goal, 0], seen[row, goal, 1]
+            weight = np.float32(weights[row] * goal_weights[goal] * (low != CLOSED))
+            total, agreeing, of_trust = np.float32(0), np.float32(1e-30), np.float32(0)
             for option in range(options):
-                own[option] = weight * shares[option] * (1 - (first <= option <= last) / chance)
-                of_trust += own[option] * priors[row, goal, option]
-            own[options], losses[at, goal] = of_trust * slope, -weights[row] * math.log(chance)
+                total += odds[at, first + option]
+                agreeing += odds[at, first + option] * np.float32((low <= option) & (option <= high))
+            inside, outside = weight / total - weight / agreeing, weight / total
+            for option in range(options):
+                odds[at, first + option] *= inside if (low <= option) & (option <= high) else outside
+                of_trust += odds[at, first + option] * priors[row, goal, option]
+            odds[at, first + options] = of_trust * slopes[at, goal]
+            if low != CLOSED:
+                losses[at, goal] = weights[row] * math.log(total / agreeing)
     return losses
 
 

@@ -57,12 +57,13 @@ def with_heads(problem: Problem, solution: Solved) -> Solved:
         trial = replace(trial, gaps=counted_gaps(gaps, problem.sums.sketch, solution.held_out))
     if has_covariates or not is_catalogue:  # whose ranker has a long memory of its own
         trial, figures = _with_next_event(problem, trial, solution.held_out, attributes)
-    if not is_paper:
-        trial = replace(trial, outcomes=fit_outcomes(problem, trial))
+    outcomes = None if is_paper else fit_outcomes(problem, trial)
+    trial = replace(trial, outcomes=outcomes and outcomes[0])
     final = replace(
         trial,
         **{name: getattr(solution.predictor, name) for name in _REFITTED},
         gaps=trial.gaps and trial.gaps.with_counts(problem.sums.sketch),
+        outcomes=outcomes and outcomes[1],
     )
     return replace(solution, predictor=final, trial=trial, figures=solution.figures | figures)
 

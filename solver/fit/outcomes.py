@@ -8,11 +8,12 @@ held-out episodes weigh them for each goal.
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from spectrail.solver.core.episodes import Episodes
-from spectrail.solver.core.holdout import Holdout, first_events, shares_of_best
+from spectrail.solver.core.holdout import HELD_OUT_ONE_IN, Holdout, first_events, shares_of_best
 from spectrail.solver.core.network import BATCH, FEWEST_EXAMPLES, Network, fit_network, steps_for
 from spectrail.solver.fit.examples import masked
 from spectrail.solver.fit.passages import Source, passages_of
@@ -29,18 +30,18 @@ MOST_GOALS = 39  # common observations, beside the targets; the summary counts a
 USUAL_GOALS = 16  # with more, each step costs more, so there are fewer steps and examples
 # Positions of one episode share their outcome, so the examples are drawn from many more.
 SOURCE_TIMES, EXAMPLE_TIMES = 8, 1.5  # `Effort.head_positions`
-JUDGED_SHARE = 0.25  # as many held-out examples as this share of the others
-MASKED_SHARE = 0.25  # of the episodes lose some of their times and attributes
+MASKED_SHARE = 0.15  # of the episodes come again without some of their times and attributes
 # The rest were chosen on the held-out training episodes of the public logs. A shop's purchases
 # wanted a decay of 1.5 to 3, and a log of system events 0.2 or less.
-DECAYS = (0.15, 0.7, 3.0)
+DECAYS = (0.15, 0.6, 2.0)
 HIDDEN = 32  # for each USUAL_GOALS, or part of that
 STEP_SHARE = 0.15  # of a head's steps, for each network
 LEAST_LOSS = 0.05  # nats; goals weigh more as their loss is smaller, down to here
 _ROWS_FOR_WEIGHTS = 10_000
 
 
-def fit_outcomes(problem: Problem, trial: Predictor) -> Outcomes | None:
+def fit_outcomes(problem: Problem, trial: Predictor) -> tuple[Outcomes, Outcomes] | None:
+    """Without the held-out episodes, and as it is served."""
     most = SOURCE_TIMES * problem.effort.head_positions
     train, held_out = (first_events(part, most) for part in problem.holdout.parts)
     observations = _observations(problem, trial, train)
@@ -53,8 +54,9 @@ def fit_outcomes(problem: Problem, trial: Predictor) -> Outcomes | None:
     left = train.position_offsets[1:][train.owners] - np.arange(len(train.owners))
     edges = edges_for(np.quantile(left, 0.99))
     groups = [[goal] for goal in goals[:named]] + [goals[named:]] * bool(goals[named:])
-    networks = [_fitted(problem, light, group, edges, (train, held_out)) for group in groups]
-    return Outcomes(Network.side_by_side(networks), observations, edges)
+    pairs = [_fitted(problem, light, group, edges, (train, held_out)) for group in groups]
+    tried, served = (Network.side_by_side(each) for each in zip(*pairs, strict=True))
+    return Outcomes(tried, observations, edges), Outcomes(served, observations, edges)
 
 
 def _observations(problem: Problem, trial: Predictor, train: Episodes) -> np.ndarray:
@@ -73,8 +75,8 @@ def _fitted(
     goals: list[Goal],
     edges: np.ndarray,
     parts: tuple[Episodes, Episodes],
-) -> Network:
-    """For one target, or for all the other goals."""
+) -> tuple[Network, Network]:
+    """For one target, or for all the other goals: without the held-out episodes, and to serve."""
     effort, each, random = problem.effort, problem.pool.map, problem.random()
     prior = Prior.of(light, goals, edges, None, each).masses_only()
     scale, first = min(USUAL_GOALS / len(goals), 1), goals[0].observations
@@ -83,28 +85,34 @@ def _fitted(
         replace(source, episodes=with_covariates_only(light, source.episodes))
         for source in _sources(problem, parts, target)
     )
-    train = replace(train, episodes=masked(train.episodes, random, MASKED_SHARE))
+    train = _with_masked_copies(train, random) if train.episodes.events else train
     most = EXAMPLE_TIMES * effort.head_positions * scale
     examples, _ = passages_of(train, prior, goals, edges, most, random, each)
     examples = replace(examples, goal_weights=_goal_weights(examples))
-    rows, hidden = np.arange(len(examples.inputs)), HIDDEN * -(-len(goals) // USUAL_GOALS)
-    if len(rows) < FEWEST_EXAMPLES:
-        return Network.silent(examples.inputs.shape[1], examples.n_outputs)
-    steps = steps_for(len(rows), int(STEP_SHARE * effort.head_steps * scale**0.5))
+    if len(examples.inputs) < FEWEST_EXAMPLES:
+        return (silent := Network.silent(examples.inputs.shape[1], examples.n_outputs)), silent
+    hidden = HIDDEN * -(-len(goals) // USUAL_GOALS)
+    steps = steps_for(len(examples.inputs), int(STEP_SHARE * effort.head_steps * scale**0.5))
 
-    def fitted(decay: float) -> Network:
-        seed = problem.options.seed + DECAYS.index(decay)
-        return fit_network(examples, rows, None, (hidden,), steps, BATCH, seed, decay)
+    def fitted(taught: Passages, steps: int, decay: float) -> Network:
+        rows, seed = np.arange(len(taught.inputs)), problem.options.seed + DECAYS.index(decay)
+        return fit_network(taught, rows, None, (hidden,), steps, BATCH, seed, decay)
 
-    networks = list(each(fitted, DECAYS))
-    judged = passages_of(held_out, prior, goals, edges, JUDGED_SHARE * most, random, each)
-    return _weighed(networks, *judged)
+    networks = list(each(partial(fitted, examples, steps), DECAYS))
+    judged, owners = passages_of(held_out, prior, goals, edges, most / HELD_OUT_ONE_IN, random, each)
+    shares = _shares(networks, judged, owners)
+    tried = _weighed(networks, shares)
+    if target is None or not (kept := np.flatnonzero(shares[0]).tolist()):
+        return tried, tried
+    # A target's episodes are few, so it is worth learning from the held-out ones too.
+    refit = partial(fitted, examples.followed_by(judged), 2 * steps)
+    return tried, _weighed(list(each(refit, [DECAYS[n] for n in kept])), shares[:, kept])
 
 
 def _sources(problem: Problem, parts: Sequence[Episodes], target: int | None) -> list[Source]:
     """To train on, and held out. A stratum stands in for the sample's episodes with its target."""
     if target is None:
-        return [Source(part, np.ones(len(part))) for part in parts]
+        return [Source(part, np.ones(len(part)), np.zeros(len(part), bool)) for part in parts]
     stride, stratum, sources = problem.codes.stride, problem.sums.strata.get(target), []
     for part, whole, is_held in zip(parts, problem.holdout.parts, (False, True), strict=True):
         source = Source(part, np.ones(len(part)), part.having(part.symbols % stride == target))
@@ -119,6 +127,12 @@ def _sources(problem: Problem, parts: Sequence[Episodes], target: int | None) ->
     return sources
 
 
+def _with_masked_copies(source: Source, random: np.random.Generator) -> Source:
+    copied = np.flatnonzero(random.random(len(source.episodes)) < MASKED_SHARE)
+    episodes = Episodes.concatenate([source.episodes, masked(source.episodes.take(copied), random)])
+    return Source(episodes, *(np.append(a, a[copied]) for a in (source.weights, source.has_target)))
+
+
 def _goal_weights(examples: Passages) -> np.ndarray:
     """By the inverse root of each one's loss, so that the rare are not drowned out."""
     rows = np.arange(0, len(examples.inputs), len(examples.inputs) // _ROWS_FOR_WEIGHTS + 1)
@@ -127,12 +141,15 @@ def _goal_weights(examples: Passages) -> np.ndarray:
     return weights / weights.mean()
 
 
-def _weighed(networks: list[Network], judged: Passages, owners: np.ndarray) -> Network:
-    """For each goal, their outputs' mean by how likely each is to be best, or the prior alone."""
+def _shares(networks: list[Network], judged: Passages, owners: np.ndarray) -> np.ndarray:
+    """(goals, networks): how likely each is to be best. What is left over is the prior's."""
     rows, shape = np.arange(len(owners)), (len(owners), judged.n_outputs)
     outputs = [np.zeros(shape, np.float32), *(network(judged.inputs) for network in networks)]
     losses = np.stack([judged.losses_by_goal(each, rows) for each in outputs], axis=2)
-    shares = shares_of_best(losses, owners)[:, 1:]  # (goals, networks)
-    by_output = shares.repeat(judged.n_outputs // len(shares), axis=0).T * len(networks)
+    return shares_of_best(losses, owners)[:, 1:]
+
+
+def _weighed(networks: list[Network], shares: np.ndarray) -> Network:
+    by_output = shares.repeat(networks[0].layers[-1].shape[1] // len(shares), axis=0).T
     scaled = [n.with_last_layer(n.layers[-1] * s) for n, s in zip(networks, by_output, strict=True)]
-    return Network.mean_of(scaled)
+    return Network.sum_of(scaled)

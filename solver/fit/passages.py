@@ -1,7 +1,7 @@
 """Examples for the outcomes' head: positions of real episodes, and when each goal was next met."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -18,7 +18,7 @@ _PARTS = 8  # that threads share; a fixed number, so that no rounding depends on
 class Source:
     episodes: Episodes
     weights: np.ndarray  # how many episodes of the sample each one stands for
-    has_target: np.ndarray = field(default_factory=lambda: np.zeros(0, bool))  # if there is one
+    has_target: np.ndarray  # whether each has the --target that is being fitted, if one is
 
 
 def passages_of(
@@ -33,13 +33,13 @@ def passages_of(
     """About `most` of the positions that an event follows, and the episode of each.
 
     A target is sampled as in a case-control study (Prentice and Pyke, 1979). Positions from which
-    it was met count r times too often, and ln r is added to the priors of the ranges in which it
+    it was met count r times too often, and ln r is added to the logits of the ranges in which it
     could have been seen to be met, so that the network has nothing to unlearn.
     """
     episodes, end = source.episodes, prior.predictor.codes.end
     outcomes = episodes.at_positions(episodes.symbols, end)
     wanted, owners = np.flatnonzero(outcomes != end), episodes.owners
-    is_case = source.has_target if source.has_target.any() else np.zeros(len(episodes), bool)
+    is_case = source.has_target
     cases = episodes.lengths[is_case].sum()
     room = min(cases, max(CASE_SHARE, cases / max(len(wanted), 1)) * most)
     thinning = np.where(is_case, cases / max(room, 1), (len(wanted) - cases) / (most - room + 1))
@@ -50,13 +50,13 @@ def passages_of(
     inputs, priors = _read(episodes, at, prior, each)
     passed = _ranges_passed(episodes, at, owners, edges)
     seen = np.stack([_seen(episodes, outcomes, at, owners, passed, g, edges) for g in goals], axis=1)
-    own = weights[owners]
+    own, offsets = weights[owners], np.zeros((len(at), len(edges) + 1), np.float32)
     if is_case.any() and not is_case.all():
         ratio, never = max(weights[~is_case][0] / weights[is_case][0], 1), len(edges) + 1
         own = np.where(seen[:, 0, 1] < never, own * ratio, own)
-        priors[:, 0] += np.float32(np.log(ratio)) * (np.arange(never + 1) < passed[:, None])
+        offsets = np.float32(np.log(ratio)) * (np.arange(never) < passed[:, None])
     own /= own.mean() if len(own) else 1
-    return Passages(inputs, priors, seen, own, np.ones(len(goals))), owners
+    return Passages(inputs, priors, seen, own, np.ones(len(goals)), offsets), owners
 
 
 def _read(

@@ -15,7 +15,7 @@ the common symbols and the end, the solve fits the network to real episodes. For
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -136,6 +136,7 @@ class Passages:
     seen: np.ndarray  # uint8 (examples, goals, 2): the first such option and the last; or CLOSED
     weights: np.ndarray  # (examples,)
     goal_weights: np.ndarray  # (goals,)
+    offsets: np.ndarray  # float32 (examples, the first outputs): they undo an uneven sampling
 
     @property
     def n_outputs(self) -> int:
@@ -146,8 +147,14 @@ class Passages:
 
     def losses_by_goal(self, outputs: np.ndarray, rows: np.ndarray) -> np.ndarray:
         known = self.priors, self.seen, self.weights, self.goal_weights
+        outputs[:, : self.offsets.shape[1]] += self.offsets[rows]
         slopes = _passage_logits(outputs, rows, self.priors)
         return _passage_losses(np.exp(outputs, out=outputs), slopes, rows, *known)
+
+    def followed_by(self, others: "Passages") -> "Passages":
+        names = "inputs", "priors", "seen", "weights", "offsets"
+        joined = {n: np.concatenate([getattr(self, n), getattr(others, n)]) for n in names}
+        return replace(self, **joined)
 
 
 @dataclass(frozen=True)

@@ -99,7 +99,7 @@ def mocap(options):
 
 
 def meters(count, weeks, seed):
-    """Hourly readings with a daily shape of each meter's own, quiet weekends and drifting weather."""
+    """Hourly readings: each meter's own daily shape, quiet weekends and drifting weather."""
     random, hours = np.random.default_rng(seed), np.arange(weeks * 168)
     frames = []
     for meter in range(count):

@@ -17,6 +17,7 @@ from spectrail.solver.core.holdout import Holdout, first_events, mean_loss
 from spectrail.solver.fit.blend import fit_blend
 from spectrail.solver.fit.catalogue import fit_catalogue
 from spectrail.solver.fit.fallback import or_counts
+from spectrail.solver.fit.fields.lifts import with_lifts
 from spectrail.solver.fit.gate import with_gate
 from spectrail.solver.fit.heads import with_heads
 from spectrail.solver.fit.paper import fit_paper
@@ -75,7 +76,7 @@ def _with_policy(problem: Problem, solution: Solved) -> Solved:
 
 
 # Each takes the solution so far, and gives it back as it is where it has nothing to add.
-STAGES: tuple[Stage, ...] = (or_counts, with_gate, with_heads, with_recipe)
+STAGES: tuple[Stage, ...] = (or_counts, with_gate, with_heads, with_lifts, with_recipe)
 LAST_STAGES: tuple[Stage, ...] = (with_paths, _with_linear_loss, _with_policy)
 
 

@@ -49,8 +49,8 @@ def with_heads(problem: Problem, solution: Solved) -> Solved:
     trial = replace(solution.trial, summary=summary, durations_see_masses=sees_masses)
     figures: dict[str, float] = {}
     if counts:
-        moments = problem.basis.find(FieldMoments)
-        tried, fields = fit_fields(counts, moments, problem.sums.sketch, problem.holdout)
+        sums = counts, problem.basis.find(FieldMoments), problem.sums.sketch
+        tried, fields = fit_fields(*sums, problem.holdout, problem.sample)
         trial = replace(trial, summary=replace(summary, fields=tried.memory), fields=tried)
         solution = replace(solution, predictor=replace(solution.predictor, fields=fields))
     if gaps:

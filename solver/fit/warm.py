@@ -19,6 +19,8 @@ from spectrail.solver.fit.blend import markov_counts, views_of
 from spectrail.solver.fit.catalogue import commonest_problem, counted_parts
 from spectrail.solver.fit.contexts import Contexts
 from spectrail.solver.fit.durations import gaps_without
+from spectrail.solver.fit.fields.fit import fit_fields
+from spectrail.solver.fit.fields.lifts import recounted
 from spectrail.solver.fit.hmm.expectation import as_stream
 from spectrail.solver.fit.hmm.symbols import SymbolFit
 from spectrail.solver.fit.hmm.train import step_toward
@@ -32,6 +34,8 @@ from spectrail.solver.predict.members.member import chances_of
 from spectrail.solver.predict.members.ngrams import NgramModel
 from spectrail.solver.predict.members.refined import Refined
 from spectrail.solver.predict.predictor import Predictor
+from spectrail.solver.statistics.fields.counts import FieldCounts
+from spectrail.solver.statistics.fields.moments import FieldMoments
 from spectrail.solver.statistics.gaps import GapCounts
 
 FEWEST_HELD_OUT = 1_000  # predictions; fewer could not show that a model has fallen behind
@@ -224,4 +228,9 @@ def _with_counted_heads(problem: Problem, final: Predictor, trial: Predictor) ->
         trial = replace(
             trial, gaps=trial.gaps.with_counts(gaps_without(statistic, sketch, held_out))
         )
+    if (counts := problem.basis.find(FieldCounts)) and final.fields:
+        sums = counts, problem.basis.find(FieldMoments), sketch
+        tried, fields = fit_fields(*sums, problem.holdout, problem.sample, final.fields.memory)
+        final = recounted(replace(final, fields=fields), problem.sample)
+        trial = recounted(replace(trial, fields=tried), problem.holdout.train)
     return final, trial

@@ -49,9 +49,8 @@ class Forecaster:
 
     def __init__(self, predictor: Predictor) -> None:
         self.predictor = predictor
-        self._linear = (
-            None if predictor.adjustment or predictor.outcomes else predictor.symbols.exact
-        )
+        has_heads = predictor.adjustment or predictor.lifts or predictor.outcomes
+        self._linear = None if has_heads else predictor.symbols.exact
         self._is_raw = predictor.method == "paper"
         self._edges = predictor.outcomes.edges if predictor.outcomes else drawn_edges()
         fitted = goals_of(predictor, predictor.outcomes.observations) if predictor.outcomes else []

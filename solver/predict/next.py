@@ -44,6 +44,10 @@ class Next(ABC):
         """(states, options) codes, of which some may be REST, and their chances."""
 
     @abstractmethod
+    def with_options(self, chances: np.ndarray) -> Self:
+        """With other chances of its `options`, which have the same sum."""
+
+    @abstractmethod
     def resolved(self, rows: np.ndarray, codes: np.ndarray, uniforms: np.ndarray) -> np.ndarray:
         """These options of these states, with each REST replaced by a draw from it."""
 
@@ -108,6 +112,9 @@ class Dense(Next):
     def options(self) -> tuple[np.ndarray, np.ndarray]:
         chances = self.chances[:, :-1]
         return np.broadcast_to(np.arange(self.codes.end), chances.shape), chances
+
+    def with_options(self, chances: np.ndarray) -> "Dense":
+        return Dense(self.codes, np.column_stack([chances, self.end]))
 
     def resolved(self, rows: np.ndarray, codes: np.ndarray, uniforms: np.ndarray) -> np.ndarray:
         return codes

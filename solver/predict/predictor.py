@@ -23,6 +23,7 @@ from spectrail.solver.core.episodes import Episodes
 from spectrail.solver.predict.blend import Blend
 from spectrail.solver.predict.catalogue.model import Catalogue
 from spectrail.solver.predict.durations import DurationModel, Start
+from spectrail.solver.predict.fields.lifts import Lifts
 from spectrail.solver.predict.fields.model import FieldModel
 from spectrail.solver.predict.heads import Adjustment, Outcomes
 from spectrail.solver.predict.members.markov import Markov
@@ -68,6 +69,7 @@ class Predictor:
     linear_loss: float | None = None  # the held-out nats an event of `linear_model`
     paths: Paths | None = None  # that real episodes took
     fields: FieldModel | None = None  # whose memory is part of the summary
+    lifts: Lifts | None = None  # by which a field tells among many symbols
 
     @property
     def codes(self) -> Codes:
@@ -160,13 +162,22 @@ class Predictor:
 
     def next(self, states: np.ndarray) -> Next:
         """The distribution of the next symbol."""
+        if self.lifts:
+            return self.situation(states).next
         plain = self.symbols.next(states)
         return self._adjusted(plain, states, self.features(states)) if self.adjustment else plain
 
     def situation(self, states: np.ndarray) -> "Situation":
         """`next`, with all else that the heads need to know."""
         plain, features = self.symbols.next(states), self.features(states)
-        return Situation(self, states, plain, self._adjusted(plain, states, features), features)
+        following = self._adjusted(plain, states, features)
+        if self.lifts and self.summary and self.fields:
+            blocks = self.summary.field_blocks(self.summaries(states))
+            last = self.repeatable(self.symbols.last_codes(states))
+            following = self.lifts.applied(
+                following, last, self.fields.memory.part(blocks, "codes")
+            )
+        return Situation(self, states, plain, following, features)
 
     def with_drawn_fields(
         self, states: np.ndarray, events: Events, random: np.random.Generator
@@ -181,7 +192,7 @@ class Predictor:
     @property
     def sees_fields(self) -> bool:
         """Whether any head reads them."""
-        return bool(self.summary and self.summary.of_fields)
+        return bool(self.lifts or (self.summary and self.summary.of_fields))
 
     def gap_start(self, summaries: np.ndarray, inputs: np.ndarray, symbols: np.ndarray) -> Start:
         """For the gap before each of these symbols. `inputs` are from `duration_inputs`."""
@@ -243,7 +254,7 @@ class Predictor:
         meta["linear_loss"] = self.linear_loss
         arrays = symbols.arrays | {"singular_values": self.singular_values}
         records = {"baseline_": self.bigram, "ngram_": self.kneser_ney, "summary_": self.summary}
-        for prefix, record in [*records.items(), ("paths_", self.paths)]:
+        for prefix, record in [*records.items(), ("paths_", self.paths), ("lift_", self.lifts)]:
             arrays |= to_stored(record, prefix) if record else {}
         heads = {"adjustment": self.adjustment, "outcomes": self.outcomes, "fields": self.fields}
         for name, head in heads.items():
@@ -277,6 +288,7 @@ class Predictor:
             meta["linear_loss"],
             from_stored(Paths, arrays, "paths_") if "paths_named" in arrays else None,
             fields,
+            from_stored(Lifts, arrays, "lift_") if "lift_column" in arrays else None,
         )
 
     def _adjusted(self, plain: Next, states: np.ndarray, features: np.ndarray) -> Next:

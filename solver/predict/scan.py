@@ -116,10 +116,14 @@ def scan(
     for rows, part in distinct.parts(POSITIONS_AT_ONCE):
         states = predictor.starts(part, None if carry is None else carry[order[rows]])
         into = Steps(*(each[starts[rows.start] : starts[rows.stop]] for each in steps))
+        lifted = _lifted_surprisal(predictor, part, states) if predictor.lifts else None
         reading = Reading.of(
             predictor, part, states, carry is None, shown, bool(on_states or fields)
         )
         _score(reading, into)
+        if lifted is not None:
+            into.oddness[:] = np.maximum(into.oddness - (into.surprisal - lifted), 0)
+            into.surprisal[:] = lifted
         if fields:
             _score_fields(reading, into, fields, starts[rows.start])
         if on_states:
@@ -276,6 +280,14 @@ def _score(reading: Reading, into: Steps) -> None:
             chances = predictor.gaps.chances(start)
             into.log_density[some], rarity = _judged(predictor.gaps.bins, chances, gaps[some])
             into.oddness[some] += rarity
+
+
+def _lifted_surprisal(predictor: Predictor, episodes: Episodes, states: np.ndarray) -> np.ndarray:
+    """Lifts have no normaliser but the sum over each position's whole distribution."""
+    outcomes = episodes.at_positions(episodes.symbols, predictor.codes.end)[:, None]
+    along = predictor.states_along(episodes, states)
+    chances = [predictor.next(some).prob(outcomes[at])[:, 0] for at, some in along]
+    return surprisal_of(np.concatenate(chances), episodes.is_scored)
 
 
 def _score_fields(reading: Reading, steps: Steps, into: FieldSteps, first: int) -> None:

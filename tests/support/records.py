@@ -30,7 +30,7 @@ def model_of(episodes):
     for each in statistics:
         sketch |= each.empty_sketch()
         each.add(sketch, episodes)
-    return fit_fields(*[*statistics, None][:2], sketch, Holdout.of(episodes))[1]
+    return fit_fields(*[*statistics, None][:2], sketch, Holdout.of(episodes), episodes)[1]
 
 
 def autoregression(count, length, weight, random):

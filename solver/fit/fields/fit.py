@@ -21,21 +21,32 @@ MOST_SLOTS = 15_000_000  # and of their memories together: 120 MB
 
 
 def fit_fields(
-    counts: FieldCounts, moments: FieldMoments | None, sketch: Sketch, holdout: Holdout[Episodes]
+    counts: FieldCounts,
+    moments: FieldMoments | None,
+    sketch: Sketch,
+    holdout: Holdout[Episodes],
+    whole: Episodes,
+    memory: FieldMemory | None = None,
 ) -> tuple[FieldModel, FieldModel]:
-    """The holdout model and the final one. They have one memory, and so the same features."""
+    """The holdout model and the final one. They have one memory, and so the same features.
+
+    `whole` is the sample before the holdout cut up its long episodes, and with them their seasons.
+    A `memory` that is given is kept, for the sake of heads that were fitted to its features.
+    """
     reduced = {name: array.copy() for name, array in sketch.items() if name.startswith("field_")}
     counts.add(reduced, holdout.held_out, -1)
     if moments:
         moments.add(reduced, holdout.held_out, -1)
         views = [Moments(moments, moments.read(each)) for each in (reduced, sketch)]
-        solved = [view.regressions() for view in views]
-        constants = views[1].constants(max(int(each.depths[-1]) for each in solved))
+        longest = (memory.constants if memory else moments).lags.max(initial=0)
+        solved = [view.regressions(longest) for view in views]
+        used = max(int(each.depths[-1]) for each in solved)
+        constants = memory.constants if memory else views[1].constants(used)
         solved = [shortened(each, constants) for each in solved]
     else:
         constants, solved = _without_numbers()
     memory, models = FieldMemory(counts.schema, constants), []
-    samples = holdout.train, Episodes.concatenate([holdout.held_out, holdout.train])
+    samples = holdout.train, whole
     for sums, regressions, sample in zip((reduced, sketch), solved, samples, strict=True):
         sample = cut_to_events(sample, min(MOST_EVENTS, MOST_SLOTS // memory.visible))
         sizes = len(counts.schema.numbers), len(constants.indicators), COMPONENTS

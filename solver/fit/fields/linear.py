@@ -47,12 +47,12 @@ class Moments:
         if self.count < 10:  # too few windows to say anything: the pilot's scale stands
             self.mean, self.covariance = 0 * self.mean, np.eye(len(self.mean))
 
-    def regressions(self) -> Regressions:
-        """With weights for every lag of the statistic."""
+    def regressions(self, longest: int) -> Regressions:
+        """With weights for every lag of the statistic, which are zero beyond the `longest`."""
         lags, runs = self.statistic.lags, self.statistic.runs
         counts = {0, runs[0][-1], *(c for c in RECENT if c in runs[0]), *(run[-1] for run in runs)}
         tiers, best = [], None
-        for count in sorted(counts):
+        for count in sorted(each for each in counts if lags[each] <= longest):
             fit = self._fit(count)
             fit = fit if best is None else best.or_better(fit, LEAST_GAIN)
             if best is None or (fit.scores != best.scores).any():

@@ -69,6 +69,10 @@ class Ranked(Next):
         rest = self.rest * popularity_left(self.items, self.candidates)
         return codes, np.column_stack([self.chances, rest])
 
+    def with_options(self, chances: np.ndarray) -> "Ranked":
+        rest = chances[:, -1] / popularity_left(self.items, self.candidates)
+        return replace(self, chances=chances[:, :-1].copy(), rest=rest)
+
     def resolved(self, rows: np.ndarray, codes: np.ndarray, uniforms: np.ndarray) -> np.ndarray:
         codes, waiting = codes.copy(), np.flatnonzero(codes == REST)
         passed = _cumulative_popularity(self.items)

@@ -7,7 +7,6 @@ import argparse
 import logging
 import sys
 import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -19,96 +18,59 @@ import spectrail
 from spectrail.data.simulate.gridworld import GridWorld
 from spectrail.data.simulate.play import play, returns
 from spectrail.data.simulate.pocman import PocMan
-from spectrail.solver.core.k_means import k_means, squared_distances
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from support.problems import Problem
 
 BEST_KNOWN = {"tiger": 19.37, "cheese": 3.486, "shuttle": 32.89, "hallway": 1.007}
 DISCOUNT, HORIZON = 0.95, 130
-CELLS = 300
+OBSERVATIONS = 1 + 2**10  # the start, and PocMan's ten bits
 
 
-class Tabular:
-    """Fitted Q-iteration on a log's steps, where `cell_of` names each situation."""
+class Reflex:
+    """Q-iteration on a log's steps, where the state is the last observation alone."""
 
-    def __init__(
-        self, log: Any, follow: Callable[[], Any], cell_of: Callable[[Any], int], ends: bool
-    ) -> None:
-        self.follow, self.cell_of, self.explore = follow, cell_of, 0.0
-        self.rng = np.random.default_rng(0)
+    def __init__(self, log: Any) -> None:
+        self.explore, self.rng = 0.0, np.random.default_rng(0)
         self.actions, taken = np.unique(log["action"].to_numpy(), return_inverse=True)
-        is_last = np.append(log["step"].to_numpy()[1:] == 0, True)
-        cells = np.array([(cell_of(a), cell_of(b)) for a, b in _pasts(log, follow)])
-        shape = max(cells.max() + 1, 2_000), len(self.actions)
-        keys = np.ravel_multi_index((cells[:, 0], taken), shape)
-        self.counts = np.bincount(keys, minlength=np.prod(shape)).reshape(shape)
+        is_first, after = log["step"].to_numpy() == 0, 1 + log["observation"].to_numpy()
+        before, is_last = np.roll(after, 1) * ~is_first, np.roll(is_first, -1)
+        shape = OBSERVATIONS, len(self.actions)
+        keys = np.ravel_multi_index((before, taken), shape)
+        counts = np.bincount(keys, minlength=np.prod(shape)).reshape(shape)
         rewards, values = log["reward"].to_numpy(), np.zeros(shape[0])
         for _ in range(200):
-            targets = rewards + DISCOUNT * values[cells[:, 1]] * ~(is_last & ends)
-            means = np.bincount(keys, targets, self.counts.size).reshape(shape) / np.maximum(
-                self.counts, 1
-            )
-            self.values = np.where(self.counts > 0, means, -np.inf)
-            values = np.where(self.counts.any(axis=1), self.values.max(axis=1), 0)
+            targets = rewards + DISCOUNT * values[after] * ~is_last
+            means = np.bincount(keys, targets, counts.size).reshape(shape) / np.maximum(counts, 1)
+            self.values = np.where(counts > 0, means, -np.inf)
+            values = np.where(counts.any(axis=1), self.values.max(axis=1), 0)
 
-    def track(self) -> "TabularTracker":
-        return TabularTracker(self)
+    def track(self) -> "ReflexTracker":
+        return ReflexTracker(self)
 
 
-class TabularTracker:
-    def __init__(self, policy: Tabular) -> None:
-        self._policy, self._past = policy, policy.follow()
-        self.update = self._past.update
-
-    def act(self) -> Any:
-        policy = self._policy
-        merits = policy.values[policy.cell_of(self._past._state)]
-        if policy.rng.random() < policy.explore:
-            merits = np.isfinite(merits) + policy.rng.random(len(merits))
-        return policy.actions.item(merits.argmax())
-
-
-class LastSeen:
-    _state = 0
+class ReflexTracker:
+    def __init__(self, policy: Reflex) -> None:
+        self._policy, self._state = policy, 0
 
     def update(self, pair: Any) -> None:
         self._state = 1 + pair[1]
 
-
-def _pasts(log: Any, follow: Callable[[], Any]) -> Any:
-    """The state before and after each row."""
-    for step, *pair in zip(
-        *(log[name].to_pylist() for name in ("step", "action", "observation")), strict=True
-    ):
-        if step == 0:
-            tracker = follow()
-        before = tracker._state
-        tracker.update(pair)
-        yield before, tracker._state
+    def act(self) -> Any:
+        policy = self._policy
+        scores = policy.values[self._state]
+        if policy.rng.random() < policy.explore:
+            scores = np.isfinite(scores) + policy.rng.random(len(scores))
+        return policy.actions.item(scores.argmax())
 
 
-def on_learnt_state(log: Any, policy: Any, ends: bool) -> Tabular:
-    """The rival planner: its cells are clusters of the policy's own beliefs."""
-    dynamics = policy._dynamics
+def rival_of(policy: Any) -> Any:
+    """The policy of the planner that was not chosen."""
+    return policy.planned_by("value iteration" if policy.planner == "fitted Q" else "fitted Q")
 
-    def point(state: tuple[int, np.ndarray]) -> np.ndarray:
-        whole = np.zeros(len(dynamics.going_on), np.float32)
-        whole[dynamics.spans[state[0]]] = np.sqrt(state[1])
-        return whole
 
-    points = np.array([point(state) for state, _ in _pasts(log.slice(0, 20_000), policy.track)])
-    centres = k_means(points, np.ones(len(points)), CELLS, np.random.default_rng(0))
-    halves = squared_distances(centres, 0 * centres[:1])[:, 0] / 2
-
-    def cell_of(state: tuple[int, np.ndarray]) -> int:
-        return int(
-            (
-                centres[:, dynamics.spans[state[0]]] @ np.sqrt(state[1], dtype=np.float32) - halves
-            ).argmax()
-        )
-
-    return Tabular(log, policy.track, cell_of, ends)
+def estimates(policy: Any) -> tuple[str, str]:
+    return f"{policy.value:.4g} ± {policy.value_error:.2g}", f"{policy.logged_value:.4g}"
 
 
 def best_reflex(world: GridWorld) -> float:
@@ -156,28 +118,12 @@ def classic(data: Path, episodes: int, effort: str | None, seed: int) -> None:
         for explore in (1.0,) if name == "hallway" else (1.0, 0.2):
             log = problem.log(episodes, 30, seed, explore)
             policy, states, seconds = learnt(log, effort)
-            earned, rival = problem.returns(policy, episodes // 20, seed + 1), ""
-            if explore == 1:
-                rival = shown(
-                    problem.returns(on_learnt_state(log, policy, False), episodes // 40, seed + 1)
-                )
-            values = (f"{each:.4g}" for each in (policy.value, policy.logged_value))
-            share = f"{earned.mean() / best:.0%}"
-            rows.append(
-                (
-                    name,
-                    f"{explore:.0%}",
-                    states,
-                    best,
-                    shown(earned),
-                    share,
-                    *values,
-                    rival,
-                    f"{seconds:.0f}",
-                )
-            )
-    head = "Problem|Explores|States|Best known|Measured|Share|`value`|`logged_value`|Fitted Q|CPU s"
-    table(head.split("|"), rows)
+            earned = shown(problem.returns(policy, episodes // 20, seed + 1))
+            rival = shown(problem.returns(rival_of(policy), episodes // 40, seed + 1))
+            found = policy.planner, earned, *estimates(policy), rival, f"{seconds:.0f}"
+            rows.append((name, f"{explore:.0%}", states, best, *found))
+    head = "Problem|Explores|States|Best known|Planner|Measured|`value`|`logged_value`"
+    table([*head.split("|"), "Other planner", "CPU s"], rows)
 
 
 def simulated(events: int, effort: str | None, seed: int) -> None:
@@ -195,11 +141,10 @@ def simulated(events: int, effort: str | None, seed: int) -> None:
             log = pq.read_table(folder)
         policy, states, seconds = learnt(log, effort)
         own = earned(policy)
-        reflex, reflexes = Tabular(log, LastSeen, int, True), []
+        reflex, reflexes = Reflex(log), []
         for reflex.explore in (0, 0.1, 0.3, 0.5):
             reflexes.append(earned(reflex))
-        rivals = max(reflexes, key=np.mean), earned(on_learnt_state(log, policy, True))
-        values = (f"{each:.4g}" for each in (policy.value, policy.logged_value))
+        rivals = max(reflexes, key=np.mean), earned(rival_of(policy))
         tracker, started = policy.track(), time.process_time()
         for pair in zip(
             log["action"][:5_000].to_pylist(), log["observation"][:5_000].to_pylist(), strict=True
@@ -211,15 +156,16 @@ def simulated(events: int, effort: str | None, seed: int) -> None:
             (
                 name,
                 states,
+                policy.planner,
                 shown(own),
-                *values,
+                *estimates(policy),
                 *map(shown, rivals),
                 f"{micros:.0f}",
                 f"{seconds:.0f}",
             )
         )
-    head = "World|States|Measured|`value`|`logged_value`|Last observation|Fitted Q|µs a step|CPU s"
-    table(head.split("|"), rows)
+    head = "World|States|Planner|Measured|`value`|`logged_value`|Last observation|Other planner"
+    table([*head.split("|"), "µs a step", "CPU s"], rows)
     print(f"GridWorld's best reflex, found in the true maze: {best_reflex(GridWorld()):.4g}")
 
 

@@ -41,9 +41,8 @@ def plan(
             for action, value in result["values"].items()
         )
     say("", f"Return from the start, at a discount of {discount:g}:")
-    say_table(
-        [
-            ("This policy, as the model expects", f"{policy.value:,.4g}"),
-            ("The policy in the log", f"{policy.logged_value:,.4g}"),
-        ]
-    )
+    if policy.value_error is None:
+        own = "This policy, as the model expects (it leans high)", f"{policy.value:,.4g}"
+    else:
+        own = "This policy, tested on the log", f"{policy.value:,.4g} ± {policy.value_error:,.2g}"
+    say_table([own, ("The policy in the log", f"{policy.logged_value:,.4g}")])

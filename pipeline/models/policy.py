@@ -1,36 +1,41 @@
 """Which action to take: a policy, planned on what a model learnt of actions and rewards."""
 
+import copy
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from spectrail.errors import InputError
-from spectrail.records import from_stored
-from spectrail.solver.control.dynamics import (
-    DISCOUNT,
-    ENOUGH,
-    NOTABLE_SHARE,
-    Dynamics,
-    Plans,
-)
+from spectrail.solver.control.dynamics import DISCOUNT, ENOUGH, NOTABLE_SHARE, Dynamics
+from spectrail.solver.control.planned import Control
 
 if TYPE_CHECKING:
     from spectrail.solver.core.contracts import Packed
 
 logger = logging.getLogger("spectrail")
 
-HIGHEST_DISCOUNT = 0.9999
+HIGHEST_DISCOUNT = 0.9999  # nearer to one, the values' single precision cannot rank actions
+
+
+class Decision(NamedTuple):
+    """What a policy makes of one logged step, before seeing it."""
+
+    step: int
+    belief: np.ndarray  # over all the hidden states
+    action: Any
+    value: float
 
 
 class Policy:
     """Get one from `SequenceModel.plan`; threads may share it.
 
-    A history is a list of (action, observation) pairs, and holds no rewards. `value` is the
-    discounted return that the model expects of this policy from the start of an episode, and
-    `logged_value` that of the policy in the log.
+    A history is a list of (action, observation) pairs, and holds no rewards. `value` is this
+    policy's discounted return from the start of an episode, estimated on held-out episodes, and
+    `value_error` its standard error. That is None if none were held out, and `value` is then the
+    model's own, which leans high. `logged_value` is the return of the policy in the log.
     """
 
     def __init__(
@@ -42,19 +47,27 @@ class Policy:
     ) -> None:
         self.discount = discount
         self._actions, self._codes = [*actions, None, None], codes
-        self._dynamics = dynamics = from_stored(Dynamics, control.arrays)
-        if discount == DISCOUNT:
-            self._plans = from_stored(Plans, control.arrays, "plan_")
-        else:
-            from spectrail.solver.control.iterate import make_plans
+        stored = Control.unpack(control)
+        self._dynamics, self._planned = stored.dynamics, stored.planned
+        if discount != DISCOUNT:
+            from spectrail.solver.control.evaluate import plan
 
-            self._plans = make_plans(dynamics, discount)
-        self.value = float(self._values(*dynamics.first())[0].max())
-        self.logged_value = dynamics.logged_value(discount)
-        _warn_of_narrow_log(dynamics)
+            self._planned = plan(stored.dynamics, stored.cells, discount)
+        self._follow_planner(self._planned.chosen)
+        self.logged_value = stored.dynamics.logged_value(discount)
+        _warn_of_narrow_log(stored.dynamics)
 
     def __repr__(self) -> str:
-        return f"<Policy: value {self.value:.4g}, logged value {self.logged_value:.4g}>"
+        error = "" if self.value_error is None else f" ± {self.value_error:.2g}"
+        return f"<Policy: value {self.value:.4g}{error}, logged value {self.logged_value:.4g}>"
+
+    def planned_by(self, planner: str) -> "Policy":
+        """The policy of "value iteration" or of "fitted Q", even if the test chose the other."""
+        if planner not in (names := list(self._planned.estimates)):
+            raise InputError(f"This model's planners are {' and '.join(names)}, not {planner!r}.")
+        policy = copy.copy(self)
+        policy._follow_planner(planner)
+        return policy
 
     def act(self, history: Iterable[Any] = ()) -> Any:
         """The best action that the log supports. None if the log only ever waits there."""
@@ -74,8 +87,10 @@ class Policy:
         best = values.argmax()
         return {
             "action": self._actions[best],
-            "values": self._named(values, allowed),
+            "values": self._named(values),
             "value": self.value,
+            "value_error": self.value_error,
+            "planner": self.planner,
             "logged_value": self.logged_value,
             "discount": self.discount,
             "tried": tracker._tried(best),
@@ -89,15 +104,36 @@ class Policy:
             tracker._follow(code)
         return tracker
 
-    def _values(self, situation: int, belief: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """With minus infinity for what is not allowed, and then which actions are."""
-        allowed = self._dynamics.allowed(situation, belief)
-        return np.where(allowed, self._plans.values(situation, belief), -np.inf), allowed
+    def decisions(self, codes: list[int]) -> Iterator[Decision]:
+        """Along one episode of the store's sample, which is in the model's codes."""
+        dynamics, tracker = self._dynamics, PolicyTracker(self)
+        for step, code in enumerate(codes):
+            if step or not dynamics.looks_first:
+                (situation, belief), whole = tracker._state, np.zeros(len(dynamics.going_on))
+                whole[dynamics.states_of[situation]] = belief
+                values = self._values(situation, belief)[0]
+                best = values.argmax()
+                yield Decision(step, whole, self._actions[best], self._corrected(values[best]))
+            tracker._follow(code)
 
-    def _named(self, values: np.ndarray, allowed: np.ndarray) -> dict[Any, float]:
-        floor = min(min(self._dynamics.worst[0], 0) / (1 - self.discount), values[allowed].min())
+    def _follow_planner(self, name: str) -> None:
+        self.planner, self._planner = name, self._planned.planner(name)
+        self.value, self.value_error = self._planned.estimates[name]
+        self._claimed = float(self._values(*self._dynamics.first())[0].max())
+
+    def _values(self, situation: int, belief: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The planner's, with minus infinity for what is not allowed; and which actions are."""
+        allowed = self._dynamics.allowed(situation, belief)
+        return np.where(allowed, self._planner.values(situation, belief), -np.inf), allowed
+
+    def _corrected(self, value: float) -> float:
+        """A planner's value, less what the held-out episodes took off its value of the start."""
+        lowest = min(self._dynamics.worst[0], 0) / (1 - self.discount)
+        return float(max(float(value) - self._claimed + self.value, min(lowest, self.value)))
+
+    def _named(self, values: np.ndarray) -> dict[Any, float]:
         order = np.argsort(-values[:-2], kind="stable").tolist()
-        return {self._actions[action]: float(max(values[action], floor)) for action in order}
+        return {self._actions[action]: self._corrected(values[action]) for action in order}
 
 
 class PolicyTracker:
@@ -123,7 +159,7 @@ class PolicyTracker:
 
     def values(self) -> dict[Any, float]:
         """As `Policy.values`, after the pairs so far."""
-        return self._policy._named(*self._weighed())
+        return self._policy._named(self._weighed()[0])
 
     def _follow(self, code: int) -> None:
         dynamics = self._policy._dynamics

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from itertools import islice
+from itertools import islice, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,8 +12,8 @@ from spectrail.reports.markup import Markup, chip, join, label, section, table
 from spectrail.solver.core.episodes import Episodes
 from spectrail.solver.core.k_means import k_means, squared_distances
 
-MOST_STATES = 12
-STEPS = 5_000
+MOST_STATES = 12  # rows that a reader takes in at once
+STEPS = 5_000  # which give each row's share to within a point
 
 
 class _Choice(NamedTuple):
@@ -39,32 +39,31 @@ def best_actions(model: SequenceModel, held_out: Episodes) -> Markup:
             rows.append(
                 (f"{count / len(choices):.0%}", *map(_usual, named), f"{np.mean(values):,.4g}")
             )
+    if policy.value_error is None:
+        estimate = f"The model expects a return of {policy.value:,.4g}, which leans high,"
+    else:
+        estimate = f"Held-out episodes give a return of {policy.value:,.4g}"
+        estimate += f" ± {policy.value_error:,.2g}"
     caption = (
-        f"The model expects a return of {policy.value:,.4g} from the best policy, at a discount of "
-        f"{policy.discount:g}. The policy in the log gets {policy.logged_value:,.4g}. Below, "
-        "held-out steps are grouped by the state that the policy sees in them."
+        f"{estimate} for the best policy, at a discount of {policy.discount:g}. The policy in the "
+        f"log gets {policy.logged_value:,.4g}. Below, held-out steps are grouped by the state that "
+        "the policy sees in them."
     )
     head = ("Share", "Reached by", "The log took", "Best action", "Value")
     return section("Best actions", caption, table(head, rows))
 
 
 def _choices(model: SequenceModel, episodes: Episodes) -> Iterator[_Choice]:
-    policy = model.plan()
-    dynamics = policy._dynamics
-    for first, stop in zip(episodes.offsets[:-1], episodes.offsets[1:], strict=True):
-        tracker, after = policy.track(), "(start)"
-        for code in episodes.symbols[first:stop].tolist():
-            (situation, belief), (action, seen) = tracker._state, model.shared.book.event(code)
-            if tracker.events or not dynamics.looks_first:
-                values, whole = (
-                    policy._values(situation, belief)[0],
-                    np.zeros(len(dynamics.going_on)),
-                )
-                whole[dynamics.spans[situation]] = belief
-                best = policy._actions[values.argmax()]
-                yield _Choice(whole, after, _action(action), _action(best), values.max())
-            tracker._follow(code)
-            after = label(seen) if action is None else f"{label(action)}: {label(seen)}"
+    for first, stop in pairwise(episodes.offsets):
+        codes = episodes.symbols[first:stop].tolist()
+        events = [model.shared.book.event(code) for code in codes]
+        for step, belief, best, value in model.plan().decisions(codes):
+            after = _event(*events[step - 1]) if step else "(start)"
+            yield _Choice(belief, after, _action(events[step][0]), _action(best), value)
+
+
+def _event(action: Any, seen: Any) -> str:
+    return label(seen) if action is None else f"{label(action)}: {label(seen)}"
 
 
 def _action(action: Any) -> str:

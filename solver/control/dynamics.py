@@ -1,4 +1,4 @@
-"""What each action leads to and earns, and what the log tried where. This is all that is stored."""
+"""What each action leads to and earns, what the log tried where, and the plans made on that."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,7 +8,7 @@ import numpy as np
 from spectrail.records import stored_as
 
 DISCOUNT = 0.95  # the plans for this one are stored
-ENOUGH = 10  # times that an action must have been tried
+ENOUGH = 10  # tries of an action, which put its mean within about a third of a deviation
 NOTABLE_SHARE = 0.05  # of the steps; a shortcoming of fewer gets no warning
 
 
@@ -21,7 +21,8 @@ class Dynamics:
     """A belief covers the states of one block, that of the last observation, given no end yet.
 
     Actions and observations are numbered as in `Steps`. A *situation* is what was just seen: the
-    last observation, the last pair if that was common, or the start.
+    last observation, the last pair if that was common, or the start. Situations with the same
+    block and the same supported actions are one *stage*.
     """
 
     blocks: np.ndarray  # (blocks + 1,): where each block's states begin
@@ -60,7 +61,7 @@ class Dynamics:
         return steps
 
     @cached_property
-    def spans(self) -> list[slice]:
+    def states_of(self) -> list[slice]:
         """The states that a belief covers in each situation."""
         blocks = np.zeros(len(self.situation_tried), int)
         blocks[: len(self.block_of)] = self.block_of
@@ -87,10 +88,25 @@ class Dynamics:
         """(actions, states): whether the log shows what the action does there."""
         return _well_tried(self.tried.T).T
 
+    @cached_property
+    def stage_of(self) -> np.ndarray:
+        """(situations,)"""
+        keys = np.column_stack([[states.start for states in self.states_of], self.supported])
+        return np.unique(keys, axis=0, return_inverse=True)[1]
+
+    @cached_property
+    def stage_examples(self) -> np.ndarray:
+        """A situation for each stage."""
+        return np.unique(self.stage_of, return_index=True)[1]
+
+    def discounts(self, discount: float) -> np.ndarray:
+        """For each action. The look that opens an episode takes no time."""
+        return np.append(np.full(self.none + 1, discount), 1)
+
     def allowed(self, situation: int, belief: np.ndarray) -> np.ndarray:
         """The actions that the log supports both after what was seen and in the likely states."""
         supported = self.supported[situation]
-        both = supported & (self.known[:, self.spans[situation]] @ belief >= 0.5)
+        both = supported & (self.known[:, self.states_of[situation]] @ belief >= 0.5)
         return both if both.any() else supported
 
     def first(self) -> tuple[int, np.ndarray]:
@@ -104,17 +120,18 @@ class Dynamics:
     def advance(
         self, situation: int, belief: np.ndarray, action: int, observation: int
     ) -> tuple[int, np.ndarray]:
+        """The next situation, and by Bayes' rule the belief: (belief @ move) * arrive, scaled."""
         pair = self._pair_numbers.get((action, observation))
         if pair is None:  # the log never had this, so the observation is all that is known
             return observation, self.typical(observation)
         following = int(self.situation_of[pair])
-        belief = belief @ self.move[action, self.spans[situation], self.spans[following]]
+        belief = belief @ self.move[action, self.states_of[situation], self.states_of[following]]
         belief *= self.arrive[pair, : len(belief)]
         return following, belief / belief.sum()
 
     def typical(self, situation: int) -> np.ndarray:
         """The mean belief there."""
-        visits = self._visits[self.spans[situation]]
+        visits = self._visits[self.states_of[situation]]
         if (pairs := self.pairs[:, 1] == situation).any():
             visits = visits * self.show[pairs, : len(visits)].mean(axis=0, dtype=float)
         return visits / visits.sum()
@@ -145,7 +162,7 @@ class Dynamics:
 @stored_as("stage_of firsts vectors")
 @dataclass(frozen=True)
 class Plans:
-    """Situations with the same block and the same supported actions are one *stage*."""
+    """Alpha vectors: Q(belief, a) = the largest vectors[plan, a] @ belief among a stage's plans."""
 
     stage_of: np.ndarray  # (situations,)
     firsts: np.ndarray  # (stages + 1,): where each stage's plans begin

@@ -1,29 +1,32 @@
-"""From the sample and the sums of rewards to `Dynamics`."""
+"""From the sample and the sums of rewards to a policy's `Control`."""
 
 import logging
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
-from spectrail.records import to_stored
 from spectrail.solver.control.dynamics import DISCOUNT, ENOUGH, NOTABLE_SHARE, Dynamics
+from spectrail.solver.control.evaluate import plan
 from spectrail.solver.control.hidden import ControlledHmm
-from spectrail.solver.control.iterate import make_plans
+from spectrail.solver.control.planned import Control
 from spectrail.solver.control.search import Search
 from spectrail.solver.control.steps import Steps, as_steps
-from spectrail.solver.core.contracts import Packed, Solution, SolveOptions, Sums
+from spectrail.solver.control.tabulate import tabulate
+from spectrail.solver.core.contracts import Solution, SolveOptions, Sums
 from spectrail.solver.core.effort import EFFORTS
 from spectrail.solver.core.episodes import Episodes, spread
-from spectrail.solver.core.holdout import Holdout
+from spectrail.solver.core.holdout import Holdout, first_events
 from spectrail.solver.fit.hmm.train import Fit, expected_counts
 from spectrail.solver.statistics.rewards import RewardSums
 
 logger = logging.getLogger("spectrail")
 
-FEWEST_STARTS = 30  # with fewer whole episodes, stretches stand in for them
-LONGEST = 10_000  # steps over which the log's own return is summed
-PASSES = 3
+FEWEST_HELD_OUT = 8  # episodes; fewer give no usable error, and so are learnt from instead
+LONGEST = 10_000  # steps of the log's own return; the model values the rest, as after any cut
+PASSES = 3  # of EM, in which the training episodes that the search had no time for join in
+COMMON_PAIR = 10 * ENOUGH  # steps for each action after a pair, for it to be a situation of its own
 
 
 def with_control(
@@ -43,17 +46,25 @@ def with_control(
             "observations apart. It takes the others, %.0f%% of all, for one.",
             *(steps.n_observations - 2, 100 * pooled),
         )
-    with ThreadPoolExecutor(max(options.threads, 1)) as pool:
-        search = Search(steps, Holdout.of(steps.episodes), EFFORTS[options.effort], options.seed)
-        dynamics = dynamics_of(search.best(pool.map), steps.episodes)
-    plans = make_plans(dynamics, DISCOUNT)
+    effort, holdout = EFFORTS[options.effort], Holdout.of(steps.episodes)
+    with threadpool_limits(1, "blas"), ThreadPoolExecutor(max(options.threads, 1)) as pool:
+        fit = Search(steps, holdout, effort, options.seed).best(pool.map)
+        # The held-out episodes are not put back, so that the policy is the one that they tested.
+        if len(holdout.held_out) >= FEWEST_HELD_OUT:
+            dynamics = _dynamics(fit, holdout.train)
+            train = first_events(holdout.train, effort.candidate_events // 2)
+            held_out = first_events(holdout.held_out, effort.tuning_events)
+            cells = tabulate(dynamics, steps, train, held_out, options.seed)
+        else:
+            dynamics, cells = _dynamics(fit, steps.episodes), []
+        planned = plan(dynamics, cells, DISCOUNT)
     facts = {
         "mean": float(totals.sum() / events.sum()),
         "nulls": int(nulls.sum()),
         "states": len(dynamics.going_on),
         "cut_off_at": steps.limit or None,
     }
-    control = Packed(facts, to_stored(dynamics) | to_stored(plans, "plan_"))
+    control = Control(dynamics, cells, planned).pack(facts)
     return replace(solution, control=control, figures=solution.figures | {"rewards": facts})
 
 
@@ -66,7 +77,7 @@ def _steps(sums: RewardSums, sample: Episodes, means: np.ndarray) -> Steps:
     return as_steps(replace(sample, events=events), sums.codes, sums.after)
 
 
-def dynamics_of(fit: Fit[ControlledHmm], episodes: Episodes) -> Dynamics:
+def _dynamics(fit: Fit[ControlledHmm], episodes: Episodes) -> Dynamics:
     """After a few more steps of EM on these episodes."""
     hmm, steps = fit.structure, fit.structure.steps
     stream = steps.stream_of(episodes)
@@ -110,20 +121,20 @@ def _situations(steps: Steps) -> tuple[np.ndarray, np.ndarray]:
     episodes, pairs, width = steps.episodes, steps.pairs, steps.n_actions
     actions, firsts = steps.pair_action[pairs], episodes.offsets[:-1]
     before, following = np.delete(np.roll(pairs, 1), firsts), np.delete(actions, firsts)
-    is_common = np.bincount(before, minlength=len(steps.pair_action)) >= 10 * ENOUGH * (width - 2)
+    is_common = np.bincount(before, minlength=len(steps.pair_action)) >= COMMON_PAIR * (width - 2)
     situation_of = np.where(
         is_common, steps.n_observations + is_common.cumsum() - 1, steps.pair_observation
     )
     tried = np.zeros((steps.n_observations + is_common.sum() + 1, width), np.int64)
     np.add.at(tried, (steps.pair_observation[before], following), 1)
     np.add.at(tried, (situation_of[before], following), is_common[before])
-    np.add.at(tried[-1], actions[firsts[_whole(episodes)]], 1)
+    np.add.at(tried[-1], actions[firsts[steps.are_whole(episodes)]], 1)
     return situation_of, tried
 
 
 def _returns(steps: Steps) -> tuple[np.ndarray, np.ndarray]:
     """The mean reward at each step, and the share of the episodes that were cut off there."""
-    episodes = steps.episodes.take(_whole(steps.episodes))
+    episodes = steps.episodes.take(steps.are_whole(steps.episodes))
     looks = int(steps.pair_action[-1] == steps.n_actions - 1)  # a first look takes no time
     lengths = episodes.lengths - looks
     places = spread(np.full(len(episodes), -looks), episodes.lengths)
@@ -132,7 +143,3 @@ def _returns(steps: Steps) -> tuple[np.ndarray, np.ndarray]:
     is_cut = ~episodes.ended | (lengths > LONGEST)
     cut = np.bincount(np.minimum(lengths[is_cut], LONGEST), minlength=size)
     return earned / len(episodes), cut / len(episodes)
-
-
-def _whole(episodes: Episodes) -> np.ndarray:
-    return episodes.started | (episodes.started.sum() < FEWEST_STARTS)

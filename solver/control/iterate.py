@@ -2,6 +2,11 @@
 
 Each *point* is a belief that episodes reach. It holds an action, and for each observation the point
 whose plan to follow next. So the points are a policy, and a plan's value is linear in the belief.
+A backup gives each point b and action a the vector
+
+    alpha[s] = reward[a, s] + discount * sum over o, t of  move[a, s, t] arrive[(a, o), t] best[t]
+
+where `best` is the alpha of the plan that is worth most at the belief after (a, o).
 """
 
 from collections import Counter
@@ -13,17 +18,19 @@ from scipy.sparse.linalg import LinearOperator, gmres
 
 from spectrail.solver.control.dynamics import Dynamics, Plans
 
-ROUNDS = 3  # of finding points and then improving their plans
-SWEEPS = 15  # in a round, at most
-NEW_POINTS = 400  # in a round, at most
-MOST_CELLS = 2_000_000  # in the plans
+# These bound a plan to a few seconds, since any discount but the default is planned on demand.
+ROUNDS = 3  # of finding points and improving their plans: at random, then twice along the policy
+SWEEPS = 15  # in a round, at most; with exact evaluation between them, few are needed
+NEW_POINTS = 400  # in a round, at most; a backup costs the square of the points
+MOST_CELLS = 2_000_000  # numbers in the plans, which are stored: 8 MB
 MOST_WORK = 3e9  # multiplications in a backup
-WALK, LONGEST_WALK = 6_000, 80  # steps in a round at most, and from one start
+WALK = 6_000  # steps in a round, at most
+LONGEST_WALK = 80  # steps from one start; at the default discount, later ones weigh under 2%
 GRID = 16  # beliefs whose square roots round alike, to one part in so many, are one point
-EXPLORE = 0.1
+EXPLORE = 0.1  # the share of a walk's steps that leave the plans, so that mistakes are covered too
 UNLIKELY = 1e-4  # an observation this rare is not worth choosing a plan for
-SETTLED = 1e-3
-NEARNESS = 1e-3
+SETTLED = 1e-3  # the share of the value that a sweep must gain; the model's own error is larger
+NEARNESS = 1e-3  # of a typical reward: just enough to settle ties between plans
 
 Point = tuple[int, np.ndarray]  # a situation and a belief
 
@@ -32,7 +39,7 @@ def make_plans(dynamics: Dynamics, discount: float) -> Plans:
     planner, rng, plans = _Planner(dynamics, discount), np.random.default_rng(0), None
     is_certain = dynamics.show.shape[1] == 1  # of the state, so each stage's mean is all there is
     for _ in range(0 if is_certain else ROUNDS):
-        planner.add(planner.wander(plans, rng))
+        planner.add(planner.explore(plans, rng))
         plans = planner.solve()
     return plans or planner.solve()
 
@@ -55,11 +62,10 @@ class _Planner:
 
     def __init__(self, model: Dynamics, discount: float) -> None:
         self._model, self._discount, actions = model, discount, len(model.move)
-        keys = np.column_stack([[span.start for span in model.spans], model.supported])
-        _, samples, self._stage_of = np.unique(keys, axis=0, return_index=True, return_inverse=True)
-        self._spans = [model.spans[situation] for situation in samples]
+        examples, self._stage_of = model.stage_examples, model.stage_of
+        self._states_of = [model.states_of[situation] for situation in examples]
         self._outcomes = [_Outcomes(model, action) for action in range(actions)]
-        discounts = np.append(np.full(actions - 1, discount), 1)[:, None]  # a look takes no time
+        discounts = model.discounts(discount)[:, None]
         # What the log does not show in a state is as bad as the worst that it does show there.
         logged = model.reward + discounts * (
             model.move @ (model.logged_values(discount) * model.going_on)
@@ -69,24 +75,24 @@ class _Planner:
         )
         self._moves = model.move * (discounts * model.known)[:, :, None]
         self._seen: set[tuple[int, bytes]] = set()
-        means = [(situation, model.typical(situation)) for situation in samples.tolist()]
+        means = [(situation, model.typical(situation)) for situation in examples.tolist()]
         self._stages, self._points, self._allowed = self._as_rows(means)
         self._alphas = np.full_like(self._points, min(model.worst[0], 0) / (1 - discount))
 
-    def wander(self, plans: Plans | None, rng: np.random.Generator) -> list[Point]:
+    def explore(self, plans: Plans | None, rng: np.random.Generator) -> list[Point]:
         """Beliefs met in the model, mostly by following the plans; without any, at random."""
         model, met = self._model, [self._model.first()]
         for step in range(1, min(WALK, 500 * len(model.going_on))):
             situation, belief = met[-1]
             allowed = model.allowed(situation, belief)
             if plans is None or rng.random() < EXPLORE:
-                merits = rng.random(len(allowed))
+                scores = rng.random(len(allowed))
             else:
-                merits = plans.values(situation, belief)
-            action = int(np.where(allowed, merits, -np.inf).argmax())
+                scores = plans.values(situation, belief)
+            action = int(np.where(allowed, scores, -np.inf).argmax())
             outcomes, moved = (
                 self._outcomes[action],
-                belief @ model.move[action, model.spans[situation]],
+                belief @ model.move[action, model.states_of[situation]],
             )
             column = (moved[outcomes.state] * outcomes.chance).cumsum().searchsorted(rng.random())
             if column == len(outcomes.pair) or step % LONGEST_WALK == 0:
@@ -126,10 +132,10 @@ class _Planner:
         everyone, stalls = np.arange(len(self._points)), 0
         for _ in range(SWEEPS):
             vectors, choices = self._backed_up()
-            merits = np.where(
+            scores = np.where(
                 self._allowed, np.einsum("ans,ns->na", vectors, self._points), -np.inf
             )
-            actions = merits.argmax(axis=1)
+            actions = scores.argmax(axis=1)
             backed_up = vectors[actions, everyone]
             rivals = np.stack(
                 [self._alphas, backed_up, self._evaluated(actions, choices, backed_up)]
@@ -142,28 +148,28 @@ class _Planner:
                 break
         wide = self._backed_up()[0].transpose(1, 0, 2)
         vectors = np.zeros((*wide.shape[:2], self._model.show.shape[1]), np.float32)
-        for rows, span in self._runs(everyone):
-            vectors[rows, :, : span.stop - span.start] = wide[rows, :, span]
+        for rows, states in self._runs(everyone):
+            vectors[rows, :, : states.stop - states.start] = wide[rows, :, states]
         return Plans(self._stage_of, self._firsts, vectors)
 
     @property
     def _firsts(self) -> np.ndarray:
-        return self._stages.searchsorted(np.arange(len(self._spans) + 1))
+        return self._stages.searchsorted(np.arange(len(self._states_of) + 1))
 
     def _as_rows(self, points: list[Point]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Their stages, their beliefs, and the actions that they may take."""
         model = self._model
         beliefs = np.zeros((len(points), len(model.going_on)))
         for row, (situation, belief) in zip(beliefs, points, strict=True):
-            row[model.spans[situation]] = np.maximum(belief, 1e-30)
+            row[model.states_of[situation]] = np.maximum(belief, 1e-30)
         stages = self._stage_of[[situation for situation, _ in points]]
         return stages, beliefs, np.array([model.allowed(*point) for point in points])
 
     def _runs(self, rows: np.ndarray) -> list[tuple[slice, slice]]:
         """The runs of these points that share a block, each with the block's states."""
-        spans = [self._spans[stage] for stage in self._stages[rows].tolist()]
-        cuts = np.flatnonzero(np.diff([span.start for span in spans], prepend=-1, append=-1))
-        return [(slice(first, stop), spans[first]) for first, stop in pairwise(cuts.tolist())]
+        blocks = [self._states_of[stage] for stage in self._stages[rows].tolist()]
+        cuts = np.flatnonzero(np.diff([states.start for states in blocks], prepend=-1, append=-1))
+        return [(slice(first, stop), blocks[first]) for first, stop in pairwise(cuts.tolist())]
 
     def _backed_up(self) -> tuple[np.ndarray, np.ndarray]:
         """For each action and point the best plan that begins so, and its choice for each pair."""
@@ -173,18 +179,18 @@ class _Planner:
         vectors, runs = np.zeros((len(self._moves), *self._points.shape)), self._runs(everyone)
         # Of plans that are about as good, that of the nearest point will stay so when it changes.
         directions = self._points / np.linalg.norm(self._points, axis=1, keepdims=True)
-        merits = (
+        scores = (
             self._alphas + NEARNESS * np.abs(self._rewards[self._model.known]).mean() * directions
         )
         for action, outcomes in enumerate(self._outcomes):
             moved = np.concatenate(
-                [self._points[rows, span] @ self._moves[action, span] for rows, span in runs]
+                [self._points[rows, states] @ self._moves[action, states] for rows, states in runs]
             )
             for pair in outcomes.pairs:
-                stage, span = following[pair], self._spans[following[pair]]
-                joint = moved[:, span] * model.arrive[pair, : span.stop - span.start]
+                stage, states = following[pair], self._states_of[following[pair]]
+                joint = moved[:, states] * model.arrive[pair, : states.stop - states.start]
                 likely = np.flatnonzero(joint.sum(axis=1) > UNLIKELY)
-                plans = merits[firsts[stage] : firsts[stage + 1], span]
+                plans = scores[firsts[stage] : firsts[stage + 1], states]
                 choices[likely, pair] += (joint[likely] @ plans.T).argmax(axis=1)
             cells = self._cells(action, choices)
             vectors[action] = self._rewards[action] + self._later(self._alphas, action, cells, runs)
@@ -201,8 +207,8 @@ class _Planner:
         """The discounted value of going on, for some points that take this action."""
         arrived = (self._outcomes[action].to_states @ alphas.take(cells)).T
         later = np.zeros(arrived.shape)
-        for rows, span in runs:
-            later[rows, span] = arrived[rows] @ self._moves[action, span].T
+        for rows, states in runs:
+            later[rows, states] = arrived[rows] @ self._moves[action, states].T
         return later
 
     def _evaluated(self, actions: np.ndarray, choices: np.ndarray, guess: np.ndarray) -> np.ndarray:

@@ -11,6 +11,7 @@ from spectrail.solver.fit.hmm.expectation import END_UNSEEN, START_UNSEEN, as_st
 GRADES = 8  # of reward: enough to tell states apart, while each multiplies the kinds of step
 MOST_OBSERVATIONS = 500  # a backup weighs every plan for each, so its cost follows this
 MOST_KINDS = 20_000  # of step, each a parameter of every state; rare observations are pooled
+FEWEST_STARTS = 30  # fewer say too little of the start, so stretches stand in for them
 SHORTEST_LIMIT = 8  # steps; episodes that are all shorter are taken to have ended by themselves
 
 
@@ -42,6 +43,10 @@ class Steps:
     def pairs(self) -> np.ndarray:
         """That of each step."""
         return self.kind_pair[self.episodes.symbols]
+
+    def are_whole(self, episodes: Episodes) -> np.ndarray:
+        """Which of these show how an episode starts."""
+        return episodes.started | (self.episodes.started.sum() < FEWEST_STARTS)
 
     def stream_of(self, episodes: Episodes) -> np.ndarray:
         """A reader begins in no particular state, so it is given a last boundary with no end."""

@@ -1,5 +1,6 @@
 import json
 import logging
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +11,8 @@ from support.stores import QUICK
 from support.tutorials import follow
 
 import spectrail
+from spectrail.solver.control.evaluate import plan
+from spectrail.solver.control.planned import Control, Planned
 
 LISTEN, LEFT, RIGHT = 0, 1, 2
 FLAGS = {"action": "action", "reward": "reward", **QUICK}
@@ -175,6 +178,45 @@ def test_the_least_log_gives_a_policy(tmp_path, timing, ends, row):
     policy = planned([[row], [("go", "off", 0.0)]], tmp_path, action_timing=timing, ends=ends)
     said = policy.describe([(None, "on"), ("stop", "what")])
     assert said["action"] == "go" and np.isfinite([said["value"], said["logged_value"]]).all()
+    assert said["value_error"] is None
+
+
+def idle_rows(episodes, seed):
+    """Whatever is done, an episode goes through 6 of 200 pages, and a twentieth of steps pay."""
+    rng = np.random.default_rng(seed)
+    pages = rng.integers(40, size=(episodes, 1)) + rng.integers(2, size=(episodes, 6)).cumsum(1)
+    actions, paid = rng.integers(5, size=pages.shape), rng.random(pages.shape) < 0.05
+    seen = np.column_stack([pages[:, :-1] % 40 + 40 * np.arange(5), np.full(episodes, -1)])
+    return np.stack([actions, seen, paid], axis=2).tolist()
+
+
+@pytest.mark.parametrize("discount", [0.95, 0.8])
+def test_no_gain_is_invented_where_no_action_matters(tmp_path, discount):
+    policy = planned(idle_rows(12_000, seed=0), tmp_path, discount)
+    truth = 0.05 * (1 - discount**6) / (1 - discount)
+    assert policy.logged_value == pytest.approx(truth, rel=0.05)
+    assert policy.value == pytest.approx(truth, abs=2.5 * policy.value_error)
+    assert policy.value == pytest.approx(truth, rel=0.25)  # the model expects 60% more
+    assert max(policy.values([]).values()) == policy.value
+
+
+def test_fitted_q_takes_over_from_a_model_that_the_log_refutes(store):
+    model = spectrail.load(store)
+    assert model.plan().planner == "value iteration"
+    rival = model.plan().planned_by("fitted Q")
+    assert tiger().returns(rival, 100, seed=1).mean() == pytest.approx(BEST, rel=0.1)
+    with pytest.raises(spectrail.InputError, match="value iteration and fitted Q"):
+        model.plan().planned_by("guessing")
+
+    control = Control.unpack(model.contents.control)
+    wrong = control.dynamics.reward.copy()
+    wrong[LEFT] += 40
+    replanned = plan(replace(control.dynamics, reward=wrong), control.cells, 0.95)
+    assert Planned.untested(control.dynamics, replanned.plans).estimates["value iteration"][0] > 100
+    assert replanned.estimates["value iteration"].value < 0
+    assert replanned.chosen == "fitted Q"
+    value, error = replanned.estimates["fitted Q"]
+    assert value == pytest.approx(BEST, abs=2 * error)
 
 
 def test_one_long_episode_serves(tmp_path):

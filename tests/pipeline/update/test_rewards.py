@@ -9,7 +9,7 @@ import pytest
 from support.stores import QUICK, fresh_digest, job_of, shrink_buffers, write
 
 import spectrail
-from spectrail.solver.sequence.fit import limits
+from spectrail.solver.core import effort
 
 NAMES = ("episode", "step", "action", "observation", "reward")
 FLAGS = {"action": "action", "reward": "reward", **QUICK}
@@ -66,7 +66,7 @@ def test_the_sums_mirror_a_changing_interleaved_log(tmp_path, monkeypatch, timin
 
 
 def test_rewards_outside_the_sample_count(tmp_path, monkeypatch):
-    monkeypatch.setattr(limits, "SAMPLE_EVENTS", 200)
+    monkeypatch.setattr(effort, "SAMPLE_EVENTS", 200)
     rows = [(n, 0, "xy"[n % 2], "p", 1e4 if n == 1_001 else 1 - n % 2) for n in range(10_000)]
     built = spectrail.build(
         write(tmp_path / "log.parquet", rows, names=NAMES), tmp_path / "s", **FLAGS

@@ -40,9 +40,7 @@ class Planned:
 @dataclass(frozen=True)
 class Control:
     dynamics: Dynamics
-    cells: list[
-        Cells
-    ]  # from which any discount is planned and tested; none if nothing was held out
+    cells: list[Cells]  # by which any discount is tested; none if nothing was held out
     planned: Planned  # for the default discount
 
     def pack(self, facts: dict[str, Any]) -> Packed:

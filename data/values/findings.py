@@ -137,7 +137,8 @@ _LIST = {
         (
             "lone-events",
             "Nearly every episode has one event.",
-            "**Stops** a build of 20 events or more: check `--episode` and `--gap`.",
+            "**Stops** a build of 20 events or more, unless it has `--reward`: check `--episode` "
+            "and `--gap`.",
         ),
         (
             "user-ids",

@@ -145,13 +145,13 @@ def _copied(place: Place, settings: Settings, layout: Layout) -> Ref:
     meta, coder = group.meta, group.meta["coder"]
     if fault := FAMILIES[meta["family"]].ingest.misfit(coder, layout):
         raise InputError(f"The basis of {source.url} {fault}. Match it, or leave out --basis-from.")
-    rewards = meta["basis"].get("rewards")
-    if (rewards and coder["timing"]) != (layout.reward and settings.action_timing):
-        flags = f"--reward and --action-timing {coder['timing']}" if rewards else "no --reward"
+    theirs = source.current().sketched.layout
+    timing = theirs.reward and coder["timing"]
+    if timing != (layout.reward and settings.action_timing):
+        flags = f"--reward and --action-timing {timing}" if timing else "no --reward"
         raise InputError(
             f"The basis of {source.url} is for {flags}. Match it, or leave out --basis-from."
         )
-    theirs = source.current().sketched.layout
     if (bool(theirs.time), theirs.counts_seconds) != (bool(layout.time), layout.counts_seconds):
         unit = "timestamps" if theirs.counts_seconds else "plain numbers"
         had = f"--time in {unit}" if theirs.time else "no --time"

@@ -63,7 +63,8 @@ def check_read(
     found = suspicions.findings(read)
     # Only the whole log shows this: a part of it has scraps of many long episodes.
     if episodes >= _LONE_SHARE * events > 1 and (preview := read.preview()):
-        lone = replace(lone_events(preview), is_small=events < _FEWEST_LONE)
+        # With rewards, one decision an episode is a bandit's log, which a policy can be had from.
+        lone = replace(lone_events(preview), is_small=events < _FEWEST_LONE or bool(layout.reward))
         found.append(lists_as_text(preview) or lone)
     _report(found, plan)
 

@@ -15,7 +15,7 @@ from spectrail.storage.remote import is_remote
 
 log = logging.getLogger("spectrail")
 
-OPEN = 0o777
+OPEN = 0o777  # every permission bit: a source that sets no bound
 
 
 def mode_after(sources: Iterable[str], target: str) -> int:

@@ -6,7 +6,7 @@ from typing import Any
 
 from spectrail.errors import DamagedError, InputError
 
-FORMAT = 3
+FORMAT = 3  # that this version writes; `storage/upgrade` reads the earlier ones
 _BLANK = b"0" * 64
 
 

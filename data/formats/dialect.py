@@ -13,7 +13,7 @@ from spectrail.data.formats.quoting import Quoting
 from spectrail.data.values import names
 
 _SEPARATORS = ",;\t| "
-_ROWS = 40
+_ROWS = 40  # that are judged: twice the titles and notes that may stand above a header
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?[,;\t]*[\r\n]', re.IGNORECASE)
 # The types of SQL, ClickHouse, Arrow and pandas, perhaps with arguments, as in Nullable(String).
 _TYPE = re.compile(

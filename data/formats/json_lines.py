@@ -21,7 +21,7 @@ Path = tuple[str, ...]
 
 _NAMED_AS_JSON = re.compile(r"\.(jsonl?|ndjson)(\.\w+)?$", re.IGNORECASE)
 _OPENING = re.compile(rb'\s*(\[\s*)?\{\s*["}]')
-_HEAD_RECORDS = 200
+_HEAD_RECORDS = 200  # parsed in Python to learn the keys, which is slow for more
 _EACH = "\0"  # in a path, stands for each record of a list
 
 

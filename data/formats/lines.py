@@ -18,13 +18,13 @@ from spectrail.data.sources.files import LogFile
 from spectrail.data.values.arrays import UnreadableError
 
 LONGEST_ROW = 1 << 26  # bytes
-HEAD_BYTES = 1 << 16
-BLOCK_BYTES = 1 << 22
-PART_BYTES = 1 << 25
-_MOST_PARTS = 1_024
+HEAD_BYTES = 1 << 16  # judged at a file's start and beside a cut: hundreds of usual rows
+BLOCK_BYTES = 1 << 22  # parsed at once, which repays the parser's start and bounds its memory
+PART_BYTES = 1 << 25  # of a large file, for one task: far more than it reads to find its cuts
+_MOST_PARTS = 1_024  # of one file, each of which the catalog lists
 _LARGEST_CUT_FILE = 1 << 40  # since a byte's place serves as a row number
 _CUT_ENCODINGS = ("utf-8", "ascii", "cp1252", "iso8859-1")  # in which a line feed is always one
-_USUAL_COMPRESSION = 6
+_USUAL_COMPRESSION = 6  # a rough ratio for text; it only sizes the units of work
 _NOT_TEXT = (
     "it is not a Parquet, CSV, TSV or JSON Lines file. If it is UTF-16 with no byte-order mark, "
     "give --encoding utf-16-le"

@@ -21,8 +21,9 @@ ENCRYPTED_MAGIC = b"PARE"
 _BUFFERS = 1 << 26  # bytes, over all columns
 _ROWS_TO_REPAY_DICTIONARIES = 1 << 13  # asking for them takes a second reader
 _SMALL_DICTIONARY = 1 << 15  # bytes
+# A trial read costs a reader too, and decodes a page of each column.
 _ROWS_TO_REPAY_A_TRIAL = 1 << 15
-_TRIAL_ROWS = 256
+_TRIAL_ROWS = 256  # decoded to learn how large a row is; few, since they may be huge
 _MOST_DECODED = 1 << 26  # bytes that a chunk's dictionaries may stand for
 LONGEST_LIST = 10_000_000  # items. A row is read whole, and takes about 50 bytes for each.
 _UNITS = {"milliseconds": "ms", "microseconds": "us", "nanoseconds": "ns"}

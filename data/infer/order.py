@@ -90,8 +90,8 @@ def _with_order(layout: Layout, samples: list[Sample], survey: Survey) -> Layout
         log.info("Dates in %r have the %s first.", name, "day" if day_first else "month")
     if kinds["epoch"] and kind == "time" and not settings.date_format:
         log.info("Reading the numbers in %r as times since 1970.", name)
-    gap = _span("--gap", settings.gap, kind, name) if settings.gap else None
-    idle = _span("--idle", settings.idle, kind, name) if settings.idle else None
+    gap = _duration("--gap", settings.gap, kind, name) if settings.gap else None
+    idle = _duration("--idle", settings.idle, kind, name) if settings.idle else None
     kind = "integer" if kind == "clock" else kind
     return replace(layout, order_kind=kind, gap=gap, idle=idle, day_first=day_first)
 
@@ -120,7 +120,7 @@ def completed(order: str, others: list[str], survey: Survey) -> list[str]:
         if name not in days and (np.abs(keys // DAY - times[order] // DAY) <= 1).all()
     ]
     finer = names.candidates("order", finer) or finer
-    clocks = [name for name in clocks if names.candidates("order", [name])]  # others may be spans
+    clocks = [name for name in clocks if names.candidates("order", [name])]  # others may be durations
     return finer if len(finer) == 1 else [order, *clocks] if len(clocks) == 1 else [order]
 
 
@@ -226,7 +226,7 @@ def _common_kind(kinds: Counter[str]) -> str:
     return max(votes, key=votes.__getitem__)
 
 
-def _span(flag: str, text: str, kind: str, name: str) -> float:
+def _duration(flag: str, text: str, kind: str, name: str) -> float:
     number = number_of(text.strip())
     if kind in ("time", "clock"):
         return parse_duration(text)
@@ -234,7 +234,7 @@ def _span(flag: str, text: str, kind: str, name: str) -> float:
         return number
     seconds = parse_duration(text) / 10**9
     raise InputError(
-        f"{flag} {text} is a span of time, but column {name!r} holds plain numbers. Give it "
+        f"{flag} {text} is a duration, but column {name!r} holds plain numbers. Give it "
         f"in the column's own units, such as {flag} {seconds:g} if they are seconds, or name "
         "their unit with --date-format s, ms, us or ns, or choose another --order."
     )

@@ -15,10 +15,10 @@ from spectrail.data.values.layout import ReadSettings
 from spectrail.data.values.typed import Spelling
 from spectrail.errors import BadFileError, InputError
 
-_FILES = 6
-_ROWS = 1 << 15
-_CELLS = 1 << 19
-_BYTES = 1 << 22
+_FILES = 6  # spread over the log, so that one odd file does not speak for all
+_ROWS = 1 << 15  # of each file: enough to judge a column, and quick to read
+_CELLS = 1 << 19  # so fewer rows of a wide file
+_BYTES = 1 << 22  # and fewer still if its values are long
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,9 @@ from spectrail.data.values.times import DAY
 # A time's key is in nanoseconds from 1701 to 2239. Beyond, it goes on in microseconds, so that
 # placeholders such as 9999-12-31 still sort.
 _EDGE = 85 * 10**17
+# About 22,000 years, which is the room that an int64 has beyond _EDGE.
 _LAST_MICROSECOND = 7 * 10**17
+# Flipping these in a negative float makes its bits sort as integers.
 _ALL_BUT_SIGN = np.int64(2**63 - 1)
 
 
@@ -110,12 +112,12 @@ def order_numbers(keys: np.ndarray, layout: Layout) -> np.ndarray:
     return _flip_negatives(keys).view(np.float64) if is_real else keys.astype(np.float64)
 
 
-def key_before(key: int, span: float, layout: Layout) -> int:
-    """The greatest sort key that comes at least `span` before this one."""
+def key_before(key: int, duration: float, layout: Layout) -> int:
+    """The greatest sort key that comes at least `duration` before this one."""
     if layout.order_kind == "real":
-        earlier = order_numbers(np.array([key]), layout) - span
+        earlier = order_numbers(np.array([key]), layout) - duration
         return int(_flip_negatives(earlier.view(np.int64))[0])
-    return max(key - math.ceil(span), -(2**63))
+    return max(key - math.ceil(duration), -(2**63))
 
 
 def session_starts(order: np.ndarray | None, offsets: np.ndarray, layout: Layout) -> np.ndarray:

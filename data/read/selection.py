@@ -1,4 +1,4 @@
-"""The rows of one file that a layout and a span of days select."""
+"""The rows of one file that a layout and a range of days select."""
 
 import hashlib
 import json
@@ -23,7 +23,7 @@ from spectrail.data.values.times import DAY
 
 Days = tuple[int, int]  # the first and the last, counted from 1970
 _SIFTED_ROWS = 1 << 14  # the fewest read at once where a filter may drop most
-_SCANNED_ROWS = 1 << 19
+_SCANNED_ROWS = 1 << 19  # read at once where only the filter's columns are, which bounds the memory
 _MAY_LACK = ("--columns", "--attribute", "--field")  # in a file without such a column, it is null
 
 

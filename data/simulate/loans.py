@@ -9,8 +9,8 @@ import numpy as np
 
 STEPS = ("submit", "check", "ask", "review", "offer", "accept", "cancel", "decline", "pay")
 SEGMENTS, CHANNELS = ("private", "business"), ("web", "branch", "phone")
-MINUTE, HOUR, DAY = 60.0, 3_600.0, 86_400.0
-PATIENCE = 2 * DAY
+MINUTE, HOUR, DAY = 60.0, 3_600.0, 86_400.0  # in seconds
+PATIENCE = 2 * DAY  # a little over the median wait for an offer, so that both cases are common
 # From a step to the next: its usual chance, and the median and the spread of the wait.
 MOVES = {
     "submit": {"check": (1.0, 0.0, 0.0)},

@@ -35,11 +35,12 @@ MAZE = (
     ".######.#.######.",
     ".................",
 )
-_TUNNEL_ROW = 8
+_TUNNEL_ROW = 8  # of the maze above, whose two ends join
+# Rules of the game: how near a ghost reacts, its chances to chase and to stall, a pill's steps.
 _NEAR, _CHASE, _STALL, _PILL_STEPS = 6, 0.75, 0.25, 15
-_FOOD, _PILL = 1, 2
+_FOOD, _PILL = 1, 2  # what a cell holds
 _MOVING, _HITTING_A_WALL, _DYING = -1.0, -25.0, -100.0  # rewards
-_EATING, _EATING_A_GHOST, _CLEARING = 10.0, 25.0, 1000.0
+_EATING, _EATING_A_GHOST, _CLEARING = 10.0, 25.0, 1000.0  # rewards too
 _LONGEST_EPISODE = 100_000  # never reached in practice; it bounds the buffer
 
 

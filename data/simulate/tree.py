@@ -13,8 +13,8 @@ from spectrail.errors import InputError
 from spectrail.jit import kernel
 
 SHAPES = ("random", "balanced", "chain", "wide")
-_GROUP_CELLS = 32_000_000
-_GROUPS_IN_A_FILE = 16
+_GROUP_CELLS = 32_000_000  # drawn and written at once, so that memory does not grow with the width
+_GROUPS_IN_A_FILE = 16  # so that a large table has several files, as real ones do
 
 
 @dataclass(frozen=True, eq=False)

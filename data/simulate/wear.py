@@ -30,7 +30,7 @@ NOISE = np.array([2.0, 0.3, 0.2, 0.6, 1.5, 2.0, 1.5, 5.0])  # each sensor's devi
 AT_FAILURE = NOISE * [5, 7, -4, 3, -4, -5, 0, 0]  # what wear has added by then
 OFFSET = 0.5  # the deviation of a machine's offsets, in units of the noise
 LINGERING = np.array([0.8, 0.2, 0.5, 0.3, 0.5, 0.6, 0.0, 0.98])  # of the noise, from step to step
-UNREAD_OIL = 0.05
+UNREAD_OIL = 0.05  # the share of its readings that are null, so that the log has gaps to cope with
 _RECORD = [("observation", "i4"), *((name, "f8") for name in SENSORS)]
 
 

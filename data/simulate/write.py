@@ -16,8 +16,8 @@ Sampler = Callable[[int, np.random.Generator], tuple[np.ndarray, np.ndarray]]
 Rename = Callable[[np.ndarray, int], np.ndarray]
 """Symbols as they are written in the folder with this number."""
 
-GROUP_EVENTS = 1_000_000
-FILE_EVENTS = 20_000_000
+GROUP_EVENTS = 1_000_000  # drawn and written at once: about pyarrow's own size of a row group
+FILE_EVENTS = 20_000_000  # so that a large log has several files, as real ones do
 
 
 class EpisodeSource:

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
     from spectrail.data.symbols.lookup import IntegerLookup
 
-MAX_BINS = 1000
+MAX_BINS = 1000  # finer ranges leave too few events in each; --field keeps the number itself
 
 
 class Other(Enum):

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from spectrail.data.read.batches import EventBatch
 
 NULL = 255  # an alphabet's own codes, with its other, stay below 254
-MOST_VALUES = 250
+MOST_VALUES = 250  # so that those codes fit a byte
 RANGES = 32  # of about 3% of the episodes each
 FEW_NUMBERS = 100  # these may be codes, such as those of branches, so each gets its own range
 

@@ -21,14 +21,15 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("spectrail")
 
+# A model's size and each step's cost grow with them; more make a catalogue.
 DEFAULT_SYMBOLS = 10_000
 MAX_SYMBOLS = 65_000  # with actions, (action, observation) pairs
 MAX_ITEMS = 2_000_000  # in a catalogue
-NEW_CODES = 1 << 30
-MAX_ACTIONS = 1000
-_EVENTS_TO_JUDGE_UNIQUENESS = 50
+NEW_CODES = 1 << 30  # for the hashes of new items: as many as an int32 has room for above the known
+MAX_ACTIONS = 1000  # more suggest a wrong column, and would leave each action few observations
+_EVENTS_TO_JUDGE_UNIQUENESS = 50  # in fewer, an honest column may well not repeat
 _NEARLY_UNIQUE = 0.8  # distinct values over values
-_SYMBOLS_TO_PROOFREAD = 1000
+_SYMBOLS_TO_PROOFREAD = 1000  # each is looked at in Python, which is slow for more
 
 
 class Census(NamedTuple):

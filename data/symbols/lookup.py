@@ -24,9 +24,9 @@ class IntegerLookup:
         self._codes = np.array([*(codes[key] for key in sorted(codes)), unknown], np.int32)
         self._table = None
         self._base = min(codes, default=0) - 1
-        span = max(codes, default=0) - self._base
-        if span < _LARGEST_TABLE and self._base >= -(2**63):
-            self._table = np.full(span + 2, unknown, np.int32)  # both ends catch what is outside
+        width = max(codes, default=0) - self._base
+        if width < _LARGEST_TABLE and self._base >= -(2**63):
+            self._table = np.full(width + 2, unknown, np.int32)  # both ends catch what is outside
             self._table[self._keys - self._base] = self._codes[:-1]
 
     def encode(self, values: np.ndarray) -> np.ndarray:

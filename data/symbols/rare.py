@@ -9,9 +9,9 @@ import pyarrow as pa
 from spectrail.data.values import arrays
 from spectrail.data.values.ids import hash_ids, mixed
 
-MOST_REMEMBERED = 100_000
+MOST_REMEMBERED = 100_000  # values, so that the Bloom filter adds at most 200 kB to a basis
 _BYTES_EACH = 2  # with eight probes, one new value in 1,700 passes for a known one
-_PROBES = 8
+_PROBES = 8  # near the best number, 11, for those 16 bits a value
 _NULL_PART = "\0null"  # stands for one in a hash
 
 

@@ -118,8 +118,8 @@ def shown_day_first(texts: pa.Array) -> bool | None:
     if not (first > 12).any():
         return None
     # 26/01/09 may begin with its year, unless that part varies more and the log would be longer.
-    spans = [np.ptp(372 * y + 31 * other + d) for y, d in ((year, first), (first, year))]
-    varies = len(np.unique(first)) > len(np.unique(year)) and spans[0] < spans[1]
+    ranges = [np.ptp(372 * y + 31 * other + d) for y, d in ((year, first), (first, year))]
+    varies = len(np.unique(first)) > len(np.unique(year)) and ranges[0] < ranges[1]
     return True if (year > 31).all() or varies else None
 
 

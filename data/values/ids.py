@@ -19,7 +19,7 @@ from spectrail.data.values import arrays
 from spectrail.jit import kernel
 
 _U = np.uint64
-_BLOCK = 4_096
+_BLOCK = 4_096  # rows compared at once, whose flags stay in the first-level cache
 
 
 def file_salt(name: str) -> int:

@@ -31,7 +31,7 @@ USUAL = {
     ),
 }
 _COUNTERS = "index idx order ordinal position step counter number num no"
-_MOST_LISTED = 40
+_MOST_LISTED = 40  # columns in a message, which then stays readable
 
 
 @lru_cache(maxsize=1 << 14)

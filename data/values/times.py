@@ -9,7 +9,7 @@ from fractions import Fraction
 from spectrail.errors import InputError
 
 SECOND = 10**9  # in nanoseconds
-DAY = 86_400 * SECOND
+DAY = 86_400 * SECOND  # in nanoseconds too
 
 _UNITS = {
     name: nanoseconds
@@ -29,7 +29,7 @@ _TERM = r"\s*([0-9]+(?:\.[0-9]+)?)\s*([a-z]+)\s*"
 
 
 def parse_duration(text: str) -> int:
-    """Nanoseconds in a span such as 30m, 1.5h or 1h30m."""
+    """Nanoseconds in a duration such as 30m, 1.5h or 1h30m."""
     terms = re.findall(_TERM, text.lower())
     if re.fullmatch(f"(?:{_TERM})+", text.lower()) and all(unit in _UNITS for _, unit in terms):
         nanoseconds = int(sum(Fraction(amount) * _UNITS[unit] for amount, unit in terms))

@@ -14,7 +14,7 @@ from spectrail.cli.wording import counted
 from spectrail.errors import InputError
 
 SHOWN = 10  # outcomes printed for a person, unless --top says otherwise
-BAR = 30
+BAR = 30  # characters for a chance of one, which leaves a line room for the symbol
 
 Symbols = Annotated[
     list[str] | None,

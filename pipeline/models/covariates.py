@@ -91,7 +91,7 @@ def duration_of(given: Any, layout: "Layout", name: str) -> float:
     need_time(layout, f"A duration in `{name}` (--{name})")
     if has_unit and not layout.counts_seconds:
         raise InputError(
-            f"{given} is a span of time, but column {layout.time!r} holds plain numbers. Give it "
+            f"{given} is a duration, but column {layout.time!r} holds plain numbers. Give it "
             f"in the column's own units, such as {duration:g}u if they are seconds, or build with "
             "their unit in --date-format: s, ms, us or ns."
         )

@@ -17,7 +17,7 @@ ASSOCIATION = (
 )
 
 DRAWN_POSITIONS = 40_000  # about a second's work
-LONGEST_DRAWN = 200
+LONGEST_DRAWN = 200  # events, so that no one episode uses up the positions
 MOST_NAMED = 60  # among drawn episodes
 FUNNEL_SHARE = 0.5  # of the episodes that reach the target; they came through each of its steps
 FEWEST_DRAWS = 10  # of a step, for its effect to be shown

@@ -11,7 +11,7 @@ from spectrail.reports.markup import Markup, label, section, table, tag
 from spectrail.solver.core.columns import NULL
 from spectrail.solver.predict.summary import Summary
 
-MOST_WAITS = 15
+MOST_WAITS = 15  # rows of the table, which then fits a screen
 
 
 def covariate_sections(model: SequenceModel) -> list[Markup]:
@@ -27,13 +27,13 @@ def _waits(model: SequenceModel) -> Markup:
     spent = counts @ bins.middles
     rows = []
     for cell in np.argsort(-spent, kind="stable")[: min(MOST_WAITS, np.count_nonzero(spent))]:
-        spans = bins.quantiles(counts[[cell, cell]].astype(float), np.array([0.5, 0.9]))
+        waits = bins.quantiles(counts[[cell, cell]].astype(float), np.array([0.5, 0.9]))
         share = spent[cell] / spent.sum()
         rows.append(
             (
                 *(_ranked(model, rank, paired) for rank in divmod(int(cell), paired)),
                 f"{counts[cell].sum():,}",
-                *(shown_duration(span, model.contents.layout) for span in spans.tolist()),
+                *(shown_duration(wait, model.contents.layout) for wait in waits.tolist()),
                 f"{share:.1%}",
                 tag("div", class_="bar", style=f"width: {120 * spent[cell] / spent.max():.0f}px"),
             )

@@ -8,7 +8,7 @@ import numpy as np
 
 from spectrail.reports.markup import Markup, shorten, tag
 
-WIDTH, HEIGHT = 1080, 520
+WIDTH, HEIGHT = 1080, 520  # in SVG units; the page scales a drawing to its own width
 FAINTEST_ARROW = 0.08  # the least probability of a move that is drawn
 
 

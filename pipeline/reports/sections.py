@@ -9,8 +9,8 @@ from spectrail.reports import charts
 from spectrail.reports.markup import Markup, section, table, tag
 from spectrail.workers.task.family import Terms
 
-BINS = 10
-MOST_CANDIDATES = 8
+BINS = 10  # of the calibration chart: the usual tenths
+MOST_CANDIDATES = 8  # shown, so that the chart stays short
 MOST_VERSIONS = 14  # listed; the chart shows all
 
 

@@ -19,11 +19,11 @@ from spectrail.solver.predict.next import REST
 from spectrail.solver.predict.predictor import Predictor
 from spectrail.workers.families.sequence.steps import held_out_episodes
 
-MOST_STATES = 12
-CALIBRATION_STEPS = 15_000
+MOST_STATES = 12  # the labels of more would overlap in the drawing
+CALIBRATION_STEPS = 15_000  # held-out; enough for a rate in each tenth of the chart
 MOST_CHANCES = 20_000_000  # in all those steps, so fewer for a large vocabulary
 WARM_UP = 20  # events that a stretch cut from a long episode needs to find its state
-STRANGEST = 10
+STRANGEST = 10  # episodes shown; `score` gives the rest
 BEFORE, AFTER = 7, 3  # events shown around the worst one
 
 

@@ -14,9 +14,9 @@ if TYPE_CHECKING:
     from spectrail.solver.tree.models.predictor import TreePredictor
 
 MOST_CELLS = 2_000_000  # put through the model for each section
-STRANGEST = 10
-CELLS_SHOWN = 5
-SEGMENTS_SHOWN = 8
+STRANGEST = 10  # rows shown; `score` gives the rest
+CELLS_SHOWN = 5  # of a row or a segment, which then fit one line
+SEGMENTS_SHOWN = 8  # the largest, which fit a screen
 
 
 def tree_sections(
@@ -61,10 +61,10 @@ def _segments(model: "TreeModel", names: list[str]) -> Markup:
         chances, overall = tables[column][state], shares @ tables[column]
         if grid := grids.get(column):
             low, high = (grid.quantile(chances[:, None], level)[0] for level in (0.25, 0.75))
-            span = dict.fromkeys(
+            ends = dict.fromkeys(
                 np.format_float_positional(x, 4, fractional=False, trim="-") for x in (low, high)
             )
-            return chip(f"{names[column]} {' to '.join(span)}")
+            return chip(f"{names[column]} {' to '.join(ends)}")
         own = int((chances * np.log(chances / overall)).argmax())
         return chip(f"{names[column]} = {label(coder.values(column)[own])} ({chances[own]:.0%})")
 

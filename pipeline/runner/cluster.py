@@ -20,7 +20,7 @@ log = logging.getLogger("spectrail")
 
 Found = TypeVar("Found")
 
-CONNECT_SECONDS = 15
+CONNECT_SECONDS = 15  # a live scheduler answers far sooner, and a wrong address fails fast
 LOOK_SECONDS = 2  # between looks at the workers
 QUEUED_PER_THREAD = 2  # Dask queues a group of tasks that is larger than this
 

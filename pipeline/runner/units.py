@@ -20,7 +20,7 @@ MOST_ROUNDS, AMPLE_UNIT_EVENTS = 4, 16_000_000
 FEW_WORKERS = 4  # these many or fewer get the same cuts
 USUAL_WORKERS = 16  # that work is cut for, if its result could follow the cuts
 MOST_UNIT_PARTS = 4  # of text files, which take far longer to read than their events suggest
-MOST_UNIT_FILES = 2_000
+MOST_UNIT_FILES = 2_000  # tiny files cost by their number, and a crash loses a whole unit
 
 Work = tuple[Span, Sequence[int]]  # and the events in each of the span's row groups
 

@@ -15,7 +15,7 @@ log = logging.getLogger("spectrail")
 
 QUIET_SECONDS = 3  # before a wait is mentioned
 NO_WORKERS_SECONDS = 600  # a cloud or a batch queue takes minutes to start one
-PAUSED_SECONDS = 120
+PAUSED_SECONDS = 120  # a worker that is only spilling to disk should be back by then
 
 
 class Watch:

@@ -34,9 +34,10 @@ from spectrail.server.together import Together
 THREADS = 8  # for each route
 MOST_WAITING = 256  # requests of one route, beyond those being worked on
 MOST_HELD = 64 << 20  # bytes of all the bodies that are still arriving
-KEPT_ANSWERS = 4_096
+KEPT_ANSWERS = 4_096  # with LONGEST_KEPT, 16 MiB at most
 LONGEST_KEPT = 4_096  # bytes of a question and its answer
 
+# Seconds, from a kept answer to a first solve of a target.
 _BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1, 2.5, 10)
 _REFUSALS: dict[int | str, dict[str, Any]] = {
     400: {"description": "The model cannot answer this. `error` says why."},

@@ -17,7 +17,7 @@ from spectrail.storage.objects import absolute
 
 logger = logging.getLogger("spectrail")
 
-POLL_SECONDS = 2.0
+POLL_SECONDS = 2.0  # a new version is served promptly, for one small request to the store
 
 
 @dataclass(frozen=True)

@@ -18,13 +18,13 @@ from spectrail.models.answers import (
 
 MOST_BYTES = 1 << 20  # of a body
 MOST_EVENTS = 10_000  # in a history, and symbols in `exclude` or `only`
-MOST_TOP = 1_000
-MOST_AHEAD = 100
+MOST_TOP = 1_000  # symbols in an answer, which then stays under about 100 kB
+MOST_AHEAD = 100  # steps; each is work that one request can make the server do
 MOST_FORECAST_AHEAD = 1_000  # a week of ten-minute readings, in a few seconds
-MOST_WITHIN = 10_000
-MOST_TARGETS = 1_000
-PLAIN_EVENTS = 100
-PLAIN_SYMBOLS = 1_000
+MOST_WITHIN = 10_000  # steps, as many as a history may have
+MOST_TARGETS = 1_000  # symbols in one goal, as many as an answer may list
+PLAIN_EVENTS = 100  # a longer history would hold up the event loop, so it goes to a thread
+PLAIN_SYMBOLS = 1_000  # and so does a larger model, whose cost grows with them
 
 Whole = Annotated[StrictInt, Field(gt=-(2**128), lt=2**128)]  # any id, and no float overflows
 Scalar = StrictStr | Whole | StrictBool | Annotated[StrictFloat, Field(allow_inf_nan=False)]

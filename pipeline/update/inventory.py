@@ -22,7 +22,7 @@ from spectrail.workers.task.spans import (
     parted_as,
 )
 
-_EARLIEST_DAY = -(10**7)
+_EARLIEST_DAY = -(10**7)  # before any date, so that it stands for a window with no start
 
 
 class BadFiles(Exception):

@@ -19,7 +19,7 @@ SMALL_LAYER_BYTES = 1 << 20  # rewriting so little costs less than keeping it ap
 # One merge reads a little of each of its tables for every shard. These limits keep it to about 250
 # tables, each read by 12,000 rows. More terms are merged in rounds.
 MOST_MERGED_TERMS = 128
-MOST_MERGED_BYTES = 1_500 << 20
+MOST_MERGED_BYTES = 1_500 << 20  # the second of those limits, for terms that have many tables each
 
 
 def add_layer(

@@ -22,7 +22,7 @@ from spectrail.workers.task.receipts import Receipt
 FAN_IN = 32  # terms that one task adds, at most
 LAST_FAN_IN = 8  # and the last one, for which every other worker waits
 LEAST_TASK_LOAD = 1_000_000  # keys or events
-MOST_TASK_LOAD = 64_000_000
+MOST_TASK_LOAD = 64_000_000  # keys or events, so that no task runs for long or outgrows a worker
 
 
 def units_to_spill(

@@ -21,10 +21,10 @@ FEWEST_FOR_TREND = 30  # held-out items needed to fit how a statistic changes wi
 HALF_TRUSTED = 400  # effective items at which a trend in variance counts as much as no trend
 # Differences below these, in nats, are the model's own noise, however regular the log is.
 LEAST_LEVEL_SPREAD = 0.05
-LEAST_PEAK_SPREAD = 0.5
+LEAST_PEAK_SPREAD = 0.5  # larger, since a peak is one step and a level averages many
 _INVERSE, _LOGARITHM = 1, 2  # columns of `_terms`
-_KNOTS = 40
-_DECIMALS = 4
+_KNOTS = 40  # of the curve from value to rarity: ten for each factor of ten in 10,000 episodes
+_DECIMALS = 4  # so that values which differ only by rounding error tie
 
 
 @dataclass(frozen=True)

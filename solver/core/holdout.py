@@ -11,7 +11,7 @@ from spectrail.solver.core.rows import Rows
 
 Batch = TypeVar("Batch", Episodes, Rows)
 
-HELD_OUT_ONE_IN = 10
+HELD_OUT_ONE_IN = 10  # the usual tenth. It is part of the format: trials are judged by it later.
 CHECKED_SHARE = 1 / 3  # of the held-out items; the networks that weigh members learn from the rest
 MOST_CHECKED = 200_000  # predictions, which measure a loss to a few thousandths of a nat
 SHORTEST_STRETCH = 64  # events: enough for a filter to find its state and then be judged

@@ -24,19 +24,19 @@ LOWEST_LOGIT = -40.0  # below the best; the floor keeps denormal numbers, which 
 # on the gate that never diverged. Its second moment forgets fast, as runs are short.
 RATE = 6e-3
 DECAY = 0.02  # of the weights, for each unit of the rate
-WARM_UP_STEPS = 20
-_FIRST_MOMENT, _SECOND_MOMENT = 0.9, 0.99
+WARM_UP_STEPS = 20  # of a rising rate, while Adam's estimates of the moments are still poor
+_FIRST_MOMENT, _SECOND_MOMENT = 0.9, 0.99  # Adam's betas; a run is too short for the usual 0.999
 STOPS = 8  # times in a run at which the network is judged
 LEAST_SPREAD = 0.3  # of an input when it is standardised, so that a rare flag is not blown up
-_ROWS_FOR_SPREAD = 20_000
+_ROWS_FOR_SPREAD = 20_000  # which give an input's deviation to about a per cent
 _ROWS_AT_ONCE = 8_192  # their hidden units stay in the cache
 
 # Ensembles.
 FOLDS = 5
-BATCH = 256
+BATCH = 256  # examples a step: a usual size, whose activations stay in the cache
 PASSES = 8  # over the examples by each network, if the budget allows
 FEWEST_STEPS = 200  # that Adam needs to get anywhere
-FEWEST_EXAMPLES = 300
+FEWEST_EXAMPLES = 300  # about one batch, from which a network would learn only noise
 DECAY_EXAMPLES = 40_000  # at which the weights decay as fast as they are learnt; less with more
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from spectrail.records import stored_as
 
-MISSING = 255
+MISSING = 255  # the last code of a byte, so that a column's own values start at zero
 
 
 @stored_as("codes keys", optional="numbers")

@@ -15,7 +15,7 @@ from spectrail.solver.core.effort import EFFORTS, MOST_WORK, Effort
 from spectrail.solver.core.episodes import Episodes
 from spectrail.solver.core.holdout import Losses, first_events, is_better, mean_loss
 from spectrail.solver.fit.contexts import Contexts, read_contexts, summed
-from spectrail.solver.fit.hmm.search import Refiner, Scout
+from spectrail.solver.fit.hmm.search import Refiner, HmmCandidate
 from spectrail.solver.fit.markov import bigram, smooth, tune_smoothing
 from spectrail.solver.fit.ngram_model import blend_counts, kneser_ney
 from spectrail.solver.fit.problem import Problem, Solved, by_episode
@@ -73,19 +73,19 @@ def fit_blend(problem: Problem) -> Solved:
     if method != "refined":
         cpsr_tuning = first_events(tuning, effort.tuning_events // 3)
         settings = pool.submit(tune_filter, spectrum, cpsr_tuning, rank, ranks)
-    tried: list[Scout] = []
+    tried: list[HmmCandidate] = []
     if method != "markov" and not (method == "cpsr" and dense.pools):
         # Beside a CPSR, a refined model is only carried, so that `parameters` is a distribution.
         allowed = EFFORTS["quick"] if method == "cpsr" else effort
         refiner = Refiner(spectrum, views[0].ngrams, train, tuning, allowed, options.seed)
-        tried = refiner.scout(
+        tried = refiner.candidates(
             options.spread or pool.map, options.rank if method == "refined" else None
         )
     parts = [markov.result()] if method in ("best", "markov") else []
     rivals = [chances_of(part.trial, tuning) for part in parts if tried]
     chosen = _choose(tried, rivals, effort.most_refined if rivals else 1, tuning, pool.map)
 
-    def finish(job: tuple[Scout, float]) -> Part:
+    def finish(job: tuple[HmmCandidate, float]) -> Part:
         done = refiner.finish(*job)
         fit = refiner.complete(done, sample, held_out) if len(held_out) else done.fit
         tuned = {"strength": done.fit.strength}
@@ -188,10 +188,10 @@ def _blended(chances: Iterable[np.ndarray], tuning: Episodes) -> Losses:
 
 
 def _choose(
-    tried: list[Scout], given: list[np.ndarray], most: int, tuning: Episodes, each: Mapper
-) -> list[Scout]:
+    tried: list[HmmCandidate], given: list[np.ndarray], most: int, tuning: Episodes, each: Mapper
+) -> list[HmmCandidate]:
     """Add to the blend the refined model that helps it most, while any helps and is affordable."""
-    chosen: list[Scout] = []
+    chosen: list[HmmCandidate] = []
     before, room = None, float(MOST_WORK)
     while tried and len(chosen) < most:
         blend = given + [candidate.chances for candidate in chosen]
@@ -226,7 +226,7 @@ def _weigh(parts: list[Part], chances: np.ndarray, tuning: Episodes) -> np.ndarr
 
 
 def _candidates(
-    tried: list[Scout], parts: list[Part], chances: np.ndarray, weights: np.ndarray
+    tried: list[HmmCandidate], parts: list[Part], chances: np.ndarray, weights: np.ndarray
 ) -> list[Candidate]:
     """The blend, and then the best first."""
     found = {each.name: Candidate(each.name, each.loss) for each in tried}

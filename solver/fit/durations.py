@@ -24,7 +24,7 @@ logger = logging.getLogger("spectrail")
 
 FIRMNESSES = (30.0, 300.0, 3_000.0, 30_000.0)  # tried for the gaps; the time left takes the third
 HATS = 20  # about six bins each; the histogram has the finer shape
-HIDDEN = 64
+HIDDEN = 64  # units; a usual size, and not tuned
 TUNING_GAPS = 20_000  # on which the firmness, and the calendar, are chosen
 
 

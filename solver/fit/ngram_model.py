@@ -14,7 +14,7 @@ from spectrail.solver.statistics.sparse import Accumulator, added
 BASELINE_ORDER = 5  # the usual order of a Kneser-Ney baseline
 BASELINE_NGRAMS = 400_000  # about 5 MB of the model
 CURVE_SHARES = (1 / 64, 1 / 16, 1 / 4)  # of the sample
-FEWEST_FOR_CURVE = 500  # events; the loss of a smaller model is mostly luck
+FEWEST_FOR_CURVE = 500  # events; the loss of a smaller model is mostly noise
 
 
 def blend_counts(problem: Problem) -> tuple[NgramCounts, Condensed | None, Episodes, Episodes, int]:

@@ -23,7 +23,7 @@ MOST_FEATURES = 64  # of an attribute, which keeps the heads narrow
 FEWEST_RUNS = 5  # with a value, for it to be tested alone
 LEAST_SQUARES = 0.25  # of a column's errors; below one surprise in all, there is nothing to test
 GIVEN = 0.3  # the feature that says that an attribute is known; about as large as the others
-_GAPS_AT_ONCE = 8_192
+_GAPS_AT_ONCE = 8_192  # each has a chance for every bin, so this bounds the memory
 _SHARES = (0.05, 0.15, 0.3, 0.5, 0.7, 0.85, 0.95)  # where numbers are cut in two
 
 

@@ -36,8 +36,10 @@ ANCHOR_STRENGTH = 8.0  # positions' worth of the shorter context's mean in each 
 FEWEST_FOR_ANCHOR = 3  # positions; with fewer, an anchor is nearly that of its suffix
 LEAST_MASS = 0.1  # a state's mass should be 1, and with under this it is too noisy to rescale
 
-PULLS = (0.0, 0.03, 0.1, 0.2, 0.4, 0.7, 1.0)
+PULLS = (0.0, 0.03, 0.1, 0.2, 0.4, 0.7, 1.0)  # from none to all; held-out loss chooses
+# About a factor of three apart; held-out loss chooses.
 FLOORS = (1e-6, 1e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3)
+# Tried beyond the effort's own, up to the sketch's dimension, if the CPSR is the whole model.
 HIGH_RANKS = (48, 64, 80, 96, 128, 160, 192, 224, 256, 320, 384)
 _TINY = 1e-300  # keeps a quotient finite where nothing was counted
 

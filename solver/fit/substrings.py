@@ -8,7 +8,7 @@ from spectrail.solver.core.episodes import Episodes
 from spectrail.solver.strings.matcher import Matcher
 from spectrail.solver.strings.substrings import BREAK, Occurrences
 
-LONGEST = 24
+LONGEST = 24  # symbols in a counted substring; each further one costs a pass over the sample
 RAREST_SHARE = 32  # under pressure, an n-gram is dropped before its context if this much rarer
 COMPLETE = 0.9  # the share of a context's count that the sketch must split by next symbol
 

@@ -22,16 +22,16 @@ from spectrail.solver.predict.summary import EARLIEST_DATE, NOW, WEEK
 
 POSITIONS = 60_000  # that are drawn: about a second's work
 CHANCES = 60_000_000  # in their distributions, so a large vocabulary gets fewer
-FEWEST_POSITIONS = 4_000
+FEWEST_POSITIONS = 4_000  # however large the vocabulary: some fifteen batches for the network
 LONGEST = 128  # steps of one future; the linear system stands for the rest
 PILOT_FUTURES = 64  # futures that are drawn first, to see how long they last
 OPENING = 12  # steps at most before a future is recorded
 FORCED_SHARE = 0.25  # of those steps
-HIDDEN, STEPS = 32, 600
+HIDDEN, STEPS = 32, 600  # units and steps of Adam: small, since a first question waits for the fit
 CHECKED_ONE_IN = 8  # futures, on which the fit is stopped
 SMALL_CHANCE = 1e-3  # examples weigh more as the goal gets rarer, down to here
 _FADING = np.array([0.5, 0.9, 0.98, 1.0])  # of the counts of the goal among the last events
-_LEAST = 1e-9
+_LEAST = 1e-9  # keeps the logarithm of a chance finite
 
 
 def fitted_to_draws(predictor: Predictor, goal: Goal, edges: np.ndarray) -> Values:

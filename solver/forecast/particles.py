@@ -19,7 +19,7 @@ from spectrail.solver.predict.predictor import Events, Predictor, Situation
 from spectrail.solver.predict.summary import NOW
 
 PARTICLES = 2_000  # at first, which gives a chance to about 0.005; fewer as the mass drains
-FEWEST_PARTICLES = 16
+FEWEST_PARTICLES = 16  # however little mass is left, so that no one path decides the tail
 CHANCES = 2_000_000  # at one step; a large vocabulary gets fewer particles
 EARLY_STEPS = 10  # after which errors average out along the way, so fewer particles will do
 LEAST_MASS = 1e-4  # still open, below which the rest is extrapolated

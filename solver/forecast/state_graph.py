@@ -8,9 +8,9 @@ from spectrail.solver.core.k_means import k_means, squared_distances
 from spectrail.solver.forecast.forecaster import Forecaster
 from spectrail.solver.predict.predictor import Predictor
 
-POSITIONS = 12_000
+POSITIONS = 12_000  # drawn and clustered: a thousand for each state of the report
 CELLS = 8_000_000  # chances, so fewer positions for a large vocabulary
-LONGEST_EPISODE = 400
+LONGEST_EPISODE = 400  # events, so that no one episode uses up the positions
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ from spectrail.solver.statistics.time_bins import TimeBins
 SLOT = 1_800.0  # seconds of the calendar; working days begin and end on the half hour
 _LEAST_ACTIVITY = 0.03  # of the mean, so that an event at a quiet hour is rare and not impossible
 _PRIOR_EVENTS = 2.0  # in each slot, which steady a small log's calendar
-_ROWS_AT_ONCE = 8_192
+_ROWS_AT_ONCE = 8_192  # each has a chance for every bin, so this bounds the memory
 
 
 class Start(NamedTuple):

@@ -33,8 +33,8 @@ from spectrail.solver.predict.fields.memory import FieldMemory
 from spectrail.solver.predict.members.member import Query, Walk
 from spectrail.solver.statistics.gaps import Ranks
 
-NOW, BEGAN, STEPS = 0, 1, 2
-LAST, LAST_SYMBOLS = 3, 3
+NOW, BEGAN, STEPS = 0, 1, 2  # columns of a summary, as in the table above
+LAST, LAST_SYMBOLS = 3, 3  # its first column, and how many it has
 GAP, LAST_GAPS = LAST + LAST_SYMBOLS, 4
 COUNTS = GAP + LAST_GAPS
 
@@ -42,7 +42,7 @@ COUNTS = GAP + LAST_GAPS
 PACE_FADING = 0.97  # of a class's earlier gaps at each new one: a memory of about thirty
 MIDDLE_STEP = 100  # stands for the steps before a stretch that was cut from a long episode
 EARLIEST_DATE = 1e8  # seconds since 1970, in 1973; smaller times count from somewhere else
-DAY, WEEK = 86_400.0, 604_800.0
+DAY, WEEK = 86_400.0, 604_800.0  # in seconds
 FARTHEST = 6.0  # deviations, at which a gap is clipped
 KNOTS, KNOT_RANGE = 9, 2.5  # hats over so many deviations each way, by which the last gap is seen
 HARMONICS = 3  # of a period; the third resolves working hours

@@ -24,7 +24,7 @@ from spectrail.solver.statistics.item_rows import best_of_rows, widest_row
 LAGS = 10  # events on each side; the tenth weighs a fifth of the first
 FEWEST_COUNTED = 16  # occurrences of an item whose pairs count, however many items there are
 NEXT, LATER, PREVIOUS, EARLIER, FACT = range(5)  # kinds; LATER and EARLIER are from lag 2
-KIND_BITS = 3
+KIND_BITS = 3  # the fewest that hold those five
 SEEN, ENDED, REPEATED = range(3)  # facts, in the other item's place
 UNIT = 16  # the weight of a pair at lag 1, so that those of the others are integers too
 # A pair weighs lag^-0.7. These weights and _SCATTER are part of the format.

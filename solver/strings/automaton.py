@@ -21,7 +21,7 @@ _DENSE_CELLS = 6_000_000  # 24 MB. On PocMan, a table of 16 MB is twice as fast 
 _NARROW_SYMBOLS = 30_000  # up to here, codes and contexts fit in 16 bits
 _STRETCH = 1056  # not a power of two, which would put all eight stretches in one cache set
 _COPIED = 64  # events of an episode that are copied whether or not it has so many
-_HALF, _LOW = np.uint64(32), np.uint64(0xFFFFFFFF)
+_HALF, _LOW = np.uint64(32), np.uint64(0xFFFFFFFF)  # a word holds two 32-bit halves
 _VACANT = _LOW << _HALF
 
 

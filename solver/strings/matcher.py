@@ -13,7 +13,7 @@ import numpy as np
 from spectrail.jit import Arrays, Index, kernel
 from spectrail.solver.core.episodes import Episodes
 
-ROOT = 0
+ROOT = 0  # the node of the empty string
 
 
 @dataclass(frozen=True)

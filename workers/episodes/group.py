@@ -15,7 +15,7 @@ from spectrail.workers.episodes.sort import frozen, sort_ids
 _KEY, _CHECK, _SOURCE, _EVENTS = range(4)
 _AT_ONCE = 1 << 15  # pieces; the table must have room for each to be new, yet fit in the cache
 _U = np.uint64
-_STIR = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xBF58476D1CE4E5B9)
+_STIR = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xBF58476D1CE4E5B9)  # SplitMix64's constants
 
 
 class Grouper:

@@ -10,13 +10,13 @@ import numpy as np
 
 from spectrail.solver.core.calibration import Calibration
 
-FALSE_ALARM_RATE = 0.01
+FALSE_ALARM_RATE = 0.01  # at which a night is flagged; a few hundred episodes can measure it
 FEWEST_SAMPLED_ALARMS = 5  # where only a part of a night is scored, fewer may be chance
 # With no --max-flagged. On 21 nights of a real shop, the share lay between 0.003 and 0.014, so a
 # night must have about twice the highest of those, and as much more than the store's own usual.
 LEAST_LIMIT = 0.03
-TIMES_USUAL = 2.5
-BY_CHANCE = 1e-3  # so that a small night's luck holds a version back once in three years
+TIMES_USUAL = 2.5  # the margin above the usual share, as just explained
+BY_CHANCE = 1e-3  # so that chance alone holds a small night's version back once in three years
 
 
 @dataclass(frozen=True)

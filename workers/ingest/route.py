@@ -125,7 +125,7 @@ class Router:
 
 
 def _are_distinct(key: np.ndarray) -> bool:
-    parts = key[:1_024], key  # a glance settles most interleaved blocks
+    parts = key[:1_024], key  # the first rows settle most interleaved blocks
     return _is_rising(key) or all(np.diff(np.sort(part)).all() for part in parts)
 
 

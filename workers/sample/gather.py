@@ -21,10 +21,10 @@ from spectrail.workers.task.job import Job
 from spectrail.workers.task.receipts import Receipt
 
 MARGIN = 1.2  # units keep this much more than their share
-LEAST_RATE = 1 / 256
+LEAST_RATE = 1 / 256  # so that a log which later shrinks still has a sample, at 0.4% of its size
 FEW_IDS = 30_000  # with more, even the least rate samples a hundred of them
 SPARE_WEIGHT = 1_000_000  # gathered beyond twice the sample, before the highest hashes are dropped
-_READERS = 8
+_READERS = 8  # threads, which hide the latency of an object store
 
 Read = TypeVar("Read")
 

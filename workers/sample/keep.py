@@ -15,7 +15,7 @@ from spectrail.workers.episodes.pieces import Pieces
 from spectrail.workers.episodes.sort import sort_ids
 from spectrail.workers.spill import runs
 
-ALL_HASHES = 2**62
+ALL_HASHES = 2**62  # a hash has 62 bits, so that this bound itself fits an int64
 _CHUNK_ROWS = 4_096  # of a table's sample, of which a reader often wants only the first
 
 

@@ -21,7 +21,7 @@ from spectrail.workers.task.job import Job
 
 STRETCH = 1_024  # events
 _OVERREAD = 8  # events read for each one kept, at most
-_MOST_IDS = 256
+_MOST_IDS = 256  # that give stretches; each costs a read of every run
 _MOST_READS = 40_000  # of one id in one run
 
 LongIds = dict[tuple[int, int], int]  # events, by key and check

@@ -4,7 +4,8 @@ import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from spectrail.solver.core.contracts import Fitted
+from typing import Generic, Any, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -74,10 +75,10 @@ class Output:
 
 
 @dataclass(frozen=True)
-class Asked:
+class Asked(Generic[Fitted]):
     """A model, and the log that it is to be applied to."""
 
-    predictor: Any
+    predictor: Fitted
     coder: Any
     own_layout: Layout  # of the log that it was built from
     own_settings: dict[str, Any]

@@ -106,16 +106,16 @@ def locate(sources: Sources, number: int, keys: KeyRange, among: np.ndarray | No
 
 
 def near_changes(
-    located: Located, changed: np.ndarray, sources: Sources, reach: int, horizon: int | None
+    located: Located, changed: np.ndarray, sources: Sources, radius: int, horizon: int | None
 ) -> np.ndarray:
-    """A mask of the changed pieces, and of enough others to hold `reach` events on each side.
+    """A mask of the changed pieces, and of enough others to hold `radius` events on each side.
 
-    With --gap, events more than `horizon` away are in another session or out of reach.
+    With --gap, events more than `horizon` away are in another session or beyond the radius.
     """
     owner = np.cumsum(new_id(located.key, located.check)) - 1
     first, last = sources.first[located.source], sources.last[located.source]
-    near = _after_cutoff(owner, first, last, located.length, changed, reach)
-    near &= _after_cutoff(owner, -last, -first, located.length, changed, reach)
+    near = _after_cutoff(owner, first, last, located.length, changed, radius)
+    near &= _after_cutoff(owner, -last, -first, located.length, changed, radius)
     if horizon is not None:
         low, high = sources.orders[located.source].T
         earliest = _least(owner[changed], low[changed], owner)
@@ -132,15 +132,15 @@ def _after_cutoff(
     last: np.ndarray,
     length: np.ndarray,
     changed: np.ndarray,
-    reach: int,
+    radius: int,
 ) -> np.ndarray:
-    """Drop each piece that is wholly before `reach` events that are before every change."""
+    """Drop each piece that is wholly before `radius` events that are before every change."""
     change = _least(owner[changed], first[changed], owner)
     before = np.flatnonzero(last < change)
     before = before[np.lexsort((-first[before], owner[before]))]
     passed = offsets_of(length[before])
     own_start = np.searchsorted(owner[before], owner[before])
-    enough = before[passed[1:] - passed[own_start] >= reach]
+    enough = before[passed[1:] - passed[own_start] >= radius]
     return (change < HIGHEST) & (-last <= _least(owner[enough], -first[enough], owner))
 
 

@@ -28,9 +28,9 @@ PIECE_CHUNK = 8_192
 EVENT_CHUNK = 32_768  # events likewise, for a few of them to each piece
 LONG_PIECE = 65_536  # events; a longer piece is spilled, and is sampled from there in stretches
 _NO_ROWS = np.zeros(0, np.uint8)
-LOWEST, HIGHEST = -(2**63), 2**63 - 1
+LOWEST, HIGHEST = -(2**63), 2**63 - 1  # the range of an int64 key
 _DIGITS = (9, 6, 3, 0)  # of a step: seconds, milliseconds, microseconds, or any integer
-_WORD = 2**64
+_WORD = 2**64  # the modulus of uint64 arithmetic
 _PREVIEW = 64  # order keys, which rule out most wrong steps before all are divided
 
 KeyRange = tuple[int, int]  # both ends included

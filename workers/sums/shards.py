@@ -27,7 +27,7 @@ SUMMED_KEYS = 3_000_000  # read by one task of a sum, which takes about 150 MB
 FEWEST_SUMMED_KEYS = 250_000  # for fewer, a task's fixed costs outweigh sharing the work
 LANDMARK_ONE_IN = 2_048  # so 700 measure a solver's shard, to 4%. It is part of the format.
 
-_LOWEST, _PAST_HIGHEST = [0, 0], [1 << KEY_BITS, 0]
+_LOWEST, _PAST_HIGHEST = [0, 0], [1 << KEY_BITS, 0]  # the outer edges, as (high, low) words
 
 
 class Rows(NamedTuple):

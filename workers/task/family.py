@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
@@ -11,12 +11,18 @@ from spectrail.solver.core.calibration import Evidence
 from spectrail.solver.core.contracts import (
     Basis,
     BasisOptions,
+    Packable,
     Packed,
     Solution,
     SolveOptions,
     Sums,
 )
 from spectrail.solver.core.holdout import Losses
+
+# A family's own types: its fitted model, its map from the log's values to codes, and its batches.
+Predictor_contra = TypeVar("Predictor_contra", bound=Packable, contravariant=True)
+Coder_contra = TypeVar("Coder_contra", contravariant=True)
+Batch = TypeVar("Batch")
 
 
 @dataclass(frozen=True)
@@ -74,38 +80,38 @@ class Ingest(Protocol):
         """The solver's sample, sorted by key, and a mask of the items that draw on fresh files."""
 
 
-class Measure(Protocol):
+class Measure(Protocol[Predictor_contra, Coder_contra, Batch]):
     """A predictor's quality on sampled items."""
 
-    def bounded(self, batch: Any) -> Any:
+    def bounded(self, batch: Batch) -> Batch:
         """The first items, enough to measure with."""
 
-    def translated(self, batch: Any, source: Any, target: Any) -> Any:
+    def translated(self, batch: Batch, source: Coder_contra, target: Coder_contra) -> Batch:
         """Items that one coder coded, in another's codes."""
 
-    def unknown(self, batch: Any, coder: Any) -> np.ndarray:
+    def unknown(self, batch: Batch, coder: Coder_contra) -> np.ndarray:
         """A mask of the events or cells that the coder has no name for."""
 
-    def blank_share(self, batch: Any) -> float:
+    def blank_share(self, batch: Batch) -> float:
         """Of nulls that drop no row, so that the counts do not show them."""
 
-    def sameness(self, batch: Any) -> float:
+    def sameness(self, batch: Batch) -> float:
         """The share of the events with the commonest symbol, or of cells with their column's."""
 
     def losses(
-        self, predictor: Any, coder: Any, batch: Any, skipped: np.ndarray | None = None
+        self, predictor: Predictor_contra, coder: Coder_contra, batch: Batch, skipped: np.ndarray | None = None
     ) -> Losses:
         """`skipped` masks the events or cells that are not to count."""
 
-    def baseline_losses(self, predictor: Any, coder: Any, batch: Any) -> Losses: ...
+    def baseline_losses(self, predictor: Predictor_contra, coder: Coder_contra, batch: Batch) -> Losses: ...
 
-    def figures(self, predictor: Any, coder: Any, batch: Any, loss: float) -> dict[str, Any]:
+    def figures(self, predictor: Predictor_contra, coder: Coder_contra, batch: Batch, loss: float) -> dict[str, Any]:
         """More to report beside the held-out `loss`, as JSON."""
 
-    def evidence(self, predictor: Any, coder: Any, batch: Any) -> Evidence:
+    def evidence(self, predictor: Predictor_contra, coder: Coder_contra, batch: Batch) -> Evidence:
         """What the anomaly scale is fitted to."""
 
-    def as_scored(self, predictor: Any, coder: Any, batch: Any) -> Evidence:
+    def as_scored(self, predictor: Predictor_contra, coder: Coder_contra, batch: Batch) -> Evidence:
         """What `score` would hold against that scale, for each item."""
 
 

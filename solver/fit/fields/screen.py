@@ -16,12 +16,12 @@ from spectrail.solver.predict.predictor import Predictor
 
 FALSE_FINDS = 0.03  # the chance that a useless field passes
 LAX = 2.0  # standard errors, that a category's value needs once its field has passed
-MOST_ROWS = 60_000
+MOST_ROWS = 60_000  # tested, which show a correlation of about 0.01 and bound the cost
 MOST_FEATURES = 256  # of all the fields together, which keeps the heads narrow
 AFTER_CLASSES = 8  # the commonest, after each of which the next symbol is tested apart
 LATER_CLASSES = 16  # whose coming later in the episode is tested
 RUN = 64  # positions of a long episode that count as one draw, where episodes are few
-FEWEST_RUNS = 100
+FEWEST_RUNS = 100  # independent draws, for the test's normal approximation to hold
 
 
 def with_useful_fields(predictor: Predictor, positions: Positions) -> Predictor:

@@ -9,7 +9,7 @@ FEWEST_EVENTS = 50  # in a situation, for anything to be fitted to it
 _FIRMNESS = 25.0  # of a scale's weights: each is taken to be within about 0.2 of zero
 _POINTS = 1_000  # quantiles of the errors that stand for them all
 _NARROWEST = 0.05  # component, as a share of the mean size of z
-_EM_STEPS = 60
+_EM_STEPS = 60  # a fixed budget, which is cheap on _POINTS points and needs no stopping rule
 _UNFAMILIAR = 0.002  # of the sample's levels, at each end
 
 

@@ -22,7 +22,7 @@ from spectrail.solver.core.vectors import VECTOR, exceeding, load_at, splat, sto
 BEAM = 1e-4  # a state less likely than this, given its event, adds too little to be followed
 WINDOW = 512  # evidence travels back no further than this, which keeps the tape in cache
 END_UNSEEN, START_UNSEEN = 1, 2  # added to the code of a boundary between episodes
-N_BOUNDARIES = 4
+N_BOUNDARIES = 4  # every combination of those two bits
 COLUMN, FIRST_STATE, WIDTH, PAIR, ACTION = range(5)  # of a route; the last two only with actions
 _CODE, _FIRST_LISTED, _FIRST_BEFORE, _PLACE = range(4)  # what the tape keeps of each step
 # For each byte, the places of its set bits, and how many those are.

@@ -24,6 +24,7 @@ SEEDING_EVENTS = 1_000_000  # which bounds the time and memory of the spectral s
 MOST_PARAMETERS = 3_000_000  # a fit holds about ten float32 copies of them, so 120 MB
 EVENTS_PER_STATE = 16  # with fewer, a state's distributions would be mostly prior
 STRENGTH = 2.0  # of the prior while fitting: the middle of those that are tried afterwards
+# Of the prior, in events, each about thrice the last; held-out loss chooses.
 STRENGTHS = (0.3, 1.0, 4.0, 10.0)
 FIRST_RATE, FINISHING_RATE = 0.15, 0.08  # Adam's; a finishing fit must not undo what it starts from
 LARGE_LOG = 2.0  # times the sample; from here the sketch knows more than it, and its counts join in
@@ -37,8 +38,8 @@ FIRST_STEPS, FINISHING_STEPS = 120, 1000  # a batch grows no further than leaves
 
 
 @dataclass(frozen=True, eq=False)
-class Scout:
-    """A candidate for the blend."""
+class HmmCandidate:
+    """An HMM that may join the blend."""
 
     kind: str
     fit: SymbolFit
@@ -79,7 +80,7 @@ class Refiner:
         self._budget = min(effort.candidate_events, effort.passes * self._events)  # of a candidate
         self._is_small = self._budget >= FEWEST_PASSES * self._events
 
-    def scout(self, each: Mapper, states: int | None) -> list[Scout]:
+    def candidates(self, each: Mapper, states: int | None) -> list[HmmCandidate]:
         """Every candidate that was tried: each kind's ladder, and more starts of the best."""
         tried = climb_ladders(self._ladders(states), self._try, _is_promising, each)
         candidates = [candidate for found in tried.values() for candidate in found]
@@ -90,7 +91,7 @@ class Refiner:
             candidates += each(lambda start: self._try(best.kind, best.fit.topology, start), starts)
         return candidates
 
-    def finish(self, candidate: Scout, share: float) -> Scout:
+    def finish(self, candidate: HmmCandidate, share: float) -> HmmCandidate:
         """Train for longer where the budget cut it short, and tune the prior's strength."""
         fit, effort = candidate.fit, self._effort
         affordable = share * effort.finishing_work / candidate.work
@@ -108,7 +109,7 @@ class Refiner:
         judged = [self._judged(candidate.kind, rival, candidate.start) for rival in rivals]
         return least_loss([*judged, candidate])
 
-    def complete(self, candidate: Scout, sample: Episodes, held_out: Episodes) -> SymbolFit:
+    def complete(self, candidate: HmmCandidate, sample: Episodes, held_out: Episodes) -> SymbolFit:
         """Put the held-out episodes back."""
         if self._is_small:
             return run_em(candidate.fit, as_stream(sample, self._codes.end), FEWEST_PASSES)
@@ -137,7 +138,7 @@ class Refiner:
         """Clones start well apart, so on many events they need neither a wide beam nor long."""
         return topology.is_cloned and self._events > LARGE_STREAM
 
-    def _try(self, kind: str, topology: Topology, start: int = 0) -> Scout:
+    def _try(self, kind: str, topology: Topology, start: int = 0) -> HmmCandidate:
         rng = np.random.default_rng([self._seed, topology.states, len(topology.target), start])
         counts = self._seeder.counts(topology, self._events, rng)
         fit = SymbolFit.of(SymbolHmm(topology, self._unigram), counts, STRENGTH)
@@ -162,15 +163,15 @@ class Refiner:
         batch = min(topology.parameters // PARAMETERS_PER_EVENT, self._budget // FIRST_STEPS)
         return min(max(batch, SMALLEST_BATCH), self._events // 8 + 16)  # eight or so in a pass
 
-    def _judged(self, kind: str, fit: SymbolFit, start: int) -> Scout:
+    def _judged(self, kind: str, fit: SymbolFit, start: int) -> HmmCandidate:
         tuning = self._tuning
         chances = chances_of(fit.refined(), tuning)
         owners = np.repeat(np.arange(len(tuning)), tuning.lengths + tuning.ended)
         losses = Losses.by_owner(-np.log(np.maximum(chances, 1e-300)), owners)
-        return Scout(kind, fit, chances, losses, start)
+        return HmmCandidate(kind, fit, chances, losses, start)
 
 
-def _is_promising(tried: list[Scout], larger: Topology, leader: Scout) -> bool:
+def _is_promising(tried: list[HmmCandidate], larger: Topology, leader: HmmCandidate) -> bool:
     """Whether the next size would lead, if the loss went on falling with the log of the states."""
     if len(tried) < 3:
         return not is_better(tried[0].losses, tried[-1].losses, cost=PLATEAU)

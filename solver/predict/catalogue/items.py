@@ -23,8 +23,9 @@ from spectrail.solver.statistics.item_rows import (
 
 STATE_SIZE = 64  # numbers for each item, which fill one cache line
 HOP = 24  # of a row's best, followed for two hops
-LONGEST_FAR_ROW = 64
+LONGEST_FAR_ROW = 64  # cells; about as many as there are candidates
 _UNSEEN = 0.3  # the count of an item that never came
+LOG_COUNT, LOG_END_RATE, LOG_REPEAT_RATE = 1, 2, 3  # columns of `Items.features`
 
 
 @stored_as("near_sizes near_other near_shares far_sizes far_other far_shares states facts")
@@ -61,8 +62,11 @@ class Items:
         return np.argsort(-self.popularity[:-1], kind="stable").astype(np.int32)
 
     @cached_property
-    def traits(self) -> np.ndarray:
-        """float32 (items + 1, 4): its popularity, and the logs of its count and its two rates."""
+    def features(self) -> np.ndarray:
+        """float32 (items + 1, 4): its popularity, and the logs of its count and its two rates.
+
+        Each rate is smoothed toward that of all items, with the weight of three occurrences.
+        """
         seen, overall = (
             self.facts[:, :1],
             (self.facts.sum(axis=0) + 1) / (self.facts[:, 0].sum() + 3),
@@ -141,7 +145,11 @@ def _hop(
 
 
 def _states(near: ItemRows, strengths: np.ndarray, seen: np.ndarray, seed: int) -> np.ndarray:
-    """Random columns, pushed two and four steps through the pairs, to relate items never paired."""
+    """Item embeddings by random projection, which relate items that were never paired.
+
+    With A the damped matrix of pairs and R Gaussian, (items, STATE_SIZE), they are the unit rows of
+    unit(A²R) + unit(A⁴R), much as in FastRP (Chen and others, 2019).
+    """
     from scipy.sparse import csr_array
 
     root, size = (seen + 1) ** 0.25, STATE_SIZE

@@ -30,7 +30,7 @@ from spectrail.solver.predict.members.window import Window
 from spectrail.solver.predict.symbols import Chances
 
 _POSITIONS_AT_ONCE = 96  # their features, 8 kB each, stay in the cache
-_TRANSPOSED_AT_ONCE = 1_024
+_TRANSPOSED_AT_ONCE = 1_024  # positions, so that the scratch copy takes 8 MB
 
 
 @dataclass(frozen=True, eq=False)

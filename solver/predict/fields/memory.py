@@ -29,7 +29,7 @@ N_MEANS = len(MEAN_RATES) + 1
 CHANGE_RATE = 0.15  # of a new change, in the mean size of a number's changes
 SHARE_RATE = 0.15  # of a new event, in the share of each value of a category
 MOST_SUMS = 64  # of a number over a symbol, in all
-MOST_SUMMED_SYMBOLS = 16
+MOST_SUMMED_SYMBOLS = 16  # the commonest, so that MOST_SUMS leaves room for four numbers
 MOST_SHOWN_VALUES = 64  # of all the categories together, that have features of their own
 MOST_BELIEVED = 1e6  # standard units
 

@@ -32,7 +32,7 @@ _LONGEST = int(MATCHED[-1])
 _BITS = 1 << np.arange(CACHES)
 _COUNTED_AFTER = tuple(np.int32(_BITS @ (n == MATCHED)) for n in range(_LONGEST + 1))
 _ELSEWHERE = np.int32(_BITS @ ELSEWHERE)
-_ROOM = WINDOW + 2 * _LANES
+_ROOM = WINDOW + 2 * _LANES  # the window, and padding for whole vectors to be read past its end
 
 
 def look_up(

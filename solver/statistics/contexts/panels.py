@@ -15,9 +15,9 @@ from numba.extending import intrinsic
 
 FEATURE_LIMIT = 511  # the largest that ten bits hold with a sign
 LINE = 32  # lanes of 16 bits in a cache line
-PANEL = 3 * LINE
+PANEL = 3 * LINE  # features: two whole ones and a third in halves, for each pair of lanes
 _RUN = 64  # rows summed in 16 bits: _RUN * FEATURE_LIMIT < 2^15
-_LOW_BITS, _HALF_BITS = 10, 5
+_LOW_BITS, _HALF_BITS = 10, 5  # a lane's 16 bits hold one whole feature, and half of another
 _BIAS = FEATURE_LIMIT + 1  # so that the low bits never borrow from the top ones
 _SHORTS, _INTS = (ir.VectorType(ir.IntType(bits), LINE) for bits in (16, 32))
 _INDEX = ir.IntType(64)

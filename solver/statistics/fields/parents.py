@@ -11,8 +11,8 @@ import numpy as np
 
 from spectrail.records import stored_as
 
-DEEPEST_LAG = 4
-NONE = -1
+DEEPEST_LAG = 4  # events back, at most; each further lag adds a candidate parent for every field
+NONE = -1  # in place of a node or a parent
 
 
 @stored_as("owners above parents firsts children")

@@ -8,10 +8,10 @@ from spectrail.solver.core.episodes import Episodes
 from spectrail.solver.statistics.fields.moments import ONE, FieldMoments
 from spectrail.solver.statistics.fields.schema import SYMBOL, Schema, depths_of
 
-MOST_INDICATORS = 16
+MOST_INDICATORS = 16  # each widens the window, whose sums grow with the square of its width
 MOST_RECENT = 32  # lags
 LONGEST_SEASON = 2_100  # events: a week of five-minute readings
-MOST_SEASONS = 8
+MOST_SEASONS = 8  # each adds its lags to the window, at the same cost
 MOST_ENTRIES = 768  # of a window, whose square the sums hold twice: 9 MB
 # Multiplications for each event. A large log gets as many as cost about what decoding it does,
 # and a small one what a few seconds allow.

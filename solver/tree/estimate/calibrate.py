@@ -20,6 +20,7 @@ from spectrail.solver.tree.models.predictor import TreePredictor
 _TAILS = np.array([0.005, 0.025, 0.05, 0.1, 0.25])  # of the usual intervals, from 99% to 50%
 _FEWEST_OUTSIDE = 8  # rows in a tail, which then give its share to about a third of itself
 _MOST_ROWS = 2_000  # they measure the coverage of 90% intervals to 0.7%
+# A curve with more knots would follow the noise of the held-out rows.
 _ROWS_A_KNOT, _MOST_KNOTS = 300, 3
 _CHECKED_TAIL = 0.05  # of the default interval, whose coverage decides whether to move any level
 _TOLERANCE = 0.02  # in coverage; a model that is this near, or within two errors, is left alone

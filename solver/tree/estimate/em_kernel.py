@@ -22,7 +22,7 @@ _LEAST_VARIANCE = 1e-4  # in normal scores: a deviation of about one narrow cell
 _FREEDOM = (
     15  # of Student's curve: its tails forgive a stray row, and its power needs no exponential
 )
-_POWER = (_FREEDOM + 1) // 2
+_POWER = (_FREEDOM + 1) // 2  # Student's exponent, (degrees of freedom + 1) / 2
 _HALF_TRUSTED = 3.0  # rows in a cell, at which they count as much as the curve
 
 

@@ -19,7 +19,7 @@ from spectrail.solver.core.rows import MISSING
 
 _PADDING = MISSING - 1  # fills a short block, and is no state
 _VECTORS = 31  # of 32 bytes, to a plane in one block; their bits sum within a byte
-_BYTES = 32 * _VECTORS
+_BYTES = 32 * _VECTORS  # of a plane in one block
 
 
 def count(

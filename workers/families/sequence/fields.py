@@ -12,7 +12,7 @@ from spectrail.solver.predict.fields.model import FieldModel
 from spectrail.solver.predict.predictor import Predictor
 from spectrail.solver.statistics.fields.schema import field_column
 
-MOST_EVENTS = 20_000
+MOST_EVENTS = 20_000  # held-out, on which a version's figures for each field are measured
 DRAWN_EVENTS, DRAWS = 500, 59  # the third lowest and highest of 59 draws bound a 90% interval
 
 

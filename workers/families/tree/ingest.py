@@ -25,7 +25,7 @@ from spectrail.workers.task.job import Job
 from spectrail.workers.task.names import mark_used, write_used_names
 from spectrail.workers.task.spans import Unit, check_unchanged
 
-_BATCH_NUMBERS = 4_000_000
+_BATCH_NUMBERS = 4_000_000  # 32 MB as floats, however many columns hold numbers
 _MOST_NAMED = 32  # columns with unseen values, in a span's receipt
 _LEAST_SHARE = 0.002  # of its rows
 

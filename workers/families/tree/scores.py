@@ -25,7 +25,7 @@ from spectrail.workers.task.spans import check_unchanged
 
 logger = logging.getLogger("spectrail")
 
-BATCH_CELLS = 2_000_000
+BATCH_CELLS = 2_000_000  # so that memory does not grow with the table's width
 _FOR_SEQUENCES = ("order", "action_timing", "ends")  # though the build of a tree takes them
 
 

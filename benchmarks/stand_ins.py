@@ -12,8 +12,8 @@ from spectrail.storage.layout import fresh_path
 from spectrail.update import checks, mirror, reduce, request
 from spectrail.workers.ingest.suspicions import Suspicions
 from spectrail.workers.sums import total
-from spectrail.workers.task.footers import Footer
 from spectrail.workers.task.receipts import QUANTILES, Receipt, SpanCounts
+from spectrail.workers.task.spans import Footer
 
 GROUPS, GROUP_EVENTS, EPISODE_EVENTS = 60, 1_000_000, 50  # a file, and so a unit
 _events: dict[str, int] = {}  # in each stand-in sum

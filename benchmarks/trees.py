@@ -25,7 +25,7 @@ from spectrail.solver.core.contracts import BasisOptions
 from spectrail.solver.tree.estimate.paper import fit_paper
 from spectrail.solver.tree.models.newick import read_newick, write_newick
 from spectrail.solver.tree.models.shape import Tree
-from spectrail.solver.tree.sketch.choose import fit_basis
+from spectrail.solver.tree.sketch.basis import fit_basis
 
 COLOURS = {"paper": "#56b4e9", "spectral": "#0072b2", "em": "#d55e00", "chow-liu": "#009e73"}
 TARGETS = {  # mean test log-likelihood that `spectral` and `best` must reach

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from spectrail.reports import report as report
     from spectrail.scores.quality import evaluate as evaluate
     from spectrail.scores.write import score as score
-    from spectrail.simulation.logs import simulate as simulate
+    from spectrail.simulation import simulate as simulate
     from spectrail.state.status import open_sketch as open_sketch
     from spectrail.state.status import status as status
     from spectrail.state.status import verify as verify
@@ -40,7 +40,7 @@ else:
         "reports": ["report"],
         "scores.quality": ["evaluate"],
         "scores.write": ["score"],
-        "simulation.logs": ["simulate"],
+        "simulation": ["simulate"],
         "state.status": ["open_sketch", "status", "verify"],
         "state.upkeep": ["clean"],
         "update.entry": ["build"],

@@ -11,8 +11,8 @@ from typing import Any
 from spectrail.errors import InputError
 from spectrail.flags import command
 from spectrail.models import files, sequence, tree
-from spectrail.models.archive import write_archive
 from spectrail.models.contents import Contents
+from spectrail.models.files import write_archive
 
 
 class _Conveniences:

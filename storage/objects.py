@@ -9,9 +9,16 @@ from contextlib import contextmanager, suppress
 from typing import NamedTuple, Protocol
 
 from spectrail.errors import InputError, SpectrailError
-from spectrail.storage.credentials import refuse_credentials
 from spectrail.storage.permissions import OPEN, mode_of
-from spectrail.storage.remote import connect, explain, first_line, is_denied, is_remote, local_path
+from spectrail.storage.remote import (
+    connect,
+    explain,
+    first_line,
+    is_denied,
+    is_remote,
+    local_path,
+    refuse_credentials,
+)
 
 TEMPORARY = ".tmp-"  # in the name of a local file that is still being written
 PART_BYTES = 8 << 20  # a larger object goes up in parts, each of which has its own time limit

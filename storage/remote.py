@@ -1,4 +1,7 @@
-"""Object-store URLs, opened through obstore with its usual environment variables."""
+"""Object-store URLs, opened through obstore with its usual environment variables.
+
+A store saves its URLs for good and prints them, so none may hold credentials.
+"""
 
 import re
 from datetime import timedelta
@@ -16,6 +19,12 @@ _RETRIED = re.compile(r"after [0-9]+ retries")
 # to recover. Each pause is drawn from the first up to GROWTH times the last, so these last about a
 # minute in all. A refusal, such as of wrong credentials, is never retried.
 RETRIES, FIRST_PAUSE, LONGEST_PAUSE, GROWTH = 16, 0.5, 5.0, 3  # the pauses are in seconds
+
+# In abfss://container@account and its kin, what stands before the @ is a name and no secret.
+_USER = re.compile(r"^(https?://)[^/]*@|^([a-z][a-z0-9+]*://)[^/:@]*:(?![0-9]+/)[^@]*@", re.I)
+_SIGNED = re.compile(
+    r"\?(.*&)?(sig|[\w-]*(signature|token|password|secret|credential|key)[\w-]*)=.*", re.I
+)
 
 
 def is_remote(url: str) -> bool:
@@ -96,3 +105,18 @@ def explain(error: BaseException) -> str:
             "credentials are set, then run the same command again."
         )
     return f"{first_line(error).rstrip('.')}. Check the URL and the credentials, then run it again."
+
+
+def without_credentials(url: str) -> str:
+    return _SIGNED.sub("", _USER.sub(r"\1\2", url)) if "://" in url else url
+
+
+def refuse_credentials(url: str) -> str:
+    """The URL or path itself, if it has none."""
+    if (bare := without_credentials(url)) != url:
+        raise InputError(
+            f"The URL of {bare} holds a password or a token, which would be saved and printed. "
+            "Leave it out, and set the service's environment variables, such as "
+            "AWS_SECRET_ACCESS_KEY or AZURE_STORAGE_SAS_KEY."
+        )
+    return url

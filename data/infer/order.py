@@ -120,7 +120,9 @@ def completed(order: str, others: list[str], survey: Survey) -> list[str]:
         if name not in days and (np.abs(keys // DAY - times[order] // DAY) <= 1).all()
     ]
     finer = names.candidates("order", finer) or finer
-    clocks = [name for name in clocks if names.candidates("order", [name])]  # others may be durations
+    clocks = [
+        name for name in clocks if names.candidates("order", [name])
+    ]  # others may be durations
     return finer if len(finer) == 1 else [order, *clocks] if len(clocks) == 1 else [order]
 
 

@@ -119,6 +119,13 @@ class Alphabet:
     def is_binned(self) -> bool:
         return any(isinstance(column, Bins) for column in self._columns)
 
+    @property
+    def edges(self) -> Any:
+        """Between the ranges of a single binned column."""
+        bins = self._columns[0]
+        assert isinstance(bins, Bins)
+        return bins.edges
+
     def encode(self, columns: tuple["pa.Array", ...]) -> np.ndarray:
         """int32 codes, with `size` for an unknown symbol and -1 where every column is null."""
         codes = self._columns[0].encode(columns[0])
@@ -137,7 +144,7 @@ class Alphabet:
         is_other = self.encode(tuple(columns)) == self.size
         if self._rare is None or not is_other.any():
             return is_other
-        from spectrail.data.symbols.rare import recall
+        from spectrail.data.symbols.naming import recall
         from spectrail.data.values import arrays
 
         places = arrays.from_numpy(np.flatnonzero(is_other))

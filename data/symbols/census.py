@@ -96,7 +96,7 @@ def _rare(
     """
     if not len(counts):
         return {}
-    from spectrail.data.symbols.rare import MOST_REMEMBERED, remember
+    from spectrail.data.symbols.naming import MOST_REMEMBERED, remember
 
     pairs = zip(columns, (each[:MOST_REMEMBERED] for each in ranks), strict=True)
     spelt = [column.spelt.take(arrays.from_numpy(each, each >= 0)) for column, each in pairs]

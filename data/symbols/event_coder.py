@@ -147,7 +147,7 @@ class EventCoder:
         """Each event's int32 code, with the action of its own row."""
         codes = self.observations.encode(batch.observation)
         if self.takes_new and (is_new := codes == self.observations.size).any():
-            from spectrail.data.symbols.rare import hash_symbols
+            from spectrail.data.symbols.naming import hash_symbols
             from spectrail.data.values.arrays import from_numpy
 
             names = [part.filter(from_numpy(is_new)) for part in batch.observation]

@@ -301,7 +301,7 @@ def _predict_cells(
     from spectrail.models.answers import LEVELS, cells_json
 
     known = _cells(given, model.contents.coder.names)
-    columns, quantiles = model._predicted(known, targets or None, LEVELS)
+    columns, quantiles = model.predict_with_quantiles(known, targets or None, LEVELS)
     if as_json:
         return say_json(cells_json(columns, quantiles, top))
     for column, chances in columns.items():

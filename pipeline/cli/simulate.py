@@ -94,7 +94,7 @@ def demo(
     """Simulate a shop's clickstream, build a model of it, and show what it predicts."""
     from spectrail.data.simulate.shop import PAGES, shop
     from spectrail.data.simulate.write import EpisodeSource, write_episodes
-    from spectrail.simulation.logs import new_folder
+    from spectrail.simulation import new_folder
 
     folder = Path(out).expanduser() if out else Path(tempfile.mkdtemp(prefix="spectrail-demo-"))
     logs, store = str(folder / "logs"), str(folder / "store")

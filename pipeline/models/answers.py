@@ -84,24 +84,3 @@ def episode_json(
         if worst in (None, len(history))
         else book.observation(history[worst or 0]),
     } | ({"worst_field": [*fields, None][sums.worst_field[0]]} if fields else {})
-
-
-def row_json(model: Any, given: dict[str, Any]) -> dict[str, Any]:
-    """A table row's row of `score`."""
-    from spectrail.solver.core.rows import MISSING
-    from spectrail.workers.families.tree.measure import weigh_rows
-
-    for name in given:
-        for part in model._parts_of(name):
-            model._place(part)
-    names = model.columns
-    _, row = model._encode({name: [value] for name, value in ({names[0]: None} | given).items()})
-    unseen = np.array([[given.get(name) is not None] for name in names]) & (row.codes == MISSING)
-    surprisal, evidence, misfits = weigh_rows(model.contents.predictor, row, unseen)
-    return {
-        "events": int(evidence.size[0]),
-        "unknown_events": int(unseen.sum()),
-        "log_prob": -float(surprisal[0]),
-        "anomaly": float(model.contents.calibration.anomaly(evidence)[0]),
-        "worst_column": names[int(misfits[:, 0].argmax())] if evidence.size[0] else None,
-    }

@@ -1,5 +1,7 @@
 """Models out of stores and files, and into files. Nothing here imports Dask."""
 
+import hashlib
+import json
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -7,16 +9,15 @@ from typing import Any, TypeVar
 
 from spectrail.data.values.layout import Layout
 from spectrail.errors import DamagedError, InputError, SpectrailError
-from spectrail.models.archive import write_archive
 from spectrail.models.contents import Contents
 from spectrail.models.sequence import SequenceModel
 from spectrail.models.tree import TreeModel
 from spectrail.solver.core.contracts import Packed
 from spectrail.state.manifest import Store, Version
 from spectrail.storage import manifests
-from spectrail.storage.archive import from_archive
+from spectrail.storage.archive import from_archive, is_model_archive, to_archive
 from spectrail.storage.groups import Group
-from spectrail.storage.objects import absolute, split_location
+from spectrail.storage.objects import absolute, split_location, write_file
 from spectrail.storage.permissions import mode_of_source
 from spectrail.storage.remote import is_remote
 from spectrail.workers.families.registry import FAMILIES
@@ -61,7 +62,8 @@ def held_out(store: Location, version: int, coder: Any) -> tuple[Any, Any]:
 
 
 def _contents(group: Group, number: int) -> Contents:
-    meta, arrays = group.meta | {"version": number}, group.read_all()
+    meta: dict[str, Any] = group.meta | {"version": number}
+    arrays = group.read_all()
     predictor, coder = read_model(group, FAMILIES[meta["family"]], arrays)
     return Contents(predictor, coder, Layout.from_json(meta["layout"]), Packed(meta, arrays))
 
@@ -104,3 +106,34 @@ def _with_version(store: Store, version: int | None, use: Callable[[Version], Re
         except SpectrailError:
             if store.current().number == manifest.number:  # else it was replaced and cleaned away
                 raise
+
+
+def write_archive(
+    out: str | os.PathLike[str], meta: dict[str, Any], arrays: dict[str, Any], mode: int
+) -> dict[str, Any]:
+    """`mode` is the most that the file may allow; see storage/permissions.py."""
+    url = absolute(out)
+    if os.path.isdir(url):
+        raise InputError(f"{url} is a folder. Give --out a file name, such as {url}/model.zip.")
+    objects, name = split_location(url)
+    if objects.get(name, 0, 1) and not is_model_archive(objects, name):
+        raise InputError(f"{url} exists, and is not a model. Remove it, or change --out.")
+    content = to_archive(_with_values_hidden(meta), arrays)
+    write_file(url, content, mode)
+    return {"out": url, "version": meta["version"], "bytes": len(content)}
+
+
+def _with_values_hidden(meta: dict[str, Any]) -> dict[str, Any]:
+    """The values of --where are often people, so they leave the store only as hashes."""
+    layout, info = meta["layout"], meta["info"]
+    if not layout["settings"]["where"]:
+        return meta
+    from spectrail.data.read.where import with_values_hidden
+
+    # Another model has another salt, and the same model gives the same file.
+    salt = hashlib.sha256(json.dumps(info["calibration"]).encode()).hexdigest()[:8]
+    hidden = {"where": [with_values_hidden(text, salt) for text in layout["settings"]["where"]]}
+    return meta | {
+        "layout": layout | {"settings": layout["settings"] | hidden},
+        "info": info | {"settings": info["settings"] | hidden},
+    }

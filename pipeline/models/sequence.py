@@ -10,8 +10,7 @@ from spectrail.data.symbols.event_coder import EventCoder
 from spectrail.errors import InputError
 from spectrail.models.arguments import check_count
 from spectrail.models.contents import Contents
-from spectrail.models.duration import Duration
-from spectrail.models.forecasts import Number
+from spectrail.models.forecasts import Duration, Number
 from spectrail.models.paths import paths_to
 from spectrail.models.shared import Shared
 from spectrail.models.tracker import Tracker, restore, track

@@ -12,8 +12,7 @@ import numpy as np
 from spectrail.errors import InputError
 from spectrail.models import covariates
 from spectrail.models.arguments import check_count, listed
-from spectrail.models.duration import Duration
-from spectrail.models.forecasts import Number, forecast_of
+from spectrail.models.forecasts import Duration, Number, forecast_of
 from spectrail.models.records import History
 from spectrail.models.shared import Shared
 from spectrail.solver.core.episodes import Episodes

@@ -54,15 +54,15 @@ class TreeModel:
         The targets default to every column that is not given. Pooled rare values are
         `spectrail.OTHER`, and numbers go by their ranges; see also `quantiles`.
         """
-        return self._predicted(given, targets)[0]
+        return self.predict_with_quantiles(given, targets)[0]
 
-    def _predicted(
+    def predict_with_quantiles(
         self,
         given: Mapping[str, Any] | None,
         targets: Iterable[str] | None,
         levels: Sequence[float] = (),
     ) -> tuple[dict[str, dict[Any, float]], dict[str, dict[float, float]]]:
-        """What `predict` gives, and these quantiles of each numeric target that is not given."""
+        """What `predict` gives, and the quantiles at `levels` of each unknown numeric target."""
         predictor, row = self._row(given)
         if targets is None:
             wanted = np.flatnonzero(row.codes[:, 0] == MISSING).tolist()
@@ -94,6 +94,29 @@ class TreeModel:
         With numbers that are not whole it is a density, which can be above one.
         """
         return -self._predictor.surprisal(self._encode(table)[1])
+
+    def score_row(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """The columns of `score` for one row, given as a dict from column to value."""
+        from spectrail.workers.families.tree.measure import weigh_rows
+
+        for name in given:
+            for part in self._parts_of(name):
+                self._place(part)
+        names = self.columns
+        _, row = self._encode(
+            {name: [value] for name, value in ({names[0]: None, **given}).items()}
+        )
+        unseen = np.array([[given.get(name) is not None] for name in names]) & (
+            row.codes == MISSING
+        )
+        surprisal, evidence, misfits = weigh_rows(self.contents.predictor, row, unseen)
+        return {
+            "events": int(evidence.size[0]),
+            "unknown_events": int(unseen.sum()),
+            "log_prob": -float(surprisal[0]),
+            "anomaly": float(self.contents.calibration.anomaly(evidence)[0]),
+            "worst_column": names[int(misfits[:, 0].argmax())] if evidence.size[0] else None,
+        }
 
     def impute(self, table: Any) -> Any:
         """A copy of the table with its nulls filled in, given each row's known cells.

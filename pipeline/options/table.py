@@ -32,7 +32,7 @@ def _absolute(location: str) -> str:
 
 def _source(location: str) -> str:
     from spectrail.data.sources.files import normalise_sources
-    from spectrail.storage.credentials import refuse_credentials
+    from spectrail.storage.remote import refuse_credentials
 
     return normalise_sources([refuse_credentials(location)])[0]
 

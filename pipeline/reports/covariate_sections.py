@@ -74,7 +74,7 @@ def _who(finding: dict[str, Any], alphabet: Any) -> str:
     if "trend" in finding:
         return "The higher it is"
     if "from" in finding:
-        return f"From {canonical(alphabet._columns[0].edges[finding['from'] - 1])} up"
+        return f"From {canonical(alphabet.edges[finding['from'] - 1])} up"
     code = finding["code"]
     return "If null" if code == NULL else f"If {label(alphabet.value_of(code))}"
 

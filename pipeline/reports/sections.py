@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from spectrail.reports import charts
+from spectrail.reports import drawings
 from spectrail.reports.markup import Markup, section, table, tag
 from spectrail.workers.task.family import Terms
 
@@ -77,7 +77,7 @@ def growth(terms: Terms, version: dict[str, Any]) -> Markup:
         f"{verdict}: lately, each doubling has gained an n-gram model {gain:.3f} "
         f"{terms.loss_unit} on held-out data."
     )
-    chart = charts.by_size(
+    chart = drawings.by_size(
         curve, (version["events"], version["loss"] / terms.nats), terms.loss_unit
     )
     return section("Does more data help?", caption, chart)
@@ -101,7 +101,7 @@ class Reliability:
         if not shown.any():
             return section("Calibration", "Too little was held out to show it.", wide=False)
         counts = self.counts[shown]
-        chart = charts.reliability(
+        chart = drawings.reliability(
             self.predicted[shown] / counts, self.happened[shown] / counts, counts
         )
         caption = "Held-out outcomes. Honest chances lie on the line."
@@ -112,7 +112,7 @@ def spectrum(values: np.ndarray) -> Markup:
     if not len(values) or not values.max() > 0:
         return Markup()
     caption = "Each one well above the floor is a direction of hidden state that the log reveals."
-    return section("Singular values", caption, charts.spectrum(values))
+    return section("Singular values", caption, drawings.spectrum(values))
 
 
 def nights(terms: Terms, versions: Sequence[dict[str, Any]], served: int | None) -> Markup:
@@ -130,7 +130,9 @@ def nights(terms: Terms, versions: Sequence[dict[str, Any]], served: int | None)
         "new data, under the model served then": [scaled(v["drift"], "loss") for v in versions],
     }
     has_trend = sum(loss is not None for loss in lines["held out"]) > 1
-    chart = [charts.by_version([v["version"] for v in versions], lines, unit)] if has_trend else []
+    chart = (
+        [drawings.by_version([v["version"] for v in versions], lines, unit)] if has_trend else []
+    )
     rows = (
         (
             v["version"],

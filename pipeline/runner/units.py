@@ -9,8 +9,7 @@ from spectrail.data.sources.files import LogFile
 from spectrail.data.values.layout import Layout
 from spectrail.errors import BadFileError, InputError
 from spectrail.runner.runner import Runner, in_batches
-from spectrail.workers.task.footers import Footer, survey_files
-from spectrail.workers.task.spans import Span, Unit
+from spectrail.workers.task.spans import Footer, Span, Unit, survey_files
 
 FEWEST_UNIT_EVENTS = 4_000_000  # with fewer, storing a unit's sums costs more than reading it
 MOST_UNIT_EVENTS = 64_000_000  # the most that a crash loses, and a changed file makes us read again

@@ -1,4 +1,7 @@
-"""How `evaluate` and `score` read a log: as the model's own was read, unless flags differ."""
+"""The flags of `evaluate` and `score`: the target, and how the log is read.
+
+A log is read as the model's own was, unless a flag says otherwise.
+"""
 
 import logging
 import os
@@ -10,7 +13,10 @@ from typing import Any
 from spectrail.data.values.flags import ReadSettings
 from spectrail.errors import InputError
 from spectrail.flags import flag
+from spectrail.models.arguments import check_count
 from spectrail.options.settings import SAVED
+from spectrail.runner.runner import Runner
+from spectrail.workers.families.sequence.outcomes import Target
 
 logger = logging.getLogger("spectrail")
 
@@ -68,3 +74,28 @@ def read_settings(model: Any, flags: LogFlags) -> ReadSettings:
             re.sub(r"hidden-\w+:[-:0-9a-f]+", "hidden values", " and ".join(own.where)),
         )
     return replace(own, reward=None, **changes).read
+
+
+def target_of(model: Any, symbol: Any, within: int | None) -> Target | None:
+    if symbol is None or (isinstance(symbol, list) and not symbol):
+        if within is not None:
+            raise InputError("--within needs a symbol to reach. Add --target SYMBOL.")
+        return None
+    if model.family != "sequence":
+        raise InputError("--target is for sequences, and this is a tree model.")
+    book = model.shared.book
+    if within is None:
+        book.check_within(within)
+    else:
+        check_count("within", within)
+    return Target(model.shared.forecaster, book.targets(symbol), within and int(within))
+
+
+def solved(runner: Runner, target: Target | None) -> Target | None:
+    """Solved once, in a task, so that the tasks that it is sent to need not."""
+    return target and runner.map(_solve, [target])[0]
+
+
+def _solve(target: Target) -> Target:
+    target.questions()
+    return target

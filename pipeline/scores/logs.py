@@ -19,11 +19,10 @@ from spectrail.runner.regroup import regrouped
 from spectrail.runner.runner import Runner, open_runner
 from spectrail.runner.units import MOST_UNIT_EVENTS, cut_units, survey
 from spectrail.scores.checks import Checks
-from spectrail.scores.flags import LogFlags, read_settings
-from spectrail.scores.targets import solved
-from spectrail.storage.credentials import refuse_credentials
+from spectrail.scores.flags import LogFlags, read_settings, solved
 from spectrail.storage.objects import absolute, open_objects
 from spectrail.storage.permissions import OPEN, mode_after
+from spectrail.storage.remote import refuse_credentials
 from spectrail.workers.families.registry import FAMILIES
 from spectrail.workers.families.sequence.outcomes import Target
 from spectrail.workers.ingest.suspicions import Suspicions, look_at_spill

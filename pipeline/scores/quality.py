@@ -7,15 +7,14 @@ from typing import Any
 from spectrail.errors import InputError
 from spectrail.flags import command
 from spectrail.models.arguments import check_count
+from spectrail.models.contents import Contents
 from spectrail.models.sequence import SequenceModel
 from spectrail.options.table import options_of
 from spectrail.runner.messages import with_warnings
-from spectrail.scores.flags import LogFlags, as_model
+from spectrail.scores.flags import LogFlags, as_model, target_of
 from spectrail.scores.logs import Prepared, apply_to_log
-from spectrail.scores.targets import target_of
 from spectrail.scores.trained import trained_share
 from spectrail.workers.scores.parts import evaluate_source
-from spectrail.models.contents import Contents
 
 logger = logging.getLogger("spectrail")
 
@@ -46,7 +45,12 @@ def evaluate(
         if not isinstance(loaded, SequenceModel):
             raise InputError("--top ranks the symbols of a sequence model. Leave it out.")
     figures, skipped = apply_to_log(
-        loaded, logs, settings, partial(_figures, loaded.contents), top=top, target=target_of(loaded, target, within)
+        loaded,
+        logs,
+        settings,
+        partial(_figures, loaded.contents),
+        top=top,
+        target=target_of(loaded, target, within),
     )
     return {
         "family": loaded.family,

@@ -1,4 +1,9 @@
-"""The routes. A question is worked out on a thread, so that a slow one stalls no other."""
+"""The routes. A question is worked out on a thread, so that a slow one stalls no other.
+
+Short predictions that arrive at the same moment are the exception. The kernels take little longer
+for thirty histories than for one, and far less than a hop to a thread, so those run as one batch on
+the event loop.
+"""
 
 import asyncio
 import logging
@@ -25,11 +30,11 @@ from pydantic_core import to_json
 from starlette.requests import ClientDisconnect
 
 from spectrail.errors import InputError
+from spectrail.models.answers import next_json, next_of_each
 from spectrail.server import guards
 from spectrail.server.docs_page import HEADERS, docs_page
 from spectrail.server.follow import Follower, Served
-from spectrail.server.questions import MOST_BYTES, QUESTIONS, PredictQuestion, Question
-from spectrail.server.together import Together
+from spectrail.server.questions import MOST_BYTES, MOST_TOP, QUESTIONS, PredictQuestion, Question
 
 THREADS = 8  # for each route
 MOST_WAITING = 256  # requests of one route, beyond those being worked on
@@ -181,3 +186,27 @@ def _to_the_client(record: logging.LogRecord) -> bool:
     if (said := _warnings.get()) is not None:
         said.append(record.getMessage()[:1000])
     return said is None
+
+
+class Together:
+    def __init__(self) -> None:
+        self._waiting: dict[Any, list[tuple[list[int], asyncio.Future]]] = {}  # by model
+
+    async def predict(self, model: Any, question: PredictQuestion) -> dict[str, Any]:
+        codes, loop = model.shared.book.codes(question.history), asyncio.get_running_loop()
+        waiting, future = self._waiting.setdefault(model, []), loop.create_future()
+        waiting.append((codes, future))
+        if len(waiting) == 1:
+            loop.call_soon(self._work, model)
+        return next_json(await future, question.top or MOST_TOP)
+
+    def _work(self, model: Any) -> None:
+        waiting = [each for each in self._waiting.pop(model, []) if not each[1].cancelled()]
+        try:
+            answers = next_of_each(model, [codes for codes, _ in waiting]) if waiting else []
+        except Exception as error:  # or its requests would wait for ever
+            for _, future in waiting:
+                future.set_exception(error)
+        else:
+            for (_, future), chances in zip(waiting, answers, strict=True):
+                future.set_result(chances)

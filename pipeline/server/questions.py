@@ -13,7 +13,6 @@ from spectrail.models.answers import (
     episode_json,
     forecast_json,
     next_json,
-    row_json,
 )
 
 MOST_BYTES = 1 << 20  # of a body
@@ -106,7 +105,7 @@ class PredictQuestion(TimedQuestion):
         )
 
     def _of_row(self, model: Any) -> dict[str, Any]:
-        columns, quantiles = model._predicted(self.given, self.targets, LEVELS)
+        columns, quantiles = model.predict_with_quantiles(self.given, self.targets, LEVELS)
         return cells_json(columns, quantiles, self.top)
 
 
@@ -171,7 +170,7 @@ class ScoreQuestion(TimedQuestion):
         return episode_json(model, self.history, self.end, **self.known)
 
     def _of_row(self, model: Any) -> dict[str, Any]:
-        return row_json(model, self.given or {})
+        return model.score_row(self.given or {})
 
 
 class ActQuestion(Question):

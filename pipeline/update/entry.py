@@ -19,8 +19,8 @@ from spectrail.runner.runner import Runner, open_runner
 from spectrail.runner.units import check_unit_events
 from spectrail.state.manifest import Store
 from spectrail.storage import manifests
-from spectrail.storage.credentials import refuse_credentials
 from spectrail.storage.layout import fresh_path
+from spectrail.storage.remote import refuse_credentials
 from spectrail.update.attempts import Attempts
 from spectrail.update.request import Request
 from spectrail.update.result import BuildResult

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from spectrail.runner.runner import Runner
 from spectrail.storage.groups import Ref
 from spectrail.storage.layout import fresh_path
-from spectrail.storage.upgrade.bases import released_edges
+from spectrail.storage.upgrade.models import released_edges
 from spectrail.workers.sums import shards
 from spectrail.workers.sums.listing import Term
 from spectrail.workers.task.job import Job

@@ -91,9 +91,8 @@ def run_solver(
     from spectrail.update.sample import plan_sample
     from spectrail.workers.fit.alarms import Limit
     from spectrail.workers.fit.align import Before
-    from spectrail.workers.fit.condense import condense_shard, count_held_out
     from spectrail.workers.fit.judge import Incumbent
-    from spectrail.workers.fit.solve import solve_sketch
+    from spectrail.workers.fit.solve import condense_shard, count_held_out, solve_sketch
     from spectrail.workers.sums.shards import plan_solve
     from spectrail.workers.task.job import Place
     from spectrail.workers.task.receipts import Counts

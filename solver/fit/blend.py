@@ -1,4 +1,13 @@
-"""Fitting a blend: its members, and the weights that held-out episodes prefer."""
+"""Fitting a blend: its members, and the weights that held-out episodes prefer.
+
+The members are a variable-order Markov model, HMMs and the CPSR. Each is fitted twice: without the
+held-out episodes, to be judged, and with them, to be served. The weights are those of stacking
+(Wolpert, 1992), with P_m(t) the chance that member m gave to what came at held-out position t:
+
+    w = argmax Σ_t ln Σ_m w_m P_m(t) + ½ Σ_m ln w_m
+
+HMMs join by greedy forward selection, while each gains more than the PRICE of its work.
+"""
 
 import logging
 from collections.abc import Iterable
@@ -15,7 +24,7 @@ from spectrail.solver.core.effort import EFFORTS, MOST_WORK, Effort
 from spectrail.solver.core.episodes import Episodes
 from spectrail.solver.core.holdout import Losses, first_events, is_better, mean_loss
 from spectrail.solver.fit.contexts import Contexts, read_contexts, summed
-from spectrail.solver.fit.hmm.search import Refiner, HmmCandidate
+from spectrail.solver.fit.hmm.search import HmmCandidate, Refiner
 from spectrail.solver.fit.markov import bigram, smooth, tune_smoothing
 from spectrail.solver.fit.ngram_model import blend_counts, kneser_ney
 from spectrail.solver.fit.problem import Problem, Solved, by_episode

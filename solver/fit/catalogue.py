@@ -1,4 +1,8 @@
-"""From a catalogue's counts and a sample to its model."""
+"""From a catalogue's counts and a sample to its model.
+
+The items' rows and the n-grams come from the whole log's counts. The ranker is then fitted to the
+sample by cross-entropy, -Σ_t ln P(outcome_t | past_t), with P as `Catalogue` defines it.
+"""
 
 from concurrent.futures import Future
 from dataclasses import replace

@@ -1,4 +1,9 @@
-"""Fitting the heads for the gap to the next event, and for the time left."""
+"""Fitting the heads for the gap to the next event, and for the time left.
+
+`predict/durations.py` has the distribution. Its three factors are fitted in turn, each by the
+likelihood of the durations' bins: the histograms' smoothing, the calendar, and the networks. Where
+an episode's end was not seen, its time left is censored, and is imputed by one drawn future.
+"""
 
 import logging
 from dataclasses import replace

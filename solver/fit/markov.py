@@ -1,7 +1,10 @@
 """Kneser-Ney smoothing with discounts, and the counts that they apply to, tuned on held-out data.
 
 An n-gram seen c times gives up `flat + growth * ln c` of its count to the next shorter context,
-and each context adds `strength` pseudo-counts of that shorter context's prediction.
+and each context adds `strength` pseudo-counts of that shorter context's prediction. With d
+that discount and h' the shorter context, this is interpolated Kneser-Ney (Chen and Goodman, 1999):
+
+    P(o | h) = (c(h o) - d(h o) + (strength + Σ d(h ·)) P(o | h')) / (c(h) + strength)
 """
 
 from dataclasses import dataclass
@@ -16,9 +19,8 @@ from spectrail.solver.strings.matcher import ROOT, Matcher, contexts_of
 
 BIGRAMS = 200_000  # in the baseline: every pair of 450 symbols
 DEPTHS = 10  # longer contexts are too rare to tune apart, and share the last row of settings
-USUAL = np.array(
-    [1.0, 0.0, 0.0]
-)  # logit flat, logit growth, log strength: a discount of about 0.75
+# Logit flat, logit growth and log strength: the usual discount of about 0.75.
+USUAL = np.array([1.0, 0.0, 0.0])
 POWERS = (0.0, 0.3, 0.6, 1.0)  # tried in turn, for as long as the loss falls
 TRUST = 0.15  # nats of penalty for each squared unit away from the usual, against tiny tuning sets
 

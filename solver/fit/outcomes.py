@@ -99,7 +99,9 @@ def _fitted(
         return fit_network(taught, rows, None, (hidden,), steps, BATCH, seed, decay)
 
     networks = list(each(partial(fitted, examples, steps), DECAYS))
-    judged, owners = passages_of(held_out, prior, goals, edges, most / HELD_OUT_ONE_IN, random, each)
+    judged, owners = passages_of(
+        held_out, prior, goals, edges, most / HELD_OUT_ONE_IN, random, each
+    )
     shares = _shares(networks, judged, owners)
     tried = _weighed(networks, shares)
     if target is None or not (kept := np.flatnonzero(shares[0]).tolist()):

@@ -49,7 +49,9 @@ def passages_of(
 
     inputs, priors = _read(episodes, at, prior, each)
     passed = _ranges_passed(episodes, at, owners, edges)
-    seen = np.stack([_seen(episodes, outcomes, at, owners, passed, g, edges) for g in goals], axis=1)
+    seen = np.stack(
+        [_seen(episodes, outcomes, at, owners, passed, g, edges) for g in goals], axis=1
+    )
     own, offsets = weights[owners], np.zeros((len(at), len(edges) + 1), np.float32)
     if is_case.any() and not is_case.all():
         ratio, never = max(weights[~is_case][0] / weights[is_case][0], 1), len(edges) + 1

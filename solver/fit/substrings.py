@@ -26,23 +26,23 @@ def count_ngrams(episodes: Episodes, n_symbols: int, most: int, longest: int = L
     occurrences = Occurrences(_framed(episodes, n_symbols), width)
     nodes, sizes = np.zeros(1, int), occurrences.sizes
     prefix, last, counts = [np.array([-1])], [np.array([0])], [sizes]
-    worth, totals = [np.array([np.inf])], []
+    priorities, totals = [np.array([np.inf])], []
     least, numbered = 2.0, 1
     for length in range(longest):
         parents, codes, children = occurrences.split(every_code=length == 0)
         totals.append((nodes, np.bincount(parents, children, len(nodes))))
-        value = np.minimum(sizes[parents], RAREST_SHARE * children.astype(float))
+        priority = np.minimum(sizes[parents], RAREST_SHARE * children.astype(float))
         if length == 0:
-            value[:] = np.inf
-        rivals = np.concatenate([*worth, value])
+            priority[:] = np.inf
+        rivals = np.concatenate([*priorities, priority])
         if len(rivals) > most + width:
             least = max(least, np.partition(rivals, -most - width)[-most - width] + 1)
-        kept = np.flatnonzero(value >= least)
+        kept = np.flatnonzero(priority >= least)
         children, codes = children[kept], codes[kept]
         prefix.append(nodes[parents[kept]])
         last.append(codes)
         counts.append(children)
-        worth.append(value[kept])
+        priorities.append(priority[kept])
         growing = np.flatnonzero((children >= least) & (codes != n_symbols + 1))
         occurrences.keep(kept[growing])
         nodes, sizes = numbered + growing, children[growing]
@@ -53,7 +53,7 @@ def count_ngrams(episodes: Episodes, n_symbols: int, most: int, longest: int = L
     for nodes, followed in totals:
         total[nodes] = followed
     whole = Matcher.linked(np.concatenate(prefix), np.concatenate(last))
-    matcher, old = whole.subset(np.concatenate(worth) >= least)
+    matcher, old = whole.subset(np.concatenate(priorities) >= least)
     count = np.concatenate(counts).astype(float)
     total[0] -= count[width]  # the start mark is a context, and never an outcome
     count[width] = 0

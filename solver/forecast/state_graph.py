@@ -1,4 +1,8 @@
-"""A picture of any predictor: its situations, grouped by what they predict."""
+"""A picture of any predictor: its situations, grouped by what they predict.
+
+Two positions are alike if their next-event distributions p and q are. k-means on their square roots
+clusters by the Hellinger distance, which is proportional to |√p - √q|.
+"""
 
 from dataclasses import dataclass
 

@@ -281,15 +281,23 @@ def _passage_losses(
     losses = np.zeros((len(rows), priors.shape[1]))
     for at, row in enumerate(rows):
         for goal in range(goals):
-            first, low, high = goal * (options + np.uint64(1)), seen[row, goal, 0], seen[row, goal, 1]
+            first, low, high = (
+                goal * (options + np.uint64(1)),
+                seen[row, goal, 0],
+                seen[row, goal, 1],
+            )
             weight = np.float32(weights[row] * goal_weights[goal] * (low != CLOSED))
             total, agreeing, of_trust = np.float32(0), np.float32(1e-30), np.float32(0)
             for option in range(options):
                 total += odds[at, first + option]
-                agreeing += odds[at, first + option] * np.float32((low <= option) & (option <= high))
+                agreeing += odds[at, first + option] * np.float32(
+                    (low <= option) & (option <= high)
+                )
             inside, outside = weight / total - weight / agreeing, weight / total
             for option in range(options):
-                odds[at, first + option] *= inside if (low <= option) & (option <= high) else outside
+                odds[at, first + option] *= (
+                    inside if (low <= option) & (option <= high) else outside
+                )
                 of_trust += odds[at, first + option] * priors[row, goal, option]
             odds[at, first + options] = of_trust * slopes[at, goal]
             if low != CLOSED:

@@ -1,4 +1,8 @@
-"""Durations in bins, and distributions over them."""
+"""Durations in bins, and distributions over them.
+
+A distribution is a row of (rows, bins) chances. Within bin b it is uniform, so its density is
+chance_b / (high_b - low_b). A bin that can hold only one value, such as zero, is a point mass.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property

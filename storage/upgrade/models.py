@@ -1,14 +1,53 @@
-"""A sequence model of format 1 or 2, as the one kind of predictor that format 3 has.
+"""A sequence basis and a sequence model of format 1 or 2, in the shapes that format 3 has.
 
-Those formats had a blend, a gated blend, a catalogue and the paper's model, and a wrapper for times
-and attributes around any of them. The states keep their layout, so saved trackers still restore.
+Those formats nested one basis in another, where there is now a flat list of statistics. They had a
+blend, a gated blend, a catalogue and the paper's model, and a wrapper for times and attributes
+around any of them, where there is now one kind of predictor. The states keep their layout, so saved
+trackers still restore.
 """
 
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 
 Arrays = dict[str, np.ndarray]
+
+
+def current_basis(meta: dict[str, Any], arrays: Collection[str]) -> dict[str, Any]:
+    if "statistics" in meta:
+        return meta
+    inner = meta.get("base", meta)
+    listed = _of_symbols(inner)
+    if meta["kind"] == "covariates":
+        listed += [{"name": "gaps", "dated": meta["dated"]}] if "gap_edges" in arrays else []
+        listed += [{"name": "attributes", "ordered": meta["ordered"]}] if meta["ordered"] else []
+    if "rewards" in meta:
+        listed.append({"name": "rewards", "after": meta["rewards"]["after"]})
+    running = meta.get("running", False) and inner is meta
+    return {"has_end": not inner["open_ends"], "running": running, "statistics": listed}
+
+
+def released_edges(meta: dict[str, Any]) -> dict[str, list[int]]:
+    """For a basis of format 2, the high halves at which it cut each sparse statistic into shards.
+
+    The digest under such a basis hashes those shards, whatever the cuts that are stored.
+    """
+    if "statistics" in meta or "kind" not in meta:
+        return {}
+    return {s["name"]: s["edges"] for s in _of_symbols(meta.get("base", meta)) if "edges" in s}
+
+
+def _of_symbols(meta: dict[str, Any]) -> list[dict[str, Any]]:
+    if meta["kind"] == "paper":
+        return [{"name": "paper", "test_length": meta["test_length"], "dim": meta["dim"]}]
+    is_catalogue = meta["kind"] == "catalogue"
+    listed = [{"name": "contexts", "n_symbols": meta["n_symbols"], "pools": is_catalogue}]
+    if is_catalogue:
+        listed.append({"name": "pairs", "edges": meta["pair_edges"]})
+    if ngrams := meta.get("item_ngrams" if is_catalogue else "ngrams"):
+        listed.append({"name": "ngrams", "order": ngrams["order"], "edges": ngrams["edges"]})
+    return listed
 
 
 def current_model(meta: dict[str, Any], arrays: Arrays) -> tuple[dict[str, Any], Arrays]:

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from spectrail.storage.credentials import without_credentials
+from spectrail.storage.remote import without_credentials
 from spectrail.storage.upgrade.hashes import stranger_key
 
 Json = dict[str, Any]

@@ -14,7 +14,7 @@ from spectrail.models.tree import TreeModel
 from spectrail.solver.core.contracts import BasisOptions, Packed, SolveOptions
 from spectrail.solver.core.rows import MISSING, Rows
 from spectrail.solver.tree.models.predictor import unpack_predictor
-from spectrail.solver.tree.sketch.choose import choose_basis
+from spectrail.solver.tree.sketch.basis import choose_basis
 from spectrail.solver.tree.solve import solve
 from spectrail.workers.families.tree.coder import TableCoder
 

@@ -1,7 +1,10 @@
-"""The task that turns the total sketch and the samples into a stored model."""
+"""The tasks that turn the total sketch and the samples into a stored model.
+
+Sparse statistics are first *condensed*, a shard to a task, into parts that the solver joins.
+"""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, NamedTuple
@@ -9,17 +12,23 @@ from typing import Any, NamedTuple
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from spectrail.data.symbols.event_coder import EventCoder
 from spectrail.data.symbols.patterns import target_codes
 from spectrail.solver.core.calibration import Calibration, Evidence
-from spectrail.solver.core.contracts import Solution, SolveOptions, Sums
+from spectrail.solver.core.contracts import Solution, SolveOptions, Stratum, Sums
+from spectrail.solver.core.episodes import Episodes
+from spectrail.solver.core.statistic import Condensed
+from spectrail.solver.statistics.sparse import added
 from spectrail.storage.groups import Group, Ref
 from spectrail.workers.fit.align import Before, alignment
-from spectrail.workers.fit.condense import read_condensed
 from spectrail.workers.fit.judge import Incumbent, Judge
 from spectrail.workers.fit.stored import StoredVersion, Trial, write_model
-from spectrail.workers.fit.targets import nights_outcomes, strata_for
 from spectrail.workers.fit.vocabulary import vocabulary_for
 from spectrail.workers.sample.gather import SamplePlan
+from spectrail.workers.sample.targets import gather_strata
+from spectrail.workers.sums.counts import PartialCounts
+from spectrail.workers.sums.listing import sparse_statistics
+from spectrail.workers.sums.shards import ShardPlan, Tables, check_total
 from spectrail.workers.task.job import Job
 
 
@@ -124,3 +133,67 @@ def _calibrate(job: Job, coder: Any, solution: Solution) -> dict[str, Any]:
     if len(solution.held_out):
         evidence = job.family.measure.evidence(solution.trial, coder, solution.held_out)
     return Calibration.fit(evidence).to_json()
+
+
+def strata_for(sample: Episodes, plan: SamplePlan, job: Job, method: str) -> dict[int, Stratum]:
+    """In the model's codes."""
+    return {
+        code: replace(stratum, episodes=vocabulary_for(stratum.episodes, plan, job, method)[2])
+        for code, stratum in gather_strata(plan, job, sample).items()
+    }
+
+
+def nights_outcomes(
+    job: Job,
+    version: StoredVersion,
+    coder: EventCoder,
+    fresh: Episodes,
+    strata: Mapping[int, Stratum],
+) -> list[dict[str, Any]]:
+    """For each target that the served model knows. `fresh` is the night's part of the sample."""
+    measure: Any = job.family.measure  # that of sequences
+    found = []
+    served, own = version.model
+    judged = measure.translated(measure.bounded(fresh), coder, own)
+    share = len(judged.symbols) / max(len(fresh.symbols), 1)
+    for code in target_codes(job.layout.settings.target, coder.observations):
+        symbol, met = coder.observations.value_of(code), None
+        if stratum := strata.get(code):
+            episodes = stratum.episodes.take(np.flatnonzero(stratum.fresh))
+            met = measure.translated(episodes, coder, own), share * stratum.weight
+        if (known := own.observations.code_of(symbol)) < own.observations.size:
+            found.append({"target": str(symbol)} | measure.foreseen(served, known, judged, met))
+    return found
+
+
+def count_held_out(plan: SamplePlan, job: Job) -> Ref:
+    sample, writer = job.family.ingest.sample(plan, job)[0], job.writer("scratch")
+    for name, statistic in sparse_statistics(job).items():
+        counts = PartialCounts(name, writer)
+        counts.add(statistic.held_out(sample), 1)
+        counts.finish()
+    return writer.finish({"statistics": {name: [] for name in sparse_statistics(job)}})
+
+
+def condense_shard(shard: ShardPlan, job: Job, held_out: Ref, effort: str) -> Ref:
+    """Without the held-out counts for the holdout model, and with them for the final one."""
+    statistic, writer = sparse_statistics(job)[shard.statistic], job.writer("scratch")
+    every = shard.read(job)
+    check_total(every, shard.statistic)
+    _, held, _ = Tables(shard.statistic, [(held_out, 1)], job).shards(shard.edges)
+    rest = added(every, held.read(job), -1)
+    if rest.count.min(initial=0) < 0:  # subtracting stretches is inexact at their edges
+        rest = rest[rest.count > 0]
+    for side, counted in (("trial", rest), ("final", every)):
+        for name, array in statistic.condense(counted, shard.share, effort).items():
+            writer.add(f"{side}_{name}", array, quick=True)
+    return writer.finish({"statistic": shard.statistic})
+
+
+def read_condensed(parts: Sequence[Ref], job: Job) -> dict[str, Condensed]:
+    groups, condensed = list(map(job.open, parts)), {}
+    for name, statistic in sparse_statistics(job).items() if parts else ():
+        own = [group for group in groups if group.meta["statistic"] == name]
+        sides = ([group.read_all(side) for group in own] for side in ("trial_", "final_"))
+        condensed[name] = Condensed(*map(statistic.join, sides))
+    return condensed

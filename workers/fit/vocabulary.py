@@ -8,8 +8,7 @@ import numpy as np
 
 from spectrail.data.symbols.alphabet import Alphabet
 from spectrail.data.symbols.event_coder import MAX_ITEMS, EventCoder
-from spectrail.data.symbols.naming import Naming
-from spectrail.data.symbols.rare import hash_symbols
+from spectrail.data.symbols.naming import Naming, hash_symbols
 from spectrail.data.symbols.tally import ValueTally
 from spectrail.data.values import arrays
 from spectrail.data.values.canonical import canonical

@@ -4,8 +4,7 @@ import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from spectrail.solver.core.contracts import Fitted
-from typing import Generic, Any, Protocol
+from typing import Any, Generic, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +14,7 @@ from spectrail.data.sources.files import LogFile
 from spectrail.data.values import arrays
 from spectrail.data.values.layout import Layout, ReadSettings
 from spectrail.solver.core.calibration import Calibration, Evidence
+from spectrail.solver.core.contracts import Fitted
 from spectrail.storage.objects import open_objects
 from spectrail.storage.permissions import OPEN
 from spectrail.workers.episodes.columns import ROW_BITS

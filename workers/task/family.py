@@ -99,13 +99,21 @@ class Measure(Protocol[Predictor_contra, Coder_contra, Batch]):
         """The share of the events with the commonest symbol, or of cells with their column's."""
 
     def losses(
-        self, predictor: Predictor_contra, coder: Coder_contra, batch: Batch, skipped: np.ndarray | None = None
+        self,
+        predictor: Predictor_contra,
+        coder: Coder_contra,
+        batch: Batch,
+        skipped: np.ndarray | None = None,
     ) -> Losses:
         """`skipped` masks the events or cells that are not to count."""
 
-    def baseline_losses(self, predictor: Predictor_contra, coder: Coder_contra, batch: Batch) -> Losses: ...
+    def baseline_losses(
+        self, predictor: Predictor_contra, coder: Coder_contra, batch: Batch
+    ) -> Losses: ...
 
-    def figures(self, predictor: Predictor_contra, coder: Coder_contra, batch: Batch, loss: float) -> dict[str, Any]:
+    def figures(
+        self, predictor: Predictor_contra, coder: Coder_contra, batch: Batch, loss: float
+    ) -> dict[str, Any]:
         """More to report beside the held-out `loss`, as JSON."""
 
     def evidence(self, predictor: Predictor_contra, coder: Coder_contra, batch: Batch) -> Evidence:

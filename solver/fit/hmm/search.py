@@ -1,4 +1,9 @@
-"""The search for refined members: fit many topologies briefly, then finish the chosen."""
+"""The search for refined members: fit many topologies briefly, then finish the chosen.
+
+A *refined* member is an HMM that starts from the CPSR (`seed.py`), and is then trained by
+likelihood. Each kind of topology has a *ladder* of rising sizes, which is climbed while held-out
+loss falls. Every candidate has the same budget of events, so that their losses can be compared.
+"""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,8 @@
-"""The HMM of a log's symbols, which becomes a `Refined` member of the blend."""
+"""The HMM of a log's symbols, which becomes a `Refined` member of the blend.
+
+Its estimate is the mean of a Dirichlet posterior. For the expected counts n of one distribution,
+and pseudo-counts a that follow the pooled counts of like states, p ∝ n + strength a.
+"""
 
 from dataclasses import dataclass
 

@@ -19,8 +19,7 @@ from spectrail.jit import kernel
 from spectrail.solver.core.network import UNAVAILABLE
 from spectrail.solver.core.pasts import Pasts
 from spectrail.solver.core.vectors import prefetch
-from spectrail.solver.predict.catalogue.items import (
- LOG_COUNT, LOG_END_RATE, LOG_REPEAT_RATE, Items)
+from spectrail.solver.predict.catalogue.items import LOG_COUNT, LOG_END_RATE, LOG_REPEAT_RATE, Items
 from spectrail.solver.predict.members.ngrams import NgramModel, NgramTables, longer_context
 from spectrail.solver.statistics.item_rows import KIND_WEIGHTS, SHARES, ItemRows
 
@@ -76,7 +75,14 @@ def offer(items: Items, ngrams: NgramModel, pasts: Pasts, open_ends: bool) -> Of
     codes = np.empty((len(pasts), CANDIDATES), np.int32)
     inputs = np.empty((len(pasts), FEATURES, REST + 1), np.float32)
     priors = np.full((len(pasts), REST + 1), UNAVAILABLE, np.float32)
-    known = items.near, items.far, items.states, items.features, ngrams.tables, len(ngrams.after) - 2
+    known = (
+        items.near,
+        items.far,
+        items.states,
+        items.features,
+        ngrams.tables,
+        len(ngrams.after) - 2,
+    )
     _offer(*known, pasts.text, pasts.at, pasts.depth, codes, inputs, priors)
     if open_ends:
         priors[:, END] = UNAVAILABLE
@@ -121,7 +127,7 @@ def _gather(
     found: np.ndarray,
     sums: np.ndarray,
 ) -> tuple[int, int, int]:
-    """Fill the slots. Returns how many there are, the events looked at, and their distinct items."""
+    """Fill the slots. Returns their number, the events looked at, and the distinct ones."""
     other, size, length = len(near.offsets) - 2, 0, 0
     while length < min(depth, HISTORY) and text[at - 1 - length] <= other:
         code = text[at - 1 - length]
@@ -249,7 +255,9 @@ def _offer(
         rows[_IS_END, END] = rows[_IS_REST, REST] = 1
         # The end and the rest start level with the candidates' mass, and the ranker moves them.
         priors[position, REST] = scale = _log(mass + np.float32(0.5)) - np.float32(0.5)
-        priors[position, END] = scale + item_features[last, LOG_END_RATE] + 1 if length else scale - 8
+        priors[position, END] = (
+            scale + item_features[last, LOG_END_RATE] + 1 if length else scale - 8
+        )
         rows[_LOG_LENGTH], rows[_DISTINCT_SHARE] = _log(1 + length), distinct / (length + 1)
         rows[_LAST_LOG_COUNT] = item_features[last, LOG_COUNT]
         rows[_LAST_LOG_END_RATE] = item_features[last, LOG_END_RATE]

@@ -1,4 +1,13 @@
-"""A catalogue's model: a ranker shares the probability among candidates, the end and the rest."""
+"""A catalogue's model: a ranker shares the probability among candidates, the end and the rest.
+
+With x the (positions, FEATURES, options) features of `candidates.py`, and f the ranker,
+
+    share_k = softmax_k(prior_k + f(x_k))
+
+A candidate and the end have their own shares. Any other item i has
+
+    P(i) = share_rest popularity(i) / (1 - Σ_candidates popularity)
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -6,12 +15,14 @@ from functools import cached_property
 
 import numpy as np
 
+from spectrail.jit import kernel
 from spectrail.records import from_stored, to_stored
 from spectrail.solver.core.codes import Codes
 from spectrail.solver.core.contracts import Packed
 from spectrail.solver.core.episodes import Episodes, offsets_of
-from spectrail.solver.core.network import Choices, Network
+from spectrail.solver.core.network import Choices, Network, softmax
 from spectrail.solver.core.pasts import Pasts
+from spectrail.solver.core.vectors import LANES, load, spread, store
 from spectrail.solver.predict.blend import Blend
 from spectrail.solver.predict.catalogue.candidates import (
     END,
@@ -23,7 +34,6 @@ from spectrail.solver.predict.catalogue.candidates import (
 )
 from spectrail.solver.predict.catalogue.items import Items
 from spectrail.solver.predict.catalogue.ranked import Ranked, popularity_left
-from spectrail.solver.predict.catalogue.ranker import shares_of
 from spectrail.solver.predict.members.member import Query, VectorMember, Walk
 from spectrail.solver.predict.members.ngrams import NgramModel
 from spectrail.solver.predict.members.window import Window
@@ -127,3 +137,40 @@ class Catalogue:
             rest = shares[:, REST] / popularity_left(self.items, offered.codes)
             parts = offered.codes, shares[:, :END].copy(), shares[:, END].copy(), rest
             yield rows, Ranked(self.codes, self.items, *parts)
+
+
+def shares_of(ranker: Network, offered: Offered) -> np.ndarray:
+    """As `Network.shares`, to within rounding."""
+    logits = offered.priors.astype(np.float64)
+    _add_outputs(ranker.layers, offered.inputs, logits)
+    return softmax(logits)
+
+
+@kernel(fastmath=True)
+def _add_outputs(layers: tuple[np.ndarray, ...], inputs: np.ndarray, logits: np.ndarray) -> None:
+    widest = max([layer.shape[1] for layer in layers])
+    values = np.empty((2, widest, LANES), np.float32)
+    for position in range(len(inputs)):
+        below = inputs[position]
+        for depth in range(len(layers)):
+            above = values[depth % 2]
+            _apply(layers[depth], below, above)
+            below, flat = above, above.reshape(-1)
+            for cell in range(layers[depth].shape[1] * LANES if depth + 1 < len(layers) else 0):
+                flat[cell] = max(flat[cell], np.float32(0))
+        for option in range(LANES):
+            logits[position, option] += below[0, option]
+
+
+@kernel(forceinline=True)
+def _apply(layer: np.ndarray, below: np.ndarray, above: np.ndarray) -> None:
+    """Two outputs at a time, so that each line that is loaded is used twice."""
+    for first in range(0, layer.shape[1], 2):
+        second = min(first + 1, layer.shape[1] - 1)
+        one, two = spread(below, layer[-1, first]), spread(below, layer[-1, second])
+        for line in range(len(layer) - 1):
+            value = load(below, line)
+            one = one + value * spread(below, layer[line, first])
+            two = two + value * spread(below, layer[line, second])
+        store(above, first, one)
+        store(above, second, two)

@@ -12,8 +12,13 @@ import numpy as np
 from spectrail.jit import Arrays, kernel
 from spectrail.records import stored_as
 from spectrail.solver.predict.members.chains import SparseChain
-from spectrail.solver.predict.members.member import Answer, Query, Walk, last_symbol_named
-from spectrail.solver.predict.members.operators import operators_of
+from spectrail.solver.predict.members.member import (
+    Answer,
+    Query,
+    Walk,
+    last_symbol_named,
+    operators_of,
+)
 from spectrail.solver.strings.matcher import ROOT, Matcher, first_child_from, longest_match
 
 
@@ -185,7 +190,7 @@ def _scan(
                         if widths[each] == 1 and child < done and last[child] == low:
                             total = weight * chance[child]
                             if event < stop and low == symbols[event]:
-                                following = child
+                                following = np.int64(child)
                             break
                         while child < done and last[child] < low + widths[each]:
                             total, child = total + weight * share[child], child + 1

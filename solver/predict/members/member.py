@@ -4,6 +4,7 @@ The same kernel serves a live step, a distribution and the scan of a whole log. 
 `Walk`, which says which events to follow, and a `Query`, which says which chances to give.
 """
 
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple, Protocol, Self, runtime_checkable
 
@@ -17,6 +18,10 @@ from spectrail.solver.predict.members.chains import Chain
 DEEPEST = 24  # first events that two episodes share, at most; longer matches are rare
 NO_TRAIL = np.zeros((0, 0))
 _NO_EVENTS = np.zeros(0, np.int32)
+
+MOST_DENSE_CELLS = 1 << 25  # 256 MB; larger models give sparse matrices, one at a time
+
+Entries = Callable[[int], tuple[np.ndarray, ...]]  # a symbol's values, with their rows and columns
 
 
 class Walk(NamedTuple):
@@ -184,3 +189,32 @@ def last_symbol_named(named: np.ndarray) -> int:
 @lru_cache(maxsize=8)
 def _ranges(count: int) -> tuple[np.ndarray, np.ndarray]:
     return np.arange(count + 1), np.zeros(count, np.int64)
+
+
+class SparseOperators(Sequence[Any]):
+    """Each is made when it is asked for, since a catalogue's would not all fit in memory."""
+
+    def __init__(self, entries: Entries, count: int, size: int) -> None:
+        self._entries, self._codes, self._size = entries, range(count), size
+
+    def __len__(self) -> int:
+        return len(self._codes)
+
+    def __getitem__(self, index: Any) -> Any:
+        from scipy.sparse import csr_array
+
+        if isinstance(index, slice):
+            return [self[code] for code in self._codes[index]]
+        values, rows, columns = self._entries(self._codes[index])
+        return csr_array((values, (rows, columns)), (self._size, self._size))
+
+
+def operators_of(entries: Entries, count: int, size: int) -> Any:
+    """One (count, size, size) array if that is small enough, and else a sequence."""
+    if count * size**2 > MOST_DENSE_CELLS:
+        return SparseOperators(entries, count, size)
+    operators = np.zeros((count, size, size))
+    for code, operator in enumerate(operators):
+        values, rows, columns = entries(code)
+        operator[rows, columns] = values
+    return operators

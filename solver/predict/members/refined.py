@@ -18,8 +18,7 @@ from spectrail.jit import REORDER, Arrays, Index, kernel
 from spectrail.records import stored_as
 from spectrail.solver.core.vectors import MOST_SUMS, VECTOR, sum_rows
 from spectrail.solver.predict.members.chains import DenseChain
-from spectrail.solver.predict.members.member import DEEPEST, Answer, Query, Walk
-from spectrail.solver.predict.members.operators import operators_of
+from spectrail.solver.predict.members.member import DEEPEST, Answer, Query, Walk, operators_of
 from spectrail.solver.predict.members.topology import Topology
 
 

@@ -42,11 +42,6 @@ class Topology:
         return np.repeat(np.arange(len(self.target)), self.widths[self.target])
 
     @cached_property
-    def column_state(self) -> np.ndarray:
-        shift = self.blocks[self.target] - self.columns[:-1]
-        return np.arange(self.columns[-1]) + shift[self.column_group]
-
-    @cached_property
     def routes(self) -> np.ndarray:
         """For each code, then four kinds of boundary: first column, first state, states, block."""
         block = np.append(self.target[self.group], np.zeros(4, int))

@@ -19,9 +19,8 @@ FLOOR = 1e-7  # on the table entries of categories and hidden nodes, so that no 
 _NUMERIC_FLOOR = 1e-12  # so low that numbers which cannot occur are not drawn
 _POOLED_ROWS = 2.0  # the weight of all states' variance in each one's, so that one row has one too
 _LEAST_VARIANCE = 1e-4  # in normal scores: a deviation of about one narrow cell
-_FREEDOM = (
-    15  # of Student's curve: its tails forgive a stray row, and its power needs no exponential
-)
+# Of Student's curve: its tails forgive a stray row, and its power needs no exponential.
+_FREEDOM = 15
 _POWER = (_FREEDOM + 1) // 2  # Student's exponent, (degrees of freedom + 1) / 2
 _HALF_TRUSTED = 3.0  # rows in a cell, at which they count as much as the curve
 

@@ -25,7 +25,7 @@ from spectrail.data.values.layout import Layout, ReadSettings
 from spectrail.data.values.times import parse_day
 from spectrail.data.values.typed import Spelling
 from spectrail.errors import BadFileError, InputError
-from spectrail.workers.task.footers import survey_files
+from spectrail.workers.task.spans import survey_files
 
 ROWS = shop_rows()
 TIMES = [row["timestamp"].replace(tzinfo=UTC) for row in ROWS]

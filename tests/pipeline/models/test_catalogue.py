@@ -13,11 +13,11 @@ from support.stores import fresh_digest
 
 import spectrail
 from spectrail.data.symbols.event_coder import NEW_CODES
-from spectrail.data.symbols.rare import hash_symbols
+from spectrail.data.symbols.naming import hash_symbols
 from spectrail.solver.core.episodes import Episodes
 from spectrail.solver.core.network import Network, softmax
 from spectrail.solver.predict.catalogue.candidates import FEATURES, REST, Offered
-from spectrail.solver.predict.catalogue.ranker import shares_of
+from spectrail.solver.predict.catalogue.model import shares_of
 from spectrail.solver.predict.members.member import chances_of
 
 SHOP = {"symbols": 30_000, "layout": "list"}

@@ -162,7 +162,7 @@ def test_a_worker_that_joins_later_must_see_the_files_too(tmp_path, monkeypatch)
 
 
 def test_a_task_that_kills_its_worker_is_named_with_its_file(build, tmp_path):
-    crash = "import os, spectrail.workers.task.footers as f; f._survey = lambda *_: os._exit(1)"
+    crash = "import os, spectrail.workers.task.spans as f; f._survey = lambda *_: os._exit(1)"
     with (
         dask.config.set({"distributed.scheduler.allowed-failures": 0}),
         local_cluster(0) as (started, client),

@@ -11,7 +11,7 @@ from spectrail.solver.tree.estimate.paper import fit_paper
 from spectrail.solver.tree.estimate.spectral import SpectralEstimator, SpectralRecipe
 from spectrail.solver.tree.models.newick import read_newick, write_newick
 from spectrail.solver.tree.models.shape import Tree
-from spectrail.solver.tree.sketch.choose import fit_basis
+from spectrail.solver.tree.sketch.basis import fit_basis
 
 POPULATION = 1e18
 

@@ -10,8 +10,7 @@ from spectrail.records import from_stored
 from spectrail.solver.core.contracts import Packed, Solution, SolveOptions, Sums
 from spectrail.solver.core.episodes import Episodes
 from spectrail.solver.predict.predictor import Predictor
-from spectrail.storage.upgrade.bases import current_basis
-from spectrail.storage.upgrade.models import current_model
+from spectrail.storage.upgrade.models import current_basis, current_model
 from spectrail.workers.families.sequence import measure
 from spectrail.workers.families.sequence.steps import codes_of
 from spectrail.workers.task.family import Ingest, Measure, Terms

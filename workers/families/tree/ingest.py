@@ -1,4 +1,4 @@
-"""Table rows for the pilot, the sketch and the sample."""
+"""Table rows for the pilot, the sketch and the sample, which keeps those with the lowest hashes."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -8,18 +8,22 @@ from typing import Any
 import numpy as np
 
 from spectrail.data.read import batches
-from spectrail.data.read.selection import open_selection
+from spectrail.data.read.batches import RowBatch
+from spectrail.data.read.selection import open_selection, row_numbers
 from spectrail.data.sources.files import LogFile
 from spectrail.data.symbols.numeric import count_markers
 from spectrail.data.symbols.table_census import survey_table
+from spectrail.data.values import arrays
+from spectrail.data.values.ids import file_salt
 from spectrail.data.values.layout import Layout
 from spectrail.solver.core.rows import Rows
 from spectrail.solver.tree.models.limits import pilot_rows, sample_rows
+from spectrail.storage.groups import Group, GroupWriter
 from spectrail.workers.families.tree.coder import TableCoder
-from spectrail.workers.families.tree.sample import KeptRows, gather_sample
 from spectrail.workers.fit import pilot
 from spectrail.workers.ingest.unit import UnitSink
-from spectrail.workers.sample.gather import SamplePlan
+from spectrail.workers.sample.gather import SamplePlan, read_groups
+from spectrail.workers.sample.keep import Threshold, sample_hash, write_rows
 from spectrail.workers.task.family import Chosen, PilotOptions
 from spectrail.workers.task.job import Job
 from spectrail.workers.task.names import mark_used, write_used_names
@@ -31,7 +35,7 @@ _LEAST_SHARE = 0.002  # of its rows
 
 
 def choose(groups: Sequence[pilot.RowGroup], layout: Layout, options: PilotOptions) -> Chosen:
-    from spectrail.solver.tree.sketch.choose import choose_basis
+    from spectrail.solver.tree.sketch.basis import choose_basis
 
     wanted = pilot_rows(len(layout.columns))
     drawn = [batch for _, batch in pilot.draw(groups, layout, batches.read_rows, wanted)]
@@ -98,3 +102,52 @@ def sample_size(layout: Layout) -> int:
 
 def sample(plan: SamplePlan, job: Job) -> tuple[Rows, np.ndarray]:
     return gather_sample(plan, job, sample_size(job.layout))
+
+
+class KeptRows(Threshold):
+    def __init__(self, rate: float, rows: int | None, coder: TableCoder) -> None:
+        super().__init__(rate, rows)
+        self._coder = coder
+        self._parts: list[dict[str, np.ndarray]] = []  # each array has the rows first
+
+    def add(self, cells: RowBatch, codes: np.ndarray, source: int, name: str) -> None:
+        hashes = sample_hash(row_numbers(cells.rows), file_salt(name))
+        kept = np.flatnonzero(hashes < self.below)
+        part = {
+            "key": hashes[kept],
+            "source": np.full(len(kept), source, np.int32),
+            "codes": codes[:, kept].T,
+        }
+        columns = {
+            each: cells.columns[each].take(arrays.from_numpy(kept)) for each in self._coder.numeric
+        }
+        if (numbers := self._coder.numbers(columns, len(kept))) is not None:
+            part["numbers"] = numbers.T
+        self._parts.append(part)
+        while self.lowered(sum(len(part["key"]) for part in self._parts)):
+            self._parts = [{k: a[p["key"] < self.below] for k, a in p.items()} for p in self._parts]
+
+    def write(self, writer: GroupWriter) -> None:
+        write_rows(self._parts, writer)
+
+
+def gather_sample(plan: SamplePlan, job: Job, size: int) -> tuple[Rows, np.ndarray]:
+    """The sample, and which of its rows come from fresh files."""
+    below = plan.below_for(size)
+    names = ["sample_codes", *(["sample_numbers"] if job.coder.numeric else [])]
+
+    def read(group: Group) -> tuple[np.ndarray, ...]:
+        if "sample_key" not in group.arrays:
+            return ()
+        key = group.read("sample_key")
+        count = int(key.searchsorted(below))
+        is_fresh = np.array([span["name"] in plan.fresh for span in group.meta["spans"]])
+        fresh = is_fresh[group.read("sample_source", 0, count)]
+        return key[:count].copy(), fresh, *(group.read(n, 0, count).copy() for n in names)
+
+    parts = list(filter(None, read_groups(plan.sources(below), job, read)))
+    key, fresh, *cells = map(np.concatenate, zip(*parts, strict=True))
+    del parts
+    order = np.argsort(key, kind="stable")[:size]
+    codes, *numbers = (each.T.take(order, axis=1) for each in cells)
+    return Rows(codes, key[order].astype(np.uint64), *numbers), fresh[order]

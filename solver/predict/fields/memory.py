@@ -282,8 +282,12 @@ def _scan(
             _note_numbers(block, at, logged[event], rows[event], usual[event], codes[event, SYMBOL])
             _note_codes(block, at, codes[event], categories)
             for column in range(len(row)):
-                is_number = column < logged.shape[1]
-                row[column] = block[at.last + column] if is_number else rows[event, column]
+                if column >= logged.shape[1]:
+                    row[column] = rows[event, column]
+                elif block[at.seen + column]:
+                    row[column] = block[at.last + column]
+                else:
+                    row[column] = usual[event, column]
             _move_window(block, at, row, lags)
             block[at.steps] += 1
             block[at.now] = times[event]

@@ -53,6 +53,25 @@ class Regressions:
             means[rows] += window[rows] @ weights[count:]
         return means
 
+    def deviations_at(
+        self, tiers: np.ndarray, situations: np.ndarray, ages: np.ndarray
+    ) -> np.ndarray:
+        """Wider where the last values were null, which the log itself may never have shown.
+
+        With no value yet it is d, that of an episode's first event. With one that is a events old
+        it is as for an autoregression of weight r, which explains as much as the tier does:
+
+            d sqrt(1 + r^2 - 2 r^(a + 2))
+        """
+        deviations = self.deviations[tiers]
+        lacking = np.nonzero(situations != FRESH)
+        own, first = deviations[lacking], self.deviations[0, lacking[1]]
+        r = np.sqrt(np.maximum(1 - (own / first) ** 2, 0))
+        held = np.maximum(1 + r**2 - 2 * r ** (ages[lacking] + 2), 0)
+        growth = np.where(situations[lacking] == UNSEEN, 1, held)
+        deviations[lacking] = np.maximum(first * np.sqrt(growth), own)
+        return deviations
+
 
 @stored_as("gauge familiar shifts spreads mixtures extremes")
 @dataclass(frozen=True, eq=False)
@@ -133,12 +152,12 @@ class Chain:
         self._tiers = regressions.tiers_of(before[:, memory.slots.steps])
         self._indicators = memory.indicators(codes)
         self.means = regressions.means(self._tiers, self._indicators, part(before, "window"))
-        self.deviations = regressions.deviations[self._tiers]
         usual = memory.constants.usual
         self.levels = self.means - usual[0] - self._indicators @ usual[1:]  # what the past adds
         self._last, self._ages = part(before, "last"), part(before, "age")
         situations = np.where(self._ages > 0, STALE, FRESH)
         self.situations = np.where(part(before, "seen") > 0, situations, UNSEEN)
+        self.deviations = regressions.deviations_at(self._tiers, self.situations, self._ages)
         self._unrest = np.log(part(before, "change") / memory.constants.changes + 0.1)
         self._mean_unrest = self._unrest.mean(axis=1)
         floor, centre, spread = shapes.gauge

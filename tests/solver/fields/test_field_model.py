@@ -128,3 +128,21 @@ def test_a_degenerate_number_still_has_a_distribution(values):
     assert np.isfinite(
         surprise(model, episodes_with([np.array([3, np.nan, -1.5])], [3])).nats
     ).all()
+
+
+@pytest.mark.parametrize("unread", [slice(0, 50), slice(48, 50), slice(20, 50)])
+def test_intervals_stay_honest_after_nulls_that_the_log_never_had(unread):
+    def readings(seed, count):
+        random = np.random.default_rng(seed)
+        symbols = random.integers(2, size=count * 51)
+        values = autoregression(count, 51, 0.95, random) + 20 * symbols * (unread.start == 0)
+        return episodes_with([values], [51] * count, symbols)
+
+    model, test = model_of(readings(9, 200)), readings(10, 500)
+    values = test.events["field0"].reshape(500, 51)
+    values[:, unread] = np.nan
+    asked = memories_before(model.memory, test)[50::51], test.symbols[50::51], None
+    random = np.random.default_rng(0)
+    drawn = [model.draw(*asked, random).columns["field0"] for _ in range(59)]
+    low, high = np.nanquantile(drawn, [0.05, 0.95], axis=0, method="weibull")
+    assert 0.85 < np.mean((low <= values[:, 50]) & (values[:, 50] <= high)) < 0.95

@@ -1,5 +1,6 @@
 """The checks that come after the full read, on the signs that it noted."""
 
+import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -11,8 +12,8 @@ import numpy as np
 from spectrail.data.checks import eras, ids
 from spectrail.data.checks.advice import where
 from spectrail.data.checks.preview import Preview
-from spectrail.data.checks.rivals import rivals_in
-from spectrail.data.checks.signs import Signs, last_days
+from spectrail.data.checks.rivals import other_orders
+from spectrail.data.checks.signs import MOST_STRAYS, Signs, last_days
 from spectrail.data.values import arrays
 from spectrail.data.values.findings import SMALL_SHARE, Finding, Remedy
 from spectrail.data.values.layout import Layout
@@ -21,7 +22,8 @@ from spectrail.data.values.times import DAY, spelt_duration
 _MANY_UNTIMED = 0.2  # of the rows
 _FEWEST_ODD_TIMES = 20  # rows. A log in which fewer matter is small, and the preview saw it whole.
 _FEWEST_OF_A_TWIN = 20  # events
-_MOST_STRAYS = 100  # rows
+_NEARLY_ALL_UNKNOWN = 0.95  # of the events. With fewer, the log may be the right one on a bad day.
+_FEWEST_UNKNOWN = 100  # events
 _PLACEHOLDERS = 5 * 10**18  # sort keys beyond 2128, as that of 9999-12-31
 
 
@@ -54,6 +56,15 @@ class Read:
 def findings_after(read: Read) -> list[Finding]:
     found = [_nulls(read), _untimed(read), _large_id(read), *_odd_times(read), _stray_time(read)]
     return list(filter(None, [*found, _twin_files(read)]))
+
+
+def unknown_symbols(share: float, events: int, whose: str) -> Finding:
+    return Finding(
+        "unknown-symbols",
+        f"The {whose} has no symbol for {share:.0%} of the events, which count as one, other.",
+        (Remedy("Check that this is the right log and the right --observation"),),
+        is_small=share < _NEARLY_ALL_UNKNOWN or events < _FEWEST_UNKNOWN,
+    )
 
 
 def _signs(parts: Sequence[Counted], key: str) -> list:
@@ -93,15 +104,7 @@ def _untimed(read: Read) -> Finding | None:
         said = f"Column {order!r} is null in {share:.0%} of the rows, which are dropped."
     else:
         return None
-    remedies = [
-        Remedy("Fill in their times"),
-        Remedy("If the files are in order", {"order": "none"}),
-    ]
-    if preview := read.preview():
-        full = (r for r in rivals_in(preview) if not preview.logged[r.name].values.null_count)
-        others = [r.name for r in full if r.is_event_time or r.counts(preview.is_pair)]
-        remedies[1:1] = [Remedy("To order by another column", {"order": n}) for n in others[:1]]
-    return Finding("untimed-events", said, tuple(remedies))
+    return Finding("untimed-events", said, other_orders(read.preview()))
 
 
 def _large_id(read: Read) -> Finding | None:
@@ -136,9 +139,9 @@ def _odd_times(read: Read) -> Iterator[Finding | None]:
         is_measured = name == layout.time
         is_time = (layout.time_kind if is_measured else layout.order_kind) == "time"
         if not is_time:
-            # Units that change from file to file, from the coarser to the finer, keep the order.
-            is_within = any(eras.mixed_units(each.get(name, {}), name) for each in new)
-            is_harmless = not (is_measured or layout.settings.pause or is_within)
+            is_harmless = eras.keep_their_order(whole) and not (
+                is_measured or layout.settings.pause
+            )
             yield eras.mixed_units(whole, name, is_small=is_harmless)
         # The new rows' odd times, beside the usual ones of the whole log.
         tally = {era: whole[era] for era in whole if era not in eras.ODD} | own
@@ -157,8 +160,9 @@ def _stray_time(read: Read) -> Finding | None:
     is_time, events = layout.order_kind == "time", sum(part.events for part in parts)
     for place in range(len(days) - 1, 0, -1):
         rows, silence = sum(day[2] for day in days[place:]), silences[place - 1]
-        if rows > min(SMALL_SHARE * events, _MOST_STRAYS):
-            break
+        is_future = is_time and days[place - 1][1] <= time.time_ns() + DAY < days[place][0]
+        if rows > min(SMALL_SHARE * events, MOST_STRAYS) and not is_future:
+            continue
         # The first night of a log has no other to be compared with.
         usual = max([DAY / 2 * is_time, *silences[: place - 1]])
         if silence >= layout.idle / 4 and silence > 2 * usual:
@@ -190,7 +194,7 @@ def _strays(read: Read, days: list[list[float]], end: float, silence: float) -> 
         remedies.append(Remedy("Or leave it out with --where, or for one build with --until"))
     return Finding(
         "stray-time",
-        f"In {file}, column {name!r} has the time {spelt(last)}. Only {rows:,} "
+        f"In {file}, column {name!r} has the time {spelt(last)}. {rows:,} "
         f"row{'s lie' if rows > 1 else ' lies'} after {spelt(end)}, and "
         f"{spelt_duration(silence, round) if is_time else f'{silence:g}'} later, so --idle would "
         "take running episodes as ended.",

@@ -5,7 +5,7 @@ from typing import Any
 
 from spectrail.data.checks.actions import check_timing
 from spectrail.data.checks.ids import check_ids
-from spectrail.data.checks.lists import check_padding
+from spectrail.data.checks.lists import check_cells, check_padding
 from spectrail.data.checks.order import check_order
 from spectrail.data.checks.preview import Preview
 from spectrail.data.checks.repeats import check_repeats
@@ -19,15 +19,22 @@ def findings_in(preview: Preview | None, doubts_timing: bool = False) -> list[Fi
         return []
     accepted = preview.layout.settings.accept
     padding = check_padding(preview)
-    if padding and not padding.is_small and padding.kind not in accepted:
+    if padding and _stops(padding, accepted):
         return [padding]  # the lists beside it are padded too, and would mislead the other checks
-    found = [padding, *check_ids(preview), check_repeats(preview)]
+    ids = list(check_ids(preview))
+    found = [padding, check_cells(preview), *ids, check_repeats(preview)]
     times, order = check_times(preview), check_order(preview)
-    if times and not times.is_small and times.kind not in accepted:
+    if order and order.kind == "ties" and any(_stops(each, accepted) for each in ids):
+        order = None  # joined episodes tie, and breaking their ties would hide them
+    if times and _stops(times, accepted):
         # Faulty times show as a faulty order too. But a column may break the ties of coarse ones.
         order = order if times.kind == "coarse-times" and order and order.is_settled else None
     found += [times, order, check_timing(preview) if doubts_timing else None]
     return list(filter(None, found))
+
+
+def _stops(finding: Finding, accepted: Collection[str]) -> bool:
+    return not finding.is_small and finding.kind not in accepted
 
 
 def settled_flags(findings: Sequence[Finding], accepted: Collection[str]) -> dict[str, Any]:

@@ -5,6 +5,7 @@ Both the preview and the full read keep such a tally, and are judged alike.
 
 from collections.abc import Iterable
 from datetime import datetime, timedelta
+from itertools import pairwise
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from spectrail.data.checks.advice import where
 from spectrail.data.values.findings import Finding, Remedy
 from spectrail.data.values.layout import Layout
 
-Eras = dict[str, list[float]]  # the rows in each era that has any, and its least value
+Eras = dict[str, list[float]]  # the rows in each era that has any, and its least and greatest value
 
 # In seconds since 1970: up to 1973, then to 1990, then to 2128, and beyond.
 RECENT = 6.3e8
@@ -34,21 +35,31 @@ def eras_of(values: np.ndarray, is_time: bool, per_unit: float = 1) -> Eras:
     if not len(values):
         return {}
     edges, labels = (_EDGES, _OF_TIMES) if is_time else (_NUMBER_EDGES, _OF_NUMBERS)
-    edges, least = edges * per_unit, values.min()
-    first, last = edges.searchsorted([float(least), float(values.max())], "right")
+    edges, ends = edges * per_unit, [float(values.min()), float(values.max())]
+    first, last = edges.searchsorted(ends, "right")
     if first == last:
-        return {labels[first]: [len(values), float(least) / per_unit]}
+        return {labels[first]: [len(values), *(end / per_unit for end in ends)]}
     places = edges.searchsorted(values, "right")
     parts = ((labels[place], values[places == place]) for place in range(first, last + 1))
-    return merged({era: [len(own), float(own.min()) / per_unit]} for era, own in parts if len(own))
+    return merged(
+        {era: [len(own), float(own.min()) / per_unit, float(own.max()) / per_unit]}
+        for era, own in parts
+        if len(own)
+    )
 
 
 def merged(tallies: Iterable[Eras]) -> Eras:
     found: Eras = {}
-    for era, (rows, least) in (item for tally in tallies for item in tally.items()):
-        before = found.get(era, [0, least])
-        found[era] = [before[0] + rows, min(before[1], least)]
+    for era, (rows, least, most) in (item for tally in tallies for item in tally.items()):
+        before = found.get(era, [0, least, most])
+        found[era] = [before[0] + rows, min(before[1], least), max(before[2], most)]
     return found
+
+
+def keep_their_order(eras: Eras) -> bool:
+    """Whether plain numbers only ever change to a finer unit, and so still rise with the time."""
+    ends = [end / _PER_SECOND[unit] for unit in _UNITS if unit in eras for end in eras[unit][1:]]
+    return all(later > earlier - 1 for earlier, later in pairwise(ends))
 
 
 def mixed_units(

@@ -2,13 +2,16 @@
 
 import logging
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 
+from spectrail.data.formats.lines import Lines
 from spectrail.data.read.selection import open_selection
 from spectrail.data.sources import paths
 from spectrail.data.sources.files import LogFile, natural_key
+from spectrail.data.values import names
+from spectrail.data.values.arrays import UnreadableError
 from spectrail.data.values.findings import Finding, Remedy, report
 from spectrail.data.values.layout import Layout
 from spectrail.errors import BadFileError
@@ -16,6 +19,7 @@ from spectrail.errors import BadFileError
 log = logging.getLogger("spectrail")
 
 _MOST_KINDS = 50  # of names. With more, files are taken together by their extensions.
+_FEWEST_RECORDS = 5  # a schema or a summary names each column too, but once or twice
 
 
 def with_other_logs(
@@ -51,10 +55,10 @@ def with_other_logs(
 
 def _by_kind(files: Sequence[LogFile]) -> list[list[LogFile]]:
     """Files whose names differ only in their numbers, so that few need be opened."""
-    names = [file.name.rpartition("/")[2] for file in files]
-    keys = list(map(_pattern, names))
+    bases = [file.name.rpartition("/")[2] for file in files]
+    keys = list(map(_pattern, bases))
     if len(set(keys)) > _MOST_KINDS:
-        keys = [name.rpartition(".")[2] * ("." in name) for name in names]
+        keys = [name.rpartition(".")[2] * ("." in name) for name in bases]
     kinds = defaultdict(list)
     for key, file in zip(keys, files, strict=True):
         kinds[key].append(file)
@@ -74,6 +78,12 @@ def _has_columns(file: LogFile, layout: Layout) -> bool:
     with suppress(BadFileError), open_selection(file, layout) as selection:
         if selection:  # which a table has with any one of its columns
             return 2 * len(selection.table.bind(layout.columns)) <= len(layout.columns)
+    # JSON in a form that cannot be read is not to be passed over either, if it has the log's keys.
+    with suppress(BadFileError, UnreadableError, OSError):
+        head = Lines(file, layout.settings.encoding).head.decode(errors="replace")
+        keys = Counter(map(names.key, re.findall(r'"([^"]{1,100})"\s*:', head)))
+        wanted = layout.columns or (*layout.observation, *layout.id_columns)
+        return all(keys[names.key(name)] >= _FEWEST_RECORDS for name in wanted)
     return False
 
 

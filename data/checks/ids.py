@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from spectrail.data.checks.advice import where
 from spectrail.data.checks.column import Column
+from spectrail.data.checks.joined import check_joined
 from spectrail.data.checks.preview import Preview, paired
 from spectrail.data.read.order import order_numbers, session_starts
 from spectrail.data.values import arrays, names, numerals
@@ -20,8 +21,11 @@ _NO_ID = (
     r"|^(0|-1|-?9{5,}|-99+|-?214748364[78]|4294967295|-?922337203685477580[78])$"
 )
 _USER = "(user|visitor|customer|client)(pseudo)?(id|name)?$"
+# The digits that a spreadsheet shows or stores, or a double prints, and the zeros that prove it.
+_DIGITS_KEPT = {6: 100, 15: 6, 17: 6}
 _MOST_MARKERS = 8
 FEWEST_OF_A_GIANT = 100  # events
+_FEWEST_OF_A_WORD = 20  # events of an id that may stand for none, and other ids beside it
 _NEARLY_ALL = 0.9
 
 
@@ -38,7 +42,7 @@ def check_ids(preview: Preview) -> Iterator[Finding]:
             is_real &= ~is_none
     if is_real.any():
         found.append(
-            _shared(preview, users, is_real) or _numbered(preview) or _giant(preview, is_real)
+            _shared(preview, users, is_real) or check_joined(preview) or _giant(preview, is_real)
         )
     yield from filter(None, found)
 
@@ -57,10 +61,11 @@ def are_of_users(layout: Layout) -> bool:
 def are_serial(preview: Preview) -> bool:
     """Whether the ids were counted off, as 1, 2, 3 or s1, s2, s3, and so could start again."""
     texts = arrays.as_text(preview[preview.layout.id_columns[-1]].values.unique()).to_pylist()
-    numbers = [int(end[1]) for text in texts if (end := re.fullmatch(r"\D*(\d{1,9})", text))]
-    if len(numbers) < max(_NEARLY_ALL * len(texts), 2):
+    ends = [end for text in texts if (end := re.fullmatch(r"(.*?)(\d{1,9})\D*", text[:100]))]
+    stems = {end[1] for end in ends}  # random ids may end in digits too, but begin in many ways
+    if len(ends) < max(_NEARLY_ALL * len(texts), 2) or len(stems) > max(len(ends) / 10, 1):
         return False
-    return bool(np.median(np.diff(sorted(numbers))) <= 2)
+    return bool(np.median(np.diff(sorted(int(end[2]) for end in ends))) <= 2)
 
 
 def lone_events(preview: Preview) -> Finding:
@@ -78,7 +83,12 @@ def lone_events(preview: Preview) -> Finding:
             Remedy(f"If {c.name!r} is the id", {"episode": c.name}) for c in _other_ids(preview)
         ]
         remedy = next(iter(others), Remedy("Choose another with --episode"))
-    return Finding("lone-events", said, (remedy,))
+    remedies = [remedy]
+    if not layout.is_list and preview[layout.observation[0]].values.type == pa.string():
+        remedies.append(
+            Remedy(f"If {layout.observation[0]!r} holds lists as text, add --split SEP")
+        )
+    return Finding("lone-events", said, tuple(remedies))
 
 
 def _other_ids(preview: Preview) -> list[Column]:
@@ -117,16 +127,16 @@ def _mostly_null(preview: Preview) -> Finding | None:
 
 
 def _rounded(column: Column) -> Finding | None:
-    if column.values.type != pa.string() and not pa.types.is_integer(column.values.type):
-        return None  # the reader refuses floats that are too large
-    texts = column.values.unique()[:200].cast(pa.string())
+    if column.values.type != pa.string() and not arrays.is_number(column.values.type):
+        return None
+    texts = arrays.as_text(column.values.drop_null().unique()[:200])
     # A hexadecimal id may be 12e45, but not with a point or a sign.
     is_short = numerals.matches(texts, r"^\d([.,]\d{1,14}[eE]\+?|[eE]\+)\d\d$")
     digits = [text.lstrip("-") for text in texts.to_pylist() if re.fullmatch(r"-?\d{8,30}", text)]
     bits = [f"{int(text):b}" for text in digits]
     if is_short.any():
         example = texts[int(is_short.argmax())].as_py()
-    elif any(_are_cut(digits, kept, 6) for kept in (15, 17)) or (
+    elif any(_are_cut(digits, *each) for each in _DIGITS_KEPT.items()) or (
         any(_are_cut(bits, kept, 20) for kept in (24, 53)) and math.gcd(*map(int, digits)) % 3
     ):  # days in seconds end in zero bits too
         example = max(digits, key=len)
@@ -162,13 +172,18 @@ def _stands_for_none(column: Column, preview: Preview, users: list[Column]) -> n
     if pa.types.is_temporal(column.values.type):
         return np.zeros(len(preview), bool)
     texts = arrays.as_text(column.values.dictionary_encode().dictionary)
-    is_marker = are_markers(texts)
-    others, sizes = texts.filter(arrays.from_numpy(~is_marker)), np.bincount(column.codes + 1)[1:]
+    sizes = np.bincount(column.codes + 1)[1:]
+    is_marker = are_markers(texts) | _is_a_large_word(texts, sizes)
+    others = texts.filter(arrays.from_numpy(~is_marker))
     is_none = np.zeros(len(preview), bool)
     for code in np.flatnonzero(is_marker)[:_MOST_MARKERS]:
         text, events = texts[int(code)].as_py(), column.codes == code
+        is_vast = sizes[code] >= max(5 * sizes[~is_marker].max(initial=0), _FEWEST_OF_A_WORD)
         if text == "0" and numerals.matches(others, r"^\d{1,3}$").any():
-            continue
+            # It may be the first of the serial numbers, and steps that count through it show that.
+            is_counted = preview.layout.order and (np.diff(preview.order[events]) == 1).all()
+            if is_counted or not is_vast or len(others) < _FEWEST_OF_A_WORD:
+                continue
         shape = re.sub("[1-9]", r"\\d+", re.escape(text))
         shape = "[A-Za-z]" * len(text) if text.isalpha() else shape
         is_alone = len(others) < 3  # so that nothing shows what an id is like
@@ -183,6 +198,14 @@ def _stands_for_none(column: Column, preview: Preview, users: list[Column]) -> n
         if is_odd or is_shared or is_large:
             is_none |= events
     return is_none
+
+
+def _is_a_large_word(texts: pa.Array, sizes: np.ndarray) -> np.ndarray:
+    """A mask of the ids: the only one without a digit, if it is also far the largest."""
+    is_word = ~numerals.matches(texts, r"\d")
+    if is_word.sum() != 1 or len(texts) < _FEWEST_OF_A_WORD:
+        return np.zeros(len(texts), bool)
+    return is_word & (sizes >= max(5 * sizes[~is_word].max(), _FEWEST_OF_A_WORD))
 
 
 def _users_in(users: Column, events: np.ndarray) -> np.ndarray:
@@ -236,46 +259,6 @@ def _are_logins(preview: Preview, user: Column, is_known: np.ndarray) -> bool:
     pauses = np.diff(order_numbers(preview.order[is_known], preview.layout))
     return bool(
         np.median(pauses[is_switch]) <= 5 * np.median(pauses[is_pair]) and len(switches) > 9
-    )
-
-
-def _numbered(preview: Preview) -> Finding | None:
-    """Whether the ids count 1, 2, 3 within each value of another column, whatever its name."""
-    layout, ids = preview.layout, preview[preview.layout.id_columns[-1]]
-    if ids.numbers is None or layout.id_columns[1:] or not layout.order or ids.numbers.null_count:
-        return None
-    numbers = arrays.to_numpy(ids.numbers)
-    if numbers.min() not in (0, 1) or ids.distinct < 2:
-        return None
-    for user in preview.others:
-        if not 5 <= user.distinct <= len(preview) / 2 or user.values.null_count:
-            continue
-        sessions = paired(user.codes, ids.codes)
-        firsts = np.unique(sessions, return_index=True)[1]
-        counts = np.bincount(preview.owners[firsts])
-        highest = np.zeros(user.distinct)
-        np.maximum.at(highest, user.codes, numbers - numbers.min())
-        is_dense = (highest + 1 == np.bincount(user.codes[firsts])).mean() >= _NEARLY_ALL
-        if is_dense and counts.max() >= 5 and _are_apart(preview, user, numbers, sessions):
-            return _joined_users(preview, user, counts, is_small=False)
-    return None
-
-
-def _are_apart(preview: Preview, user: Column, numbers: np.ndarray, sessions: np.ndarray) -> bool:
-    """Whether each user's sessions are sound episodes, while those of one number are not."""
-
-    def next_ones(groups: np.ndarray, values: np.ndarray) -> np.ndarray:
-        rows = np.lexsort([preview.order, groups])
-        return np.diff(values[rows].astype(float))[np.diff(groups[rows]) == 0]
-
-    steps = next_ones(sessions, preview.order)
-    if preview.share(preview.is_tied) > 0.5 and len(steps) and (steps == 1).mean() >= _NEARLY_ALL:
-        return True
-    # In time, a user's numbers only rise, though those of the whole log go up and down.
-    own, anyones = next_ones(user.codes, numbers), next_ones(np.zeros(len(preview)), numbers)
-    return bool(
-        (own < 0).sum() < 0.02 * (own > 0).sum()
-        and (anyones < 0).sum() > 0.1 * len(np.unique(sessions))
     )
 
 

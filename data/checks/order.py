@@ -17,6 +17,8 @@ _SOME = 0.02
 _BEYOND_SKEW = 0.1  # more than clocks that are a little apart would reverse
 _BEYOND_CHOICE = 0.2  # more than one who named the order can have meant
 _PAIRS_TO_JUDGE = 200  # in fewer, patterns that are there may not show
+_FEWEST_PAIRS = 20  # that show a rule
+_SURE_ODDS = 8  # nats, or 3,000 to 1
 _FILES_ORDER = Remedy("If the files' order is right", {"order": "none"}, rereads=False)
 
 
@@ -29,7 +31,9 @@ def check_order(preview: Preview) -> Finding | None:
     if layout.order is None and not layout.is_list:
         return _unordered(preview, rivals)
     found = [_not_a_clock(preview, rivals), _contradicted(preview, rivals), _tied(preview, rivals)]
-    return min(filter(None, found), key=lambda finding: finding.is_small, default=None)
+    worst = min(filter(None, found), key=lambda finding: finding.is_small, default=None)
+    is_open = worst is None or (worst.is_small and not worst.is_settled)
+    return (_backwards(preview) if is_open else None) or worst
 
 
 def _unordered(preview: Preview, rivals: list[Rival]) -> Finding | None:
@@ -48,10 +52,53 @@ def _unordered(preview: Preview, rivals: list[Rival]) -> Finding | None:
     for rival in _doubtful(preview, rivals, pairs):
         effect = f": {rival.reversal(pairs & rival.holds(np.less))}"
         return _no_order([rival.name], effect, rival.name)
+    if falling := _falling(preview, rivals):
+        return _no_order([falling.name], f": {falling.reversal(pairs)}", falling.name)
     for column in filter(lambda column: _holds_unknown_times(column, preview), preview.others):
         effect = f", with --date-format for times such as {column.shown(0)!r}"
         return _no_order([column.name], effect, column.name)
     return None
+
+
+def _falling(preview: Preview, rivals: list[Rival]) -> Rival | None:
+    """A column that falls through the episodes: a time, newest first, or else a countdown."""
+    pairs = preview.is_pair
+    if any(rival.share(pairs, np.greater) >= NEARLY_ALL for rival in rivals):
+        return None  # then that one is the time
+    for rival in rivals:
+        falls = (pairs & rival.holds(np.less)).sum()
+        is_steady = rival.share(pairs, np.greater) < SMALL_SHARE
+        if is_steady and falls >= max(pairs.sum() / 2, _FEWEST_PAIRS):
+            return rival
+    return None
+
+
+def _backwards(preview: Preview) -> Finding | None:
+    """Whether tied rows are read one way, while the files run the other.
+
+    A file that was sorted newest first may still have its ties oldest first, so the symbols'
+    patterns decide: those of the events that do not tie show which way they run.
+    """
+    layout, tied = preview.layout, preview.is_tied & preview.is_change
+    ordered = preview.is_ordered & (np.diff(preview.files) == 0)
+    if layout.is_list or preview.share(tied) < SMALL_SHARE or ordered.sum() < 3:
+        return None
+    is_set = layout.settings.newest_first
+    against = (np.diff(preview.kept) > 0) if is_set else (np.diff(preview.kept) < 0)
+    if against[ordered].mean() < NEARLY_ALL:
+        return None
+    gain = Patterns(preview, preview.is_tied).gain_by_reversing()
+    if gain < -_SURE_ODDS or (is_set and "newest_first" not in layout.settings.settled):
+        return None
+    event = int(tied.argmax())
+    return Finding(
+        "newest-first",
+        f"The rows run {'oldest' if is_set else 'newest'} first, and column {layout.order_flag!r} "
+        f"ties for {_share(tied, preview)}: in {preview.episode(event)}, {preview.symbol(event)} "
+        f"would come before {preview.symbol(event + 1)}.",
+        (Remedy("If tied rows run that way too", {"newest_first": not is_set}),),
+        is_settled=is_set or gain > _SURE_ODDS,
+    )
 
 
 def _ordered_by_one_of(preview: Preview, sure: list[Rival]) -> Finding | None:
@@ -116,13 +163,24 @@ def _holds_unknown_times(column: Column, preview: Preview) -> bool:
 
 def _not_a_clock(preview: Preview, rivals: list[Rival]) -> Finding | None:
     layout = preview.layout
-    if layout.time is None or (layout.time == layout.order and layout.order_kind == "time"):
+    if layout.time is None:
         return None
     remedies = [
         Remedy("To model the events' own times", {"time": rival.name})
         for rival in rivals
         if rival.is_event_time and rival.name != layout.time
     ][:1]
+    if (
+        preview.is_pair.sum() >= _FEWEST_PAIRS
+        and not (preview.is_pair & (np.diff(preview[layout.time].codes) != 0)).any()
+    ):
+        said = (
+            f"--time {layout.time!r} never changes within an episode: all of "
+            f"{preview.episode(0)} is at {preview[layout.time].shown(0)!r}."
+        )
+        return Finding("not-a-clock", said, (*remedies, Remedy("Else leave out --time")))
+    if layout.time == layout.order and layout.order_kind == "time":
+        return None
     remedies.append(Remedy("If it is the time spent on each event, write its running total"))
     if layout.time != layout.order:
         own = next((rival for rival in rivals if rival.name == layout.time), None)
@@ -221,7 +279,15 @@ def _tied(preview: Preview, rivals: list[Rival]) -> Finding | None:
     )
     unrefuted = [rival for rival in rivals if _may_run_through(rival, preview)]
     doubtful = [] if sure else _doubtful(preview, unrefuted, preview.is_tied)
+    if not (sure or doubtful):  # one that starts again at each time, as milliseconds do
+        others = [rival for rival in rivals if rival not in unrefuted and not rival.is_time]
+        patterns = Patterns(preview, preview.is_tied)
+        others = [rival for rival in others if rival.share(tied, np.not_equal) >= NEARLY_ALL]
+        if others and not patterns.show_as_logged:
+            doubtful = [rival for rival in others if patterns.gain_by(rival.keys)]
     if not (sure or doubtful):
+        if layout.reverses_ties:
+            return None
         advice = Remedy("They stay in the files' order, unless --then-by names a column for it")
         return Finding("ties", said, (advice,), is_small=True)
     best = (sure or doubtful)[0]

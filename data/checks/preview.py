@@ -44,6 +44,7 @@ class _Read:
     keys: pa.Array | None
     ties: list[np.ndarray]
     is_cut: bool  # the values are so long that fewer rows were taken
+    is_untyped: bool
 
 
 class Preview:
@@ -61,7 +62,7 @@ class Preview:
         self.logged_ids = owners = codes_of(ids)
         numbers = {name: n for n, name in enumerate(dict.fromkeys(read.file for read in reads))}
         files = np.repeat([numbers[read.file] for read in reads], sizes)
-        self._file_names, self._files = list(numbers), files
+        self._file_names, self.is_untyped = list(numbers), all(read.is_untyped for read in reads)
         rows = paired(files, np.concatenate([read.rows for read in reads]))
         if layout.episode is None and layout.is_list:
             owners = rows
@@ -83,10 +84,11 @@ class Preview:
             is_first[np.unique(paired(owners[kept], event_ids), return_index=True)[1]] = True
             kept = kept[is_first]
         self.kept, self.order, self.symbols = kept, order[kept], paired(*symbols)[kept]
-        self.owners = paired(owners[kept])
+        self.owners, self.files = paired(owners[kept]), files[kept]
         # These three are of each event and the next.
         self.is_pair = self.owners[1:] == self.owners[:-1]
-        is_level = np.all([each[kept][1:] == each[kept][:-1] for each in (order, *ties)], axis=0)
+        logged = order, *ties[: len(layout.then_by)]  # rows that are read backwards still tie
+        is_level = np.all([each[kept][1:] == each[kept][:-1] for each in logged], axis=0)
         self.is_ordered = self.is_pair & ~is_level
         self.is_tied = self.is_pair & is_level & bool(layout.order)
         if layout.is_list:  # whose own order is no accident
@@ -125,7 +127,7 @@ class Preview:
         return float(pairs.sum() / max(self.is_pair.sum(), 1))
 
     def file(self, event: int) -> str:
-        return self._file_names[self._files[self.kept[event]]]
+        return self._file_names[self.files[event]]
 
     def symbol(self, event: int) -> str:
         return " ".join(repr(self[name].shown(event)) for name in self.layout.observation)
@@ -208,10 +210,11 @@ def _read(
                 columns[name] = values if is_clock else arrays.decoded(arrays.plain(values))
         if not set(_used(layout)) <= set(columns):
             raise UnreadableError("a column holds nested values")
-        ties = list(tie_keys(selected, selection, layout).values())
+        ties = list(tie_keys(selected, selection, layout, part.file.name).values())
         rows, ids = row_numbers(selected.rows), ids_of(selected, layout)
         keys = None if selected.keys is None else selected.keys.cast(pa.int64())
-        reads.append(_Read(part.file.name, rows, columns, ids, keys, ties, is_cut))
+        is_untyped = selection.table.source.is_untyped
+        reads.append(_Read(part.file.name, rows, columns, ids, keys, ties, is_cut, is_untyped))
         most, room = most - len(rows), room - size
         if is_cut:
             break

@@ -15,6 +15,7 @@ from spectrail.data.values.times import SECOND
 _MOST_STAGES = 12
 _NEARLY_ALL = 0.9
 _MANY_AT_ONE_TIME = 0.05  # of the rows. A few events do share a millisecond.
+_BEYOND_CLICKS = 0.15  # of the rows, where a double click takes less than a step of the order
 
 
 def check_repeats(preview: Preview) -> Finding | None:
@@ -58,8 +59,11 @@ def _doubled(preview: Preview, column: Column, activities: np.ndarray) -> Findin
     first, last = (int((activity & (codes == stage)).argmax()) for stage in stages)
     layout = preview.layout
     keep_one = Remedy("To keep one", where(layout, column.name, "=", column.text(last)))
-    if not np.isin(activities, activities[codes == stages[1]]).all():  # some have no last stage
-        keep_one = Remedy("To drop one", where(layout, column.name, "!=", column.text(first)))
+    has_first, has_last = (np.isin(activities, activities[codes == s]).all() for s in stages)
+    if not has_last:
+        # It may end in several ways. If it need not end at all, the first stage is the one.
+        sign = "=" if has_first else "!="
+        keep_one = Remedy("To keep one", where(layout, column.name, sign, column.text(first)))
     return Finding(
         "lifecycle",
         f"Column {column.name!r} doubles the activities, as a lifecycle does: in "
@@ -121,9 +125,46 @@ def _redelivered(preview: Preview, column: Column) -> Finding | None:
     )
 
 
+def _come_late(preview: Preview, is_same: np.ndarray) -> bool:
+    """Whether the repeats lie after later events, in files that are otherwise in order."""
+    is_back = np.diff(preview.kept) < 0
+    follows_one = preview.is_ordered & np.append(False, is_same[:-1])
+    others = preview.is_ordered & ~follows_one
+    return bool(
+        is_back[follows_one].sum() > follows_one.sum() / 2
+        and is_back[others].sum() <= SMALL_SHARE * others.sum()
+    )
+
+
+def _run_again(preview: Preview) -> Finding | None:
+    """With no order: ids whose rows lie together, and later come once more, all alike."""
+    if preview.layout.is_list:
+        return None
+    is_break = preview.is_pair & (np.diff(preview.kept) != 1)
+    sizes = np.diff(preview.starts, append=len(preview))
+    halves = np.repeat(sizes // 2, sizes)
+    places = np.arange(len(preview)) - np.repeat(preview.starts, sizes)
+    twins = np.where(places < halves, np.arange(len(preview)) + halves, np.arange(len(preview)))
+    is_odd = preview.symbols != preview.symbols[twins]
+    is_odd |= np.append(is_break, False) != (places == halves - 1)
+    is_twice = ~np.logical_or.reduceat(is_odd, preview.starts) & (sizes % 2 == 0) & (sizes > 2)
+    share = sizes[is_twice].sum() / 2 / len(preview)
+    if is_twice.sum() < max(is_break.sum() / 3, 3) or share < SMALL_SHARE:
+        return None
+    event = int(preview.starts[is_twice.argmax()])
+    return Finding(
+        "copies",
+        f"{share:.1%} of the rows repeat a whole episode: in {preview.file(event)}, "
+        f"{preview.episode(event)} comes twice, alike.",
+        (Remedy("Remove the copies"),),
+    )
+
+
 def _identical(preview: Preview) -> Finding | None:
-    """Rows alike in every column, where the order is too fine for a double click to explain it."""
+    """Rows alike in every column, too many, too late or too exact for double clicks."""
     layout = preview.layout
+    if not layout.order:
+        return _run_again(preview)
     if not preview.is_tied.any():
         return None
     steps = np.diff(preview.order)[preview.is_ordered]
@@ -135,11 +176,15 @@ def _identical(preview: Preview) -> Finding | None:
     for column in preview.others:
         is_same &= np.diff(column.codes) == 0
     is_coarse = (preview.is_tied & ~is_same).sum() > is_same.sum() / 10  # other events tie too
-    if not is_fine or is_coarse or is_same.sum() < max(many * len(preview), 3):
+    if not is_fine:
+        # Ids that start again in each file open alike, at the time 0.
+        is_same &= (np.diff(preview.files) == 0) | (preview.order[1:] != preview.order.min())
+        many = _MANY_AT_ONE_TIME if _come_late(preview, is_same) else _BEYOND_CLICKS
+    if is_coarse or is_same.sum() < max(many * len(preview), 3):
         return None
     event, order = int(is_same.argmax()), preview[layout.order or ""]
     remedies = [Remedy("Remove the copies")]
-    if (is_same == preview.is_tied).all() and not layout.clock:
+    if is_fine and (is_same == preview.is_tied).all() and not layout.clock:
         remedies.append(Remedy("Or, to keep the first of each", {"unique": order.name}))
     files = dict.fromkeys(preview.file(each) for each in (event, event + 1))
     return Finding(

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from spectrail.data.checks.column import Column
 from spectrail.data.checks.preview import Preview, paired
 from spectrail.data.values import arrays, dates, names, typed
+from spectrail.data.values.findings import Remedy
 
 NEARLY_ALL = 0.9
 _MOST_EVENTS = 20_000  # whose order is tried against chance
@@ -18,7 +19,7 @@ _SHUFFLES = 8
 _DEVIATIONS = 5  # beyond the shuffles' mean. Eight shuffles pass it by chance once in a thousand.
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Rival:
     preview: Preview
     column: Column
@@ -130,6 +131,16 @@ def rivals_in(preview: Preview) -> list[Rival]:
     return sorted(rivals, key=lambda rival: (not rival.is_time, -rival.column.distinct))
 
 
+def other_orders(preview: Preview | None) -> tuple[Remedy, ...]:
+    """The remedies for events that have no time."""
+    remedies = [Remedy("Fill in their times")]
+    if preview:
+        full = (r for r in rivals_in(preview) if not preview.logged[r.name].values.null_count)
+        others = [r.name for r in full if r.is_event_time or r.counts(preview.is_pair)]
+        remedies += [Remedy("To order by another column", {"order": name}) for name in others[:1]]
+    return *remedies, Remedy("If the files are in order", {"order": "none"})
+
+
 class Patterns:
     """Whether the symbols follow each other less at random than they would in a shuffled order.
 
@@ -167,6 +178,11 @@ class Patterns:
             return drawn
 
         return self._beats(keys, swapped)
+
+    def gain_by_reversing(self) -> float:
+        """The nats that the symbols save if each run of linked events is read backwards."""
+        places = np.arange(len(self._symbols))
+        return len(places) * (self.entropy(places) - self.entropy(-places))
 
     def _beats(self, keys: np.ndarray, drawn: Callable[[], np.ndarray]) -> bool:
         by_chance = [self.entropy(drawn()) for _ in range(_SHUFFLES)]

@@ -33,6 +33,7 @@ from spectrail.data.values.times import DAY, SECOND
 
 Signs = dict[str, Any]
 
+MOST_STRAYS = 100  # rows; more after a silence are the log going on
 _OPENING = 256  # events
 _VARIED = 48  # bytes once compressed. Symbols that take fewer may be alike in two files by chance.
 _DRAWN = np.sort(np.random.default_rng(0).random(4_096))  # places in a batch

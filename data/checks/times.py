@@ -1,16 +1,22 @@
 """Signs that the values of the order, or of --time, are not the times that they are taken for."""
 
+from dataclasses import replace
+
 import numpy as np
 import pyarrow as pa
 
 from spectrail.data.checks import eras
-from spectrail.data.checks.advice import order_by
+from spectrail.data.checks.advice import order_by, where
 from spectrail.data.checks.column import Column
 from spectrail.data.checks.preview import Preview
+from spectrail.data.checks.rivals import other_orders
 from spectrail.data.read.order import time_values
 from spectrail.data.values import arrays, dates, numerals, typed
 from spectrail.data.values.findings import SMALL_SHARE, Finding, Remedy
 from spectrail.data.values.times import DAY, SECOND
+
+_YEAR = 365 * DAY
+_FEWEST_TIMES = 20  # that show how long the log is
 
 
 def check_times(preview: Preview) -> Finding | None:
@@ -23,7 +29,8 @@ def check_times(preview: Preview) -> Finding | None:
     if column.holds_clocks:
         return _dateless(preview, column)
     found = _digits(preview, column, layout.order_kind) if layout.settings.pause else None
-    return found or _two_sizes(preview, column) or _coarse(preview, column)
+    found = found or _two_sizes(preview, column) or _default(preview, column)
+    return found or _coarse(preview, column)
 
 
 def _digits(preview: Preview, column: Column, kind: str | None) -> Finding | None:
@@ -71,7 +78,48 @@ def _two_sizes(preview: Preview, column: Column) -> Finding | None:
                 f"{column.shown(low)!r} and {column.shown(high)!r}, as if in two units.",
                 (Remedy("Export them again in one unit, or choose another --order"),),
             )
-    return eras.missing_times(tally, column.name, is_time, layout, is_small=False)
+    found = eras.missing_times(tally, column.name, is_time, layout, is_small=False)
+    return found and _with_symbols_kept(found, preview, (values < 1e8) | (values > 5e9) * is_time)
+
+
+def _default(preview: Preview, column: Column) -> Finding | None:
+    """One first or last time, such as 2000-01-01, years from the episodes that it comes in."""
+    layout, times = preview.layout, np.unique(preview.order)
+    if layout.order_kind != "time" or len(times) < _FEWEST_TIMES or layout.clock:
+        return None
+    if eras.odd_rows(eras.eras_of(times, True, SECOND)):
+        return None  # the full read counts those
+    for odd, nearest, sign in ((times[0], times[1], ">"), (times[-1], times[-2], "<")):
+        is_odd = preview.order == odd
+        owners = np.unique(preview.owners[is_odd])
+        is_far = abs(int(odd) - int(nearest)) > max(_YEAR, 2 * int(times[-2] - times[1]))
+        if is_far and np.isin(owners, preview.owners[~is_odd]).mean() > 0.5:
+            example, rows = column.text(int(is_odd.argmax())), int(is_odd.sum())
+            bound = str(np.datetime64(int(odd), "ns")).removesuffix(".000000000")
+            found = Finding(
+                "missing-times",
+                f"Column {column.name!r} has the time {example!r} in {rows:,} of {len(preview):,} "
+                "rows, years from all the others. It seems to stand for none.",
+                (Remedy("To leave those rows out", where(layout, column.name, sign, bound)),),
+                is_small=bool(is_odd.mean() < SMALL_SHARE and layout.time != layout.order),
+            )
+            return _with_symbols_kept(found, preview, is_odd)
+    return None
+
+
+def _with_symbols_kept(found: Finding, preview: Preview, is_odd: np.ndarray) -> Finding:
+    """Leaving these events out is no remedy if they are nearly all that a symbol has."""
+    odd = np.bincount(preview.symbols, is_odd)
+    is_lost = (odd >= 0.9 * np.bincount(preview.symbols)) & (odd >= 10)
+    if not is_lost.any():
+        return found
+    symbol = preview.symbol(int(is_lost[preview.symbols].argmax()))
+    return replace(
+        found,
+        said=f"{found.said} Nearly every {symbol} has one, and would vanish with those rows.",
+        remedies=(*other_orders(preview), *found.remedies),
+        is_small=False,
+    )
 
 
 def _dateless(preview: Preview, column: Column) -> Finding | None:

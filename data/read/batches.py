@@ -1,5 +1,6 @@
 """Batches of events or of table rows, from any log file."""
 
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -119,7 +120,7 @@ def read_events(
                 named = ids_of(selected, layout), row_numbers(selected.rows), file.name
                 is_excluded, dropped = layout.excluded.among(*named)
                 selected = selected.where(~is_excluded)
-            batch = _events(selected, selection, layout)
+            batch = _events(selected, selection, layout, file.name)
             yield replace(batch, excluded=dropped) if dropped else batch
             events += len(batch)
             if limit and events >= limit:
@@ -146,7 +147,7 @@ def read_rows(
             yield RowBatch(columns, selected.rows)
 
 
-def _events(selected: Selected, selection: Selection, layout: Layout) -> EventBatch:
+def _events(selected: Selected, selection: Selection, layout: Layout, file: str) -> EventBatch:
     names, width = [*layout.observation, *filter(None, [layout.action])], len(layout.observation)
     lists = lists_in(selected.columns, names[0]) if layout.is_list and not layout.unnests else None
     lengths = None if lists is None else lengths_of(lists)
@@ -176,7 +177,7 @@ def _events(selected: Selected, selection: Selection, layout: Layout) -> EventBa
         nulls += len(keep) - len(parts[0])
     order = None if keys is None else arrays.to_numpy(keys)
     action = parts[width] if layout.action else None
-    columns = tie_keys(selected, selection, layout)
+    columns = tie_keys(selected, selection, layout, file)
     if layout.unique:
         columns[UNIQUE] = _event_ids(selected, layout.unique)
     if layout.time:
@@ -261,8 +262,10 @@ def _ids(selected: Selected, name: str, are_numerals: bool = False) -> pa.Array:
     return numerals.without_markers_among_digits(ids) if are_numerals else ids
 
 
-def tie_keys(selected: Selected, selection: Selection, layout: Layout) -> dict[str, np.ndarray]:
-    """The sort keys of --then-by."""
+def tie_keys(
+    selected: Selected, selection: Selection, layout: Layout, file: str
+) -> dict[str, np.ndarray]:
+    """The sort keys of --then-by, and then of --newest-first."""
     columns: dict[str, np.ndarray] = {}
     for name, kind in zip(layout.then_by, layout.then_kinds, strict=True):
         values, spelling = selected.columns[name], selection.spelling(name)
@@ -273,6 +276,10 @@ def tie_keys(selected: Selected, selection: Selection, layout: Layout) -> dict[s
             keys = order_keys(values, kind, spelling)
         valid = arrays.is_valid(keys)
         columns[f"{THEN}{len(columns)}"] = np.where(valid, arrays.to_numpy(keys), NO_VALUE)
+    if layout.reverses_ties:
+        # Row numbers depend on how a text file is cut, so they must not decide between files.
+        own = zlib.crc32(file.encode(errors="replace")) >> 10 << 40
+        columns[f"{THEN}{len(columns)}"] = own - row_numbers(selected.rows).astype(np.int64)
     return columns
 
 

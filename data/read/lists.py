@@ -16,6 +16,8 @@ from spectrail.data.values.findings import Finding, Remedy
 _TRIED = 200  # values
 # What may stand between items: a mark or an arrow, with any spaces about it, or else spaces alone.
 _BETWEEN = r"\s*(?:[-=]+>|>+|[,;|\t\u2192\u203a])\s*|\s[-/+]\s"
+_SPACE, _ANY_MARK = r"(?<=\S) (?=\S)", r"(?<=[^\W_])[\W_]+(?=[^\W_])"
+_BRACKETED = r"(?s)^\[([^][]*)\]$|^\{([^{}]*)\}$|^\(([^()]*?),?\)$"
 
 
 def split_lists(texts: pa.Array, separator: str) -> pa.Array:
@@ -24,7 +26,7 @@ def split_lists(texts: pa.Array, separator: str) -> pa.Array:
         return texts
     texts = arrays.decoded(arrays.plain(texts))
     texts = pc.utf8_trim_whitespace(texts if texts.type == pa.string() else arrays.as_text(texts))
-    bare = pc.replace_substring_regex(texts, r"(?s)^\[([^][]*)\]$|^\{([^{}]*)\}$", r"\1\2")
+    bare = pc.replace_substring_regex(texts, _BRACKETED, r"\1\2\3")
     lists = pc.split_pattern(bare, separator.strip(" ") or " ")
     items = pc.utf8_trim_whitespace(lists.flatten())
     is_item = arrays.to_numpy(pc.binary_length(items)) > 0
@@ -38,14 +40,16 @@ def split_lists(texts: pa.Array, separator: str) -> pa.Array:
     return pa.LargeListArray.from_arrays(arrays.from_numpy(offsets), items, mask=texts.is_null())
 
 
-def text_lists(name: str, texts: pa.Array) -> Finding | None:
-    """If many of the values look like lists."""
+def text_lists(name: str, texts: pa.Array, is_suspected: bool = True) -> Finding | None:
+    """If many of the values look like lists. `is_suspected`: something else shows that they may."""
     values = arrays.decoded(texts.drop_null()[:_TRIED]).to_pylist()
-    for pattern in (_BETWEEN, r"(?<=\S) (?=\S)"):
+    for pattern in (_BETWEEN, _SPACE, _ANY_MARK) if is_suspected else (_BETWEEN,):
         marks = Counter(m for text in values for m in set(re.findall(pattern, text[:10_000])))
         if not marks:
             continue
         separator, count = marks.most_common(1)[0]
+        if (pattern == _ANY_MARK or not is_suspected) and not _are_paths(values, separator):
+            continue
         # Many paths have one step, but many symbols have two words.
         if count >= len(values) / (2 if separator == " " else 5):
             example = next(text for text in values if separator in text)
@@ -55,6 +59,13 @@ def text_lists(name: str, texts: pa.Array) -> Finding | None:
                 (Remedy("To read each as an episode", {"split": separator}),),
             )
     return None
+
+
+def _are_paths(values: list[str], separator: str) -> bool:
+    """Unlike `Home > Lamps` or `0,1,1`, paths differ in length and come back to an item."""
+    lists = [text.split(separator) for text in set(values)]
+    recurring = sum(len(set(items)) < len(items) for items in lists)
+    return 4 * recurring >= len(lists) and len(set(map(len, lists))) >= 4
 
 
 def lists_in(columns: dict[str, pa.Array], name: str) -> pa.Array:

@@ -38,7 +38,8 @@ _LIST = {
     "Order": [
         (
             "no-order",
-            "No column has a usual name for the order, but one holds times or numbers the events.",
+            "No column has a usual name for the order, but one holds times, numbers the events or "
+            "falls through every episode.",
             "**Settled** as `--order COL` if all such columns agree. Else it **stops**; "
             "`--order none` keeps the files' order.",
         ),
@@ -55,6 +56,12 @@ _LIST = {
             "Neighbouring events tie, and differ.",
             "**Settled** as `--then-by COL` if a counter or a finer time tells them apart. It "
             "**stops** if a column only may. With no such column, ties are **counted**.",
+        ),
+        (
+            "newest-first",
+            "Events tie in files whose rows run newest first.",
+            "**Settled** as `--newest-first` if the symbols' patterns show that tied rows run so "
+            "too. It **stops** if they show neither way.",
         ),
     ],
     "Times": [
@@ -82,19 +89,30 @@ _LIST = {
         (
             "not-a-clock",
             "`--time` names a column that does not rise through an episode, such as the time "
-            "spent on each event.",
+            "spent on each event, or when the episode began.",
             "**Stops**.",
         ),
         (
             "missing-times",
-            "Times such as 1970-01-01, 0 or 9999-12-31 stand for none.",
+            "Times such as 1970-01-01, 0 or 9999-12-31 stand for none, as does any one time that "
+            "lies years from the rest of its episodes.",
             "**Stops**, and with `--time` even for one row. `--where` leaves them out.",
         ),
         (
             "stray-time",
-            "With `--idle`, a few rows come long after all the others, and would close the "
-            "running episodes.",
+            "A few rows come long after all the others, or rows lie in the future, and would close "
+            "the running episodes.",
             "**Stops**. `--where` leaves them out.",
+        ),
+        (
+            "open-ends",
+            "The order is a plain number, and many episodes touch the end of the log.",
+            "**Counted**, since the number may be no clock. Give `--idle` or `--end-symbol`.",
+        ),
+        (
+            "unknown-end",
+            "An `--end-symbol` is none of the log's symbols.",
+            "**Stops**, unless another one is known and it is not spelt like any.",
         ),
     ],
     "Ids": [
@@ -116,6 +134,12 @@ _LIST = {
             "Ids span several users, as when sessions are numbered within each. A case's workers "
             "and a login do not count.",
             "**Stops** from 2% of the events: give `--episode USER --episode COL`.",
+        ),
+        (
+            "reused-ids",
+            "Ids are numbered afresh for each value of any other column, or an id's steps start "
+            "again within a file.",
+            "**Stops**: give `--episode OTHER --episode COL`.",
         ),
         (
             "restarted-ids",
@@ -155,10 +179,9 @@ _LIST = {
         ),
         (
             "copies",
-            "A file, whole episodes or runs of events come twice, or rows repeat a step or a time "
-            "that is finer than a second.",
-            "**Stops**: remove the copies. Scattered repeats, such as double clicks, are "
-            "**counted**.",
+            "A file, whole episodes or runs of events come twice. Or rows repeat exactly: 1% at "
+            "one step, 5% at one millisecond or after later rows, or else 15%.",
+            "**Stops**: remove the copies. Fewer repeats, such as double clicks, are **counted**.",
         ),
         (
             "lifecycle",
@@ -169,12 +192,12 @@ _LIST = {
     "Lists and actions": [
         (
             "text-lists",
-            "Each episode is one value that holds a list, such as `a > b > c`.",
+            "The observation holds lists as text, such as `a > b > c`.",
             "**Stops**: give `--split`.",
         ),
         (
             "padding",
-            "Lists are filled up to one length with `0`, `<pad>` or the like.",
+            "Episodes are filled up to a length with `0`, `<pad>` or the like.",
             "**Stops**. `--where 'COL != 0'` leaves it out.",
         ),
         (
@@ -191,6 +214,17 @@ _LIST = {
             "**Stops**: choose another `--order`.",
         ),
         ("nulls", "Other rows have a null observation, id or order.", "Dropped and **counted**."),
+        (
+            "null-symbol",
+            "In a CSV file, one symbol is spelt as a tool spells null: `NULL`, `(null)`, `<NA>` or "
+            "`#N/A`.",
+            "**Stops**. `--where 'COL != NULL'` leaves it out.",
+        ),
+        (
+            "unflagged",
+            "`--exclude` names scores in which some episodes are not flagged.",
+            "**Stops**: write them with `score --flagged-only`.",
+        ),
         (
             "stray-quotes",
             "A quotation mark swallows whole rows into one value.",
@@ -234,6 +268,11 @@ _LIST = {
             "Over 80% of the observations are distinct, as in a column of ids or amounts.",
             "**Stops**, unless `--max-symbols` is given: choose another `--observation`, or give "
             "`--bins`.",
+        ),
+        (
+            "unknown-symbols",
+            "The model, or a basis that was copied, lacks the symbols of many events.",
+            "**Stops** from 95% of 100 events or more. Fewer are pooled as other, and **counted**.",
         ),
         (
             "near-twins",

@@ -38,6 +38,13 @@ class ReadSettings(Flags):
         families=_SEQUENCE,
         in_shape=True,
     )
+    newest_first: bool = _column(
+        "Of a file's rows that tie in the order, the last came first.",
+        None,
+        default=False,
+        families=_SEQUENCE,
+        in_shape=True,
+    )
     observation: tuple[str, ...] = _column(
         "What happened. Repeat it for a compound symbol; none if events have only fields.",
         "COL",

@@ -91,9 +91,13 @@ class Layout:
         return bool(self.idle or self.settings.end_symbol)
 
     @property
+    def reverses_ties(self) -> bool:
+        return bool(self.settings.newest_first and self.order and not self.is_list)
+
+    @property
     def compares_rows(self) -> bool:
         """Whether events need more than their order to find their place in an episode."""
-        return bool(self.then_by or self.unique)
+        return bool(self.then_by or self.unique or self.reverses_ties)
 
     def telling_ends(self, usual_idle: float | None) -> "Layout":
         """With an inferred idle duration, if the order is a time and no flag tells the ends."""

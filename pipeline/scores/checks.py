@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from spectrail.data.checks.after import Read
+from spectrail.data.checks.after import Read, unknown_symbols
 from spectrail.data.checks.before import findings_in, settled_flags
 from spectrail.data.checks.lists import lists_as_text
 from spectrail.data.checks.preview import Part, Preview, preview_of
@@ -14,6 +14,8 @@ from spectrail.data.values.layout import Layout
 from spectrail.workers.ingest.suspicions import Suspicions
 from spectrail.workers.scores.totals import Totals
 from spectrail.workers.task.receipts import SpanCounts
+
+_MANY_UNKNOWN = 0.2  # of the events; a catalogue's new items and rare symbols stay below it
 
 
 @dataclass(frozen=True)
@@ -49,9 +51,12 @@ class Checks:
 
     def after_scoring(self, totals: Totals) -> None:
         """Episodes of one event are ordinary here, unless the model knows none of those events."""
-        is_lone = totals.episodes >= 0.95 * totals.events and 2 * totals.unknown > totals.events
-        if is_lone and self.preview:
-            self._report([lists_as_text(self.preview)])
+        share = totals.unknown / max(totals.events, 1)
+        if self.layout.settings.is_table or share <= _MANY_UNKNOWN:
+            return
+        is_lone = totals.episodes >= 0.95 * totals.events and share > 0.5
+        lists = lists_as_text(self.preview) if is_lone and self.preview else None
+        self._report([lists or unknown_symbols(share, totals.events, "model")])
 
     def _report(self, findings: Sequence[Finding | None]) -> None:
         # A runaway episode changes no other's score, and is what the scores are there to find.

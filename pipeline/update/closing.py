@@ -1,11 +1,9 @@
 """What --idle adds to a build: as the log's end moves, time alone closes or reopens episodes."""
 
 import logging
-import time
 from collections.abc import Sequence
 from dataclasses import replace
 
-from spectrail.data.values.times import DAY
 from spectrail.workers.episodes.ending import cutoff_of
 from spectrail.workers.episodes.idle import FEWEST_EPISODES
 from spectrail.workers.sums.total import Total
@@ -47,14 +45,4 @@ def warn_if_few_ended(total: Total) -> None:
             "%s of %s episodes count as still running, so the model learns little of how they end. "
             "Is --idle too long for this log, or do episodes also stop without an --end-symbol?",
             *(f"{count:,}" for count in (total.running, total.episodes)),
-        )
-
-
-def warn_of_a_future_end(units: Sequence[Receipt], job: Job) -> None:
-    if job.layout.order_kind == "time" and (job.log_end or 0) > time.time_ns() + DAY:
-        name = next(s.name for unit in units for s in unit.spans if s.latest == job.log_end)
-        log.warning(
-            "%s has a time in the future, which --idle takes for the end of the log. If it is "
-            "wrong, running episodes count as ended: mend it, or leave it out with --until.",
-            name,
         )

@@ -16,6 +16,7 @@ from spectrail.data.read.selection import Selected
 from spectrail.data.sources.files import LogFile, NoLogsError, list_logs
 from spectrail.data.values import arrays, ids, names, typed
 from spectrail.data.values.arrays import UnreadableError
+from spectrail.data.values.findings import Finding, Remedy, report
 from spectrail.data.values.layout import Layout, ReadSettings
 from spectrail.errors import BadFileError, InputError
 from spectrail.options.settings import Settings
@@ -88,11 +89,12 @@ def _ids_in(
     table.bind(["flagged"])
     for rows, columns in table.chunks([*wanted, "flagged"]):
         if pc.any(pc.equal(pc.utf8_lower(_texts(columns["flagged"])), "false")).as_py():
-            log.warning(
-                "--exclude leaves out every episode in %s, even those whose `flagged` is false. "
-                "`score --flagged-only` writes just the others.",
-                file.url,
+            said = (
+                f"--exclude would leave out every episode in {file.url}, even those whose "
+                "`flagged` is false."
             )
+            remedy = Remedy("`score --flagged-only` writes just the others")
+            report([Finding("unflagged", said, (remedy,))], layout.settings.accept)
         with in_column(wanted[0]):
             logged = ids_of(Selected(rows, columns, None), layout) if as_logged else columns[own]
             logged = typed.to_ids(arrays.plain(logged))

@@ -4,6 +4,8 @@ import logging
 from dataclasses import dataclass, replace
 from typing import Any
 
+from spectrail.data.checks.after import unknown_symbols
+from spectrail.data.values.findings import report
 from spectrail.errors import InputError
 from spectrail.runner.runner import Runner
 from spectrail.state import audit
@@ -24,7 +26,7 @@ from spectrail.update.changes import find_changes
 from spectrail.update.closing import warn_if_few_ended
 from spectrail.update.mirror import Mirror, Tally
 from spectrail.update.plan import Plan
-from spectrail.workers.episodes.ending import warn_of_unknown_end_symbols
+from spectrail.workers.episodes.ending import check_end_symbols
 from spectrail.workers.fit.judge import broken_by_counts
 from spectrail.workers.fit.pilot import no_events
 from spectrail.workers.fit.vocabulary import count_confused_items
@@ -91,10 +93,7 @@ def _afresh(plan: Plan, runner: Runner, tally: Tally, census: bool = False) -> M
         return _afresh(plan, runner, tally, census=True)
     share, expected = mirrored.catalog.counts().unknown_share, facts["unknown_share"]
     if share > 2 * expected + 0.05:
-        log.warning(
-            "%.0f%% of the log has symbols that the basis lacks, and they count as one, other.",
-            100 * share,
-        )
+        report([unknown_symbols(share, mirrored.total.events, "basis")], settings.accept)
     return replace(mirrored, facts=facts_of_the_log(facts, mirrored.catalog), rebased=plan.rebased)
 
 
@@ -113,7 +112,7 @@ def _mirror(
                 facts["idle"],
             )
         if plan.settings.end_symbol:
-            warn_of_unknown_end_symbols(plan.layout, job.coder)
+            check_end_symbols(plan.layout, job.coder)
         if plan.settings.target:
             saved = plan.before.settings.target if plan.before else ()
             guards.check_targets(plan.settings.target, saved, job.coder.observations)

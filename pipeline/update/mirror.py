@@ -95,7 +95,6 @@ class Mirror:
         """Change the old `total`, or sum everything afresh if there is none to trust."""
         runner, kept, removed = self._runner, self.changes.kept, self.changes.removed
         before, job = (closing.as_of([*kept, *units], self._job) for units in (removed, added))
-        closing.warn_of_a_future_end([*kept, *added], job)
         crossed, others = closing.crossed(kept, before, job)
         new, old = added, kept
         is_sound = self._damaged.isdisjoint(unit.ref.path for unit in removed)

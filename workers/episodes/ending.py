@@ -4,7 +4,6 @@ What follows an event is known only once the log has gone on for --idle after it
 event is *late*: a next event may show, but an end cannot. So no step after a late event is learnt.
 """
 
-import logging
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,15 +12,16 @@ from spectrail.data.read.order import key_before
 from spectrail.data.symbols.alphabet import Alphabet
 from spectrail.data.symbols.event_coder import EventCoder
 from spectrail.data.symbols.patterns import symbol_spelt
+from spectrail.data.values import names
+from spectrail.data.values.findings import Finding, Remedy, report
 from spectrail.data.values.layout import Layout
 from spectrail.errors import InputError
 from spectrail.solver.core.episodes import Episodes, offsets_of
 from spectrail.workers.episodes.columns import Columns, rows_of
 from spectrail.workers.episodes.pieces import Pieces
 
-log = logging.getLogger("spectrail")
-
 LATE = "late"  # the column
+_COMPARED = 1_000  # of the commonest symbols, with one that may be misspelt
 
 
 @dataclass(frozen=True)
@@ -82,15 +82,17 @@ def to_learn_from(episodes: Episodes, uncut: bool = False) -> Episodes:
     return replace(episodes, symbols=symbols, offsets=offsets, events=events)
 
 
-def warn_of_unknown_end_symbols(layout: Layout, coder: EventCoder) -> None:
-    alphabet = coder.observations
-    for text in layout.settings.end_symbol:
-        if _code(text, alphabet) == alphabet.size:
-            log.warning(
-                "--end-symbol %r is none of the known symbols, so it ends no episode. Check its "
-                "spelling; if it is new to the log, build once with --rebase now.",
-                text,
-            )
+def check_end_symbols(layout: Layout, coder: EventCoder) -> None:
+    """One of several may just not have come yet, unless it is spelt nearly as a known one is."""
+    alphabet, given = coder.observations, layout.settings.end_symbol
+    unknown = [text for text in given if _code(text, alphabet) == alphabet.size]
+    for text in unknown:
+        known = (str(value) for value in alphabet.values[:_COMPARED])
+        hint = names.suggestion(text, [value for value in known if value not in given])
+        said = f"--end-symbol {text!r} is none of the known symbols{hint}, so it ends no episode."
+        remedy = Remedy("Check its spelling. If it is new to the log, build once with --rebase now")
+        is_small = len(unknown) < len(given) and not hint
+        report([Finding("unknown-end", said, (remedy,), is_small=is_small)], layout.settings.accept)
 
 
 def _code(text: str, alphabet: Alphabet) -> int:

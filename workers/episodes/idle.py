@@ -1,17 +1,16 @@
 """Inferring --idle from the pauses in a pilot, and how many of its episodes are still running."""
 
-import logging
 import time
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from spectrail.data.checks.signs import MOST_STRAYS
 from spectrail.data.read.order import order_numbers
+from spectrail.data.values.findings import Finding, Remedy, report
 from spectrail.data.values.layout import Layout
 from spectrail.data.values.times import DAY, parse_duration, spelt_duration
 from spectrail.workers.episodes.pieces import Pieces
-
-log = logging.getLogger("spectrail")
 
 FEWEST_EPISODES = 30  # fewer say little of how episodes end
 # A false end moves the chance of any outcome by up to the share of episodes that have one, so
@@ -56,7 +55,7 @@ class Pauses:
         has_next[bounds[1:] - 1] = False
         rows = np.flatnonzero(has_next)
         rows = rows[:: len(rows) // _MOST_PAUSES + 1]
-        end = _end_of(lasts, layout)
+        end = _before_strays(times[times <= _end_of(lasts, layout)], layout)
         rows = rows[times[rows + 1] <= end]
         if not is_whole:
             rows = rows[~_crosses_a_hole(times, rows)]
@@ -85,12 +84,15 @@ def idle_facts(pauses: Pauses | None, layout: Layout) -> dict[str, object]:
         idle = layout.settings.gap or spelt_duration(pauses.idle)
         return {"idle": idle, "many_running": pauses.are_many_running()}
     if pauses.are_many_running(_WARNED_SHARE):
-        log.warning(
-            "About %.0f%% of the episodes touch the end of the log, and may still be running. Each "
-            "would teach the model a false end. If %r is a time, give --end-symbol or --idle %.2g, "
-            "and --rebase now if the store exists.",
-            *(100 * pauses.running_share, layout.order, pauses.idle),
+        said = (
+            f"About {pauses.running_share:.0%} of the episodes touch the end of the log, and may "
+            "still be running. Each would teach the model a false end."
         )
+        remedy = Remedy(
+            f"If {layout.order!r} is a time, give --end-symbol or --idle {pauses.idle:.2g}, and "
+            "--rebase now if the store exists"
+        )
+        report([Finding("open-ends", said, (remedy,), is_small=True)], layout.settings.accept)
     return {}
 
 
@@ -119,6 +121,18 @@ def _end_of(lasts: np.ndarray, layout: Layout) -> float:
     if layout.order_kind == "time" and is_past.mean() > _USUAL_PAUSES:
         return float(lasts[is_past].max())
     return float(lasts.max())
+
+
+def _before_strays(times: np.ndarray, layout: Layout) -> float:
+    """Nor must a few late rows. If episodes are running without them, a check then names them."""
+    count = len(times) // 10 + 2
+    last = np.sort(np.partition(times, -count)[-count:] if count < len(times) else times)
+    silences, few = np.diff(last), int(min(len(times) * (1 - _USUAL_PAUSES), MOST_STRAYS))
+    if layout.order_kind == "time" and few:
+        for place in range(len(silences) - few, len(silences)):
+            if silences[place] > max(DAY, 2 * silences[:place].max(initial=0)):
+                return float(last[place])
+    return float(last[-1])
 
 
 def _crosses_a_hole(times: np.ndarray, rows: np.ndarray) -> np.ndarray:

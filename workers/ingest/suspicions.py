@@ -236,6 +236,8 @@ class Suspicions:
         return None
 
     def _copies(self, read: Read) -> Finding | None:
+        if read.layout.unique and read.layout.episode:
+            return None
         counts, many = self.counts, SMALL_SHARE * read.events
         # If repeats were independent, one would follow another as often as it follows any event.
         rate = counts["second"] / max(counts["pairs"] - counts["both"] - counts["first"], 1)
@@ -258,7 +260,8 @@ class Suspicions:
         counts, layout = self.counts, read.layout
         if read.ids_per_file is not None or layout.episode is None or layout.gap:
             return False
-        if min(counts["ids"], counts["joins"]) < max(5, counts["ids"] / 4) or are_of_users(layout):
+        fewest = max(5, 2 * SMALL_SHARE * counts["ids"])
+        if min(counts["ids"], counts["joins"]) < fewest or are_of_users(layout):
             return False
         # The mean log odds that a block's first symbol opens an episode, and does not go on.
         opening, inner, after_joins = self.symbols
@@ -269,6 +272,7 @@ class Suspicions:
             is_apart = counts["paused"] >= max(_MOSTLY * counts["seams"], _FEWEST_SEAMS)
         else:
             is_apart = counts["whole"] >= max(_MOSTLY * counts["blocks"], 2 * _FEWEST_SEAMS)
+        is_apart &= counts["joins"] >= counts["ids"] / 4  # a few do come back after long
         is_shown = odds > 0.3 and odds * after_joins.sum() > _SURE_ODDS
         if not (is_shown or (odds > -0.3 and is_apart)):
             return False

@@ -169,6 +169,11 @@ MISREAD = {
     "sessions numbered within each member": (
         export(ROWS, session_id=lambda r: r["visit"] % 3 + 1, who=lambda r: f"m{r['visit'] // 3}"),
         {},
+        "reused-ids",
+    ),
+    "sessions numbered within each user": (
+        export(ROWS, session_id=lambda r: r["visit"] % 3 + 1, user_id=lambda r: r["visit"] // 3),
+        {},
         "shared-ids",
     ),
     "start and complete rows": (export(STAGED, phase=lambda r: r["stage"]), {}, "lifecycle"),

@@ -8,7 +8,7 @@ from spectrail.data.infer.survey import Survey
 from spectrail.data.values import names
 from spectrail.data.values.layout import Layout
 from spectrail.errors import InputError
-from spectrail.workers.episodes.ending import warn_of_unknown_end_symbols
+from spectrail.workers.episodes.ending import check_end_symbols
 from spectrail.workers.episodes.rule import EpisodeRule
 from spectrail.workers.scores.parts import Asked
 
@@ -48,7 +48,7 @@ def rule_for(asked: Asked) -> EpisodeRule:
             raise InputError(f"The model has no field {name!r}. Leave out that --field.")
     if flags.ends != "open" and flags.idle in (None, "auto"):
         layout = layout.telling_ends(asked.own_layout.usual_idle)
-    warn_of_unknown_end_symbols(layout, coder)
+    check_end_symbols(layout, coder)
     per_file = flags.ids_per_file
     wanted = {"place": True, "order": layout.order, "id": layout.episode and asked.writes}
     return EpisodeRule(

@@ -85,12 +85,6 @@ class EpisodeWork:
         pass
 
     def counts(self, totals: Totals) -> dict[str, int]:
-        if (share := totals.unknown / max(totals.events, 1)) > 0.2:
-            logger.warning(
-                "The model has no symbol for %.0f%% of the events. Check that this is the right "
-                "log and the right --observation.",
-                100 * share,
-            )
         sizes = {"events": totals.events, "episodes": totals.episodes}
         if self.rule.ending:
             sizes["running"] = totals.episodes - totals.ends

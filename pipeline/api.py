@@ -9,7 +9,7 @@ import tempfile
 from typing import Any
 
 from spectrail.errors import InputError
-from spectrail.flags import command
+from spectrail.flags import command, with_checked_methods
 from spectrail.models import files, sequence, tree
 from spectrail.models.contents import Contents
 from spectrail.models.files import write_archive
@@ -40,6 +40,7 @@ class _Conveniences:
         return model_html(self)
 
 
+@with_checked_methods
 class SequenceModel(_Conveniences, sequence.SequenceModel):
     """A model of episodes. Get one from `spectrail.load` or `spectrail.fit`; threads may share it.
 
@@ -59,6 +60,7 @@ class SequenceModel(_Conveniences, sequence.SequenceModel):
     """
 
 
+@with_checked_methods
 class TreeModel(_Conveniences, tree.TreeModel):
     """A model of a table's rows. Get one from `spectrail.load`; threads may share it.
 

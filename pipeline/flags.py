@@ -129,23 +129,34 @@ def command(
     def decorate(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
         @wraps(function)
         def checked(*args: Arguments.args, **keywords: Arguments.kwargs) -> Result:
-            check_keywords(function.__name__, keywords, known)
-            keywords.update({n: each.unset for n, each in unset.items() if n not in keywords})
+            if keywords:
+                check_keywords(function.__name__, keywords, known)
+            if unset:
+                keywords.update({n: each.unset for n, each in unset.items() if n not in keywords})
             return function(*args, **keywords)
 
         if unset:
             show_keywords(checked, (each.parameter() for each in unset.values()))
-        known = list(inspect.signature(checked).parameters)
+        known = [name for name in inspect.signature(checked).parameters if name != "self"]
         return checked
 
     return decorate
+
+
+def with_checked_methods(cls: type[Result]) -> type[Result]:
+    """Make each public method, inherited or not, refuse an unknown keyword as a `command` does."""
+    for name, method in inspect.getmembers(cls, inspect.isfunction):
+        if not name.startswith("_") and not inspect.getfullargspec(method).varkw:
+            setattr(cls, name, command()(method))
+    return cls
 
 
 def check_keywords(function: str, given: Iterable[str], known: Sequence[str]) -> None:
     for name in given:
         if name not in known:
             close = difflib.get_close_matches(name, known, n=1)
-            hint = f"Did you mean {close[0]!r}?" if close else f"It takes {', '.join(known)}."
+            takes = ", ".join(known) or "none"
+            hint = f"Did you mean {close[0]!r}?" if close else f"It takes {takes}."
             raise InputError(f"`{function}` has no keyword {name!r}. {hint}")
 
 

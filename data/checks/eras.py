@@ -25,7 +25,7 @@ _NUMBER_EDGES = np.append(_EDGES[0], np.outer(1000.0 ** np.arange(4), _EDGES[1:]
 _OF_NUMBERS = ("unset", "other", "s", "other", "ms", "other", "us", "other", "ns", "other")
 _UNITS = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
 _PER_SECOND = {unit: 1000**power for power, unit in enumerate(_UNITS)}
-_YEAR = 365 * 86_400
+_YEAR = 365 * 86_400  # in seconds
 
 
 def eras_of(values: np.ndarray, is_time: bool, per_unit: float = 1) -> Eras:

@@ -23,10 +23,10 @@ _NO_ID = (
 _USER = "(user|visitor|customer|client)(pseudo)?(id|name)?$"
 # The digits that a spreadsheet shows or stores, or a double prints, and the zeros that prove it.
 _DIGITS_KEPT = {6: 100, 15: 6, 17: 6}
-_MOST_MARKERS = 8
+_MOST_MARKERS = 8  # that are examined; each costs a pass over the preview, and a log has few
 FEWEST_OF_A_GIANT = 100  # events
 _FEWEST_OF_A_WORD = 20  # events of an id that may stand for none, and other ids beside it
-_NEARLY_ALL = 0.9
+_NEARLY_ALL = 0.9  # short of all, so that some dirty rows hide no pattern
 
 
 def check_ids(preview: Preview) -> Iterator[Finding]:

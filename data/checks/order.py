@@ -13,7 +13,7 @@ from spectrail.data.values.times import DAY
 
 # Shares of the pairs of neighbouring events.
 _MANY_TIES = 0.05
-_SOME = 0.02
+_SOME = 0.02  # above what a few late or misdated rows would give
 _BEYOND_SKEW = 0.1  # more than clocks that are a little apart would reverse
 _BEYOND_CHOICE = 0.2  # more than one who named the order can have meant
 _PAIRS_TO_JUDGE = 200  # in fewer, patterns that are there may not show

@@ -19,12 +19,12 @@ from spectrail.data.values.arrays import UnreadableError
 from spectrail.data.values.layout import Layout
 from spectrail.errors import BadFileError
 
-PLACES = 12
+PLACES = 12  # read across the log, so that one odd file does not speak for all
 EVENTS = 1 << 16  # and up to four times as many beside a few other columns
-_OTHER_COLUMNS = 32
+_OTHER_COLUMNS = 32  # that no flag names, so that a wide log's preview stays small
 _WIDEST = 100  # bytes a value; no id, time or number is longer
 _BYTES_OF_AN_EVENT = 256  # on average, in the columns that flags name
-_ROWS_OF_LISTS = 256
+_ROWS_OF_LISTS = 256  # read at once, since each may hold a long episode
 
 
 class Part(NamedTuple):

@@ -12,8 +12,8 @@ from spectrail.data.values import names, numerals
 from spectrail.data.values.findings import SMALL_SHARE, Finding, Remedy
 from spectrail.data.values.times import SECOND
 
-_MOST_STAGES = 12
-_NEARLY_ALL = 0.9
+_MOST_STAGES = 12  # a lifecycle has a handful of values, such as start and complete
+_NEARLY_ALL = 0.9  # short of all, so that some dirty rows hide no pattern
 _MANY_AT_ONE_TIME = 0.05  # of the rows. A few events do share a millisecond.
 _BEYOND_CLICKS = 0.15  # of the rows, where a double click takes less than a step of the order
 

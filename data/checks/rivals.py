@@ -13,9 +13,9 @@ from spectrail.data.checks.preview import Preview, paired
 from spectrail.data.values import arrays, dates, names, typed
 from spectrail.data.values.findings import Remedy
 
-NEARLY_ALL = 0.9
+NEARLY_ALL = 0.9  # short of all, so that some dirty rows hide no pattern
 _MOST_EVENTS = 20_000  # whose order is tried against chance
-_SHUFFLES = 8
+_SHUFFLES = 8  # enough for the mean and the spread of what chance gives
 _DEVIATIONS = 5  # beyond the shuffles' mean. Eight shuffles pass it by chance once in a thousand.
 
 

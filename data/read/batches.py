@@ -19,7 +19,7 @@ from spectrail.data.values import arrays, numerals, typed
 from spectrail.data.values.arrays import UnreadableError
 from spectrail.data.values.layout import Layout
 
-BATCH_ROWS = 1 << 20
+BATCH_ROWS = 1 << 20  # tens of megabytes, beside which Python's cost for a batch is nothing
 THEN, UNIQUE = "then", "unique"  # the names of a batch's columns; the first is numbered
 TIME, REWARD = "time", "reward"  # further ones: float64, and NaN for a null
 NO_VALUE = 2**63 - 1  # a null in either: it sorts last, and repeats nothing

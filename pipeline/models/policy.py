@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from spectrail.errors import InputError
+from spectrail.flags import with_checked_methods
 from spectrail.solver.control.dynamics import DISCOUNT, ENOUGH, NOTABLE_SHARE, Dynamics
 from spectrail.solver.control.planned import Control
 
@@ -29,6 +30,7 @@ class Decision(NamedTuple):
     value: float
 
 
+@with_checked_methods
 class Policy:
     """Get one from `SequenceModel.plan`; threads may share it.
 
@@ -136,6 +138,7 @@ class Policy:
         return {self._actions[action]: self._corrected(values[action]) for action in order}
 
 
+@with_checked_methods
 class PolicyTracker:
     """One episode under a policy, updated a step at a time. Get one from `Policy.track`."""
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from spectrail.errors import InputError
+from spectrail.flags import with_checked_methods
 from spectrail.models import covariates
 from spectrail.models.arguments import check_count, listed
 from spectrail.models.forecasts import Duration, Number, forecast_of
@@ -32,6 +33,7 @@ class Oddness(NamedTuple):
     peak: float = 0.0
 
 
+@with_checked_methods
 class Tracker:
     """One episode's state, updated an event at a time. Get one from `SequenceModel.track`."""
 

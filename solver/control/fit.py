@@ -86,7 +86,7 @@ def _dynamics(fit: Fit[ControlledHmm], episodes: Episodes) -> Dynamics:
     starts, ends, table = fit.model
     blocks, places = hmm.block_of[steps.pair_observation, None], np.arange(hmm.widths.max())
     states = np.minimum(hmm.blocks[blocks] + places, hmm.states - 1)
-    show = np.take_along_axis(table[:, hmm.sights].T, states, axis=1)
+    show = np.take_along_axis(table[:, hmm.emissions].T, states, axis=1)
     tried, earned, cut = hmm.totals(fit.model, episodes)
     return Dynamics(
         hmm.blocks,

@@ -36,7 +36,7 @@ _UNWANTED = np.zeros(0)
 class ControlledHmm:
     """A `Structure`. Its `emit` is (going on, ending), and its `move` has a row for each state.
 
-    A row has three parts: `moves` by action and next state, `sights` by (action, observation)
+    A row has three parts: `moves` by action and next state, `emissions` by (action, observation)
     pair, and `grades` by kind of step. Only the states of its block show an observation.
     """
 
@@ -62,12 +62,12 @@ class ControlledHmm:
         return slice(0, len(self.actions) * self.states)
 
     @property
-    def sights(self) -> slice:
+    def emissions(self) -> slice:
         return slice(self.moves.stop, self.moves.stop + len(self.steps.pair_action))
 
     @property
     def grades(self) -> slice:
-        return slice(self.sights.stop, self.sights.stop + len(self.steps.kind_pair))
+        return slice(self.emissions.stop, self.emissions.stop + len(self.steps.kind_pair))
 
     @property
     def parameters(self) -> int:
@@ -77,7 +77,7 @@ class ControlledHmm:
     def bounds(self) -> np.ndarray:
         firsts = (
             np.arange(0, self.moves.stop, self.states),
-            self.sights.start + np.unique(self.steps.pair_action, return_index=True)[1],
+            self.emissions.start + np.unique(self.steps.pair_action, return_index=True)[1],
             self.grades.start + np.unique(self.steps.kind_pair, return_index=True)[1],
         )
         return np.concatenate([*firsts, [self.grades.stop]])
@@ -118,11 +118,11 @@ class ControlledHmm:
         (starts, ends, table), shape = model, (len(self.steps.kind_pair) + 1, self.states)
         emit, emitted = padded_zeros(shape), padded_zeros(shape)
         emit[:-1], emit[-1] = table[:, self.grades].T * ends[0], ends[1]
-        show = np.ascontiguousarray(table[:, self.sights].T)
+        show = np.ascontiguousarray(table[:, self.emissions].T)
         shown, earned = np.zeros_like(show), np.zeros((self.steps.n_actions, self.states))
         arrivals = Arrivals(show, shown, rewards, earned, np.zeros(self.states), nats)
         reader.expect(Tables(starts, emit, table), events, counts._replace(emit=emitted), arrivals)
-        counts.move[:, self.sights] += shown.T
+        counts.move[:, self.emissions] += shown.T
         counts.move[:, self.grades] += emitted[:-1].T
         counts.emit[0] += emitted[:-1].sum(axis=0)
         counts.emit[1] += emitted[-1]
@@ -135,8 +135,10 @@ class ControlledHmm:
         ends += ends.sum(axis=1, keepdims=True) / ends.sum()
         pooled = np.add.reduceat(counts.move, self.blocks[:-1])
         whole = np.tile(pooled.sum(axis=0), (len(pooled), 1))
-        whole[:, self.sights.start :] += 0.1  # a kind of step may occur only among those held out
-        whole[:, self.sights] *= self._can_show
+        whole[:, self.emissions.start :] += (
+            0.1  # a kind of step may occur only among those held out
+        )
+        whole[:, self.emissions] *= self._can_show
         table = normalised(pooled + normalised(whole, self.bounds), self.bounds)
         return Tables(
             np.tile(starts, (2, 1)),
@@ -181,7 +183,7 @@ class ControlledHmm:
         np.add.at(moves, (self.actions.searchsorted(steps.pair_action), self._pair_block), pairs)
         row = np.concatenate([np.repeat(moves / widths, widths, axis=1).ravel(), pairs, kinds])
         table = np.tile(row, (self.states, 1))
-        table[:, self.sights] *= np.repeat(self._can_show, widths, axis=0)
+        table[:, self.emissions] *= np.repeat(self._can_show, widths, axis=0)
         ends = np.outer([kinds.sum(), episodes.ended.sum()], np.ones(self.states))
         return Fit.of(self, Tables(np.ones((2, widths[0])), ends, table).copy(), FAINT)
 

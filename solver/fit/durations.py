@@ -27,10 +27,15 @@ from spectrail.solver.statistics.time_bins import TimeBins
 
 logger = logging.getLogger("spectrail")
 
-FIRMNESSES = (30.0, 300.0, 3_000.0, 30_000.0)  # tried for the gaps; the time left takes the third
+CONCENTRATIONS = (
+    30.0,
+    300.0,
+    3_000.0,
+    30_000.0,
+)  # tried for the gaps; the time left takes the third
 HATS = 20  # about six bins each; the histogram has the finer shape
 HIDDEN = 64  # units; a usual size, and not tuned
-TUNING_GAPS = 20_000  # on which the firmness, and the calendar, are chosen
+TUNING_GAPS = 20_000  # on which the concentration, and the calendar, are chosen
 
 
 def gaps_without(statistic: GapCounts, sketch: Sketch, held_out: Episodes) -> Sketch:
@@ -52,7 +57,10 @@ def counted_gaps(statistic: GapCounts, sketch: Sketch, held_out: Episodes) -> Du
         chances = histograms.chances(ranks[at - 1], ranks[at])
         return np.log(chances[np.arange(len(at)), bins.of(gaps[at])]).sum()
 
-    best = max((Histograms(bins, counts, firmness) for firmness in FIRMNESSES), key=likelihood)
+    best = max(
+        (Histograms(bins, counts, concentration) for concentration in CONCENTRATIONS),
+        key=likelihood,
+    )
     return DurationModel(best, hats_for(best, HATS))
 
 
@@ -84,7 +92,7 @@ def with_durations(problem: Problem, trial: Predictor, positions: Positions) -> 
     bins = TimeBins.chosen(durations[unmasked], usual_largest(times_of(real)))
     pairs = start[0][unmasked], start[1][unmasked], durations[unmasked]
     histograms = Histograms(
-        bins, GapCounts(Ranks(summary.ranked), bins).of_pairs(*pairs), FIRMNESSES[2]
+        bins, GapCounts(Ranks(summary.ranked), bins).of_pairs(*pairs), CONCENTRATIONS[2]
     )
     model, owners = DurationModel(histograms, hats_for(histograms, HATS)), positions.owners[sources]
     return replace(

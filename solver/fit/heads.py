@@ -28,11 +28,11 @@ FEWEST_POSITIONS = 2_000  # from which symbols alone can teach a head anything
 WIDEST_FOR_MASSES = 1_000  # symbols; with more, a duration is not worth the whole distribution
 MASKED_SHARE = 0.25  # of the heads' positions are masked copies, on a log that fills them
 FEWEST_COPIES, MOST_COPIES = 0.4, 2  # of each episode; more are needed to learn without attributes
-HIDDEN = 48
+HIDDEN = 48  # units; a usual size, and not tuned
 ADJUSTMENT_SHARE = 0.4  # of a head's steps; the symbol model has left it little to learn
 COST = 5e-4  # nats a position, since an adjustment makes every step slower
-STRENGTHS = (0.5, 0.75, 1.0, 1.25, 1.5)
-JUDGED_POSITIONS = 60_000
+STRENGTHS = (0.5, 0.75, 1.0, 1.25, 1.5)  # factors of the logit adjustment; held-out loss chooses
+JUDGED_POSITIONS = 60_000  # held-out; they bound the cost of choosing the strength
 
 
 def with_heads(problem: Problem, solution: Solved) -> Solved:
@@ -167,14 +167,14 @@ def _summary(
     classes = np.where(
         np.append(is_named, False), np.append(is_named, 0).cumsum() - 1, is_named.sum()
     )
-    gauge, periods = _clock(train, gaps.dated) if gaps else (np.zeros(0), np.zeros(0))
+    gap_scale, periods = _clock(train, gaps.dated) if gaps else (np.zeros(0), np.zeros(0))
     count = np.array([len(attributes.ordered) if attributes else 0])
     none = np.zeros((0, 256), np.float32), np.zeros(0, np.int64)
-    return Summary(ranked, classes.astype(np.int32), FADING, gauge, periods, *none, count)
+    return Summary(ranked, classes.astype(np.int32), FADING, gap_scale, periods, *none, count)
 
 
 def _clock(train: Episodes, dated: bool) -> tuple[np.ndarray, np.ndarray]:
-    """The summary's `gauge` and `periods`."""
+    """The summary's `gap_scale` and `periods`."""
     gaps, times = gaps_of(train), times_of(train)[train.offsets[:-1][train.lengths > 0]]
     gaps, times = gaps[~np.isnan(gaps)], times[~np.isnan(times)]
     floor = np.quantile(gaps[gaps > 0], 0.01) if gaps.any() else 1.0  # stands in for zero

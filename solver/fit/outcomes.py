@@ -37,7 +37,7 @@ DECAYS = (0.15, 0.6, 2.0)
 HIDDEN = 32  # for each USUAL_GOALS, or part of that
 STEP_SHARE = 0.15  # of a head's steps, for each network
 LEAST_LOSS = 0.05  # nats; goals weigh more as their loss is smaller, down to here
-_ROWS_FOR_WEIGHTS = 10_000
+_ROWS_FOR_WEIGHTS = 10_000  # enough to estimate each goal's loss, which only scales it
 
 
 def fit_outcomes(problem: Problem, trial: Predictor) -> tuple[Outcomes, Outcomes] | None:

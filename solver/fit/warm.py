@@ -39,7 +39,7 @@ from spectrail.solver.statistics.fields.moments import FieldMoments
 from spectrail.solver.statistics.gaps import GapCounts
 
 FEWEST_HELD_OUT = 1_000  # predictions; fewer could not show that a model has fallen behind
-JUDGED_POSITIONS = 60_000
+JUDGED_POSITIONS = 60_000  # held-out; they bound the cost of a night's comparisons
 LOST_LEAD = 0.005  # nats an event, which is under a hundredth of a bit
 # The hidden Markov models go once over the sample while this share of the log changes, and
 # forget as fast. So they lag the log by about as much.

@@ -84,7 +84,7 @@ class DurationModel:
         return Choices(start.inputs, priors, chances)
 
     def to_arrays(self, name: str) -> dict[str, np.ndarray]:
-        own = {"hats": self.hats, "firmness": np.array([self.histograms.firmness])}
+        own = {"hats": self.hats, "firmness": np.array([self.histograms.concentration])}
         own |= to_stored(self.bins) | self.histograms.counts
         own |= {} if self.activity is None else {"activity": self.activity}
         for number, network in enumerate(self.ensemble):
@@ -96,10 +96,13 @@ class DurationModel:
         if f"{name}_hats" not in arrays:
             return None
         counts = {key: arrays[f"{name}_{key}"] for key in ("gap_pairs", "gap_after", "gap_before")}
-        bins, firmness = from_stored(TimeBins, arrays, f"{name}_"), arrays[f"{name}_firmness"][0]
+        bins, concentration = (
+            from_stored(TimeBins, arrays, f"{name}_"),
+            arrays[f"{name}_firmness"][0],
+        )
         size = sum(key.startswith(f"{name}_net") and key.endswith("layer0") for key in arrays)
         ensemble = tuple(Network.from_arrays(arrays, f"{name}_net{n}") for n in range(size))
-        histograms = Histograms(bins, counts, float(firmness))
+        histograms = Histograms(bins, counts, float(concentration))
         return cls(histograms, arrays[f"{name}_hats"], ensemble, arrays.get(f"{name}_activity"))
 
     @cached_property

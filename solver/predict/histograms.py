@@ -1,8 +1,8 @@
 """Counts of durations by the symbols on both sides, smoothed into distributions.
 
-At each level, with n the counts and p the level above:
+At each level, with n the counts, p the level above and a the concentration:
 
-    smooth = p * (K n + ½) / (K p Σn + ½)        P = (n + firmness * smooth) / (Σn + firmness)
+    smooth = p * (K n + ½) / (K p Σn + ½)        P = (n + a smooth) / (Σn + a)
 
 K sums neighbouring bins with exponential weights, over fewer bins the more counts there are.
 """
@@ -28,7 +28,7 @@ class Histograms:
 
     bins: TimeBins
     counts: Sketch  # as `GapCounts` has them
-    firmness: float  # the counts that it takes to outweigh the smooth curve in a single bin
+    concentration: float  # the counts that it takes to outweigh the smooth curve in a single bin
 
     def chances(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         """(rows, bins), for the ranks of the symbols before and after."""
@@ -98,7 +98,7 @@ class Histograms:
         smooth = _normalised(
             parents * ratios * np.exp(-_TAIL_POWER * beyond * sizes / (sizes + _HALF_TRUSTED))
         )
-        return _normalised(counts + self.firmness * smooth)
+        return _normalised(counts + self.concentration * smooth)
 
 
 def _normalised(weights: np.ndarray) -> np.ndarray:

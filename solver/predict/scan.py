@@ -37,7 +37,7 @@ class Steps(NamedTuple):
     """A value for each position; zero at an end that was not seen."""
 
     surprisal: np.ndarray  # nats of the symbol, given its action
-    oddness: np.ndarray  # nats, for the anomaly score; docs/using.md says how they differ
+    oddness: np.ndarray  # nats, for the anomaly score; see docs/guides/anomalies.md
     log_density: np.ndarray  # of the gap; NaN where there is none
 
 

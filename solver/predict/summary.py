@@ -58,8 +58,8 @@ class Summary:
     ranked: np.ndarray  # the codes that have a rank, commonest first. All others share the next.
     classes: np.ndarray  # int32, by rank. The highest class is the rest.
     fading: np.ndarray  # the rates of the fading counts
-    # A gap g is seen as (ln(g + gauge[0]) - gauge[1]) / gauge[2]. Empty for a log without times.
-    gauge: np.ndarray
+    # (a, b, c): a gap g is seen as (ln(g + a) - b) / c. Empty for a log without times.
+    gap_scale: np.ndarray
     periods: np.ndarray  # of the calendar, those that the log has gone through often enough
     levels: np.ndarray  # float32 (features, 256): a feature's value for each code of its attribute
     owners: np.ndarray  # (features,): that attribute
@@ -83,7 +83,7 @@ class Summary:
 
     @property
     def has_times(self) -> bool:
-        return len(self.gauge) > 0
+        return len(self.gap_scale) > 0
 
     @cached_property
     def attribute_columns(self) -> slice:
@@ -216,12 +216,12 @@ class Summary:
 
     @cached_property
     def _for_moving(self) -> tuple[Any, ...]:
-        numbers = np.array(self.fading, float), np.array(self.gauge, float)
+        numbers = np.array(self.fading, float), np.array(self.gap_scale, float)
         return self.ranks.table, self._classes, self.n_classes, *numbers
 
     @cached_property
     def _for_covariates(self) -> tuple[Any, ...]:
-        numbers = np.array(self.gauge, float), np.array(self.periods, float)
+        numbers = np.array(self.gap_scale, float), np.array(self.periods, float)
         tables = np.array(self.levels, np.float32), np.array(self.owners, np.int64)
         return self.n_classes, self.of_symbols, *tables, *numbers
 
@@ -239,7 +239,7 @@ def _move(
     classes: np.ndarray,
     count: int,
     fading: np.ndarray,
-    gauge: np.ndarray,
+    gap_scale: np.ndarray,
 ) -> None:
     """An attribute counts from its event on. That of the first event is known from the start."""
     attributes_at = COUNTS + 3 * count
@@ -264,8 +264,8 @@ def _move(
                 row[GAP + back] = row[GAP + back - 1]
             row[NOW], row[STEPS], row[LAST], row[GAP] = times[event], row[STEPS] + 1, rank, math.nan
             row[COUNTS + own] += 1
-            if len(gauge) and not math.isnan(gap):
-                row[GAP] = (math.log(max(gap, 0.0) + gauge[0]) - gauge[1]) / gauge[2]
+            if len(gap_scale) and not math.isnan(gap):
+                row[GAP] = (math.log(max(gap, 0.0) + gap_scale[0]) - gap_scale[1]) / gap_scale[2]
                 weight, total = COUNTS + count + own, COUNTS + 2 * count + own
                 row[weight] = PACE_FADING * row[weight] + 1
                 row[total] = PACE_FADING * row[total] + row[GAP]
@@ -329,25 +329,25 @@ def _of_covariates(
     first: int,
     levels: np.ndarray,
     owners: np.ndarray,
-    gauge: np.ndarray,
+    gap_scale: np.ndarray,
     periods: np.ndarray,
 ) -> None:
     for each in range(len(states)):
         row, out = states[each, column:], features[each, first:]
         for feature in range(len(owners)):
             out[feature] = levels[feature, np.int64(row[COUNTS + 3 * count + owners[feature]])]
-        if len(gauge):
-            _of_times(row, count, gauge, periods, out[len(owners) :])
+        if len(gap_scale):
+            _of_times(row, count, gap_scale, periods, out[len(owners) :])
 
 
 @kernel(forceinline=True)
 def _of_times(
-    row: np.ndarray, count: int, gauge: np.ndarray, periods: np.ndarray, out: np.ndarray
+    row: np.ndarray, count: int, gap_scale: np.ndarray, periods: np.ndarray, out: np.ndarray
 ) -> None:
     """The last gaps and the time so far, and which are known; the pace; the calendar."""
     so_far = row[NOW] - row[BEGAN]
     if not math.isnan(so_far):
-        so_far = (math.log(max(so_far, 0.0) + gauge[0]) - gauge[1]) / gauge[2]
+        so_far = (math.log(max(so_far, 0.0) + gap_scale[0]) - gap_scale[1]) / gap_scale[2]
     for back in range(LAST_GAPS + 1):
         value = row[GAP + back] if back < LAST_GAPS else so_far
         if not math.isnan(value):

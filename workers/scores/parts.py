@@ -51,8 +51,8 @@ class Output:
     @property
     def ranked_by(self) -> list[str]:
         """The columns whose highest rows are handed back."""
-        oddness = "surprise" if self.events else "anomaly"
-        return [oddness] * (not self.lists_only) + ["reach"] * bool(self.target)
+        strangeness = "surprise" if self.events else "anomaly"
+        return [strangeness] * (not self.lists_only) + ["reach"] * bool(self.target)
 
     def file_and_row(self, places: np.ndarray) -> dict[str, pa.Array]:
         files, rows = map(arrays.from_numpy, np.divmod(places, 1 << ROW_BITS))

@@ -8,7 +8,7 @@ from spectrail.solver.statistics.fields.counts import FieldCounts
 from spectrail.solver.statistics.fields.parents import NONE
 from spectrail.solver.statistics.fields.schema import REPEAT, Number
 
-FIRMNESS = 2.0 ** np.arange(0, 13)  # tried for each split; the greatest all but undoes it
+CONCENTRATION = 2.0 ** np.arange(0, 13)  # tried for each split; the greatest all but undoes it
 _UNSEEN = 0.5  # events that the codes of a field share before any is counted
 
 
@@ -28,7 +28,7 @@ def smoothed_chances(statistic: FieldCounts, sketch: Sketch) -> np.ndarray:
 def _smoothed(counts: np.ndarray, above: np.ndarray, is_possible: np.ndarray) -> np.ndarray:
     """Each node's counts c, shrunk toward the chances p of the node above: (c + a p) / (n + a).
 
-    The firmness a is averaged over its posterior, given the counts of the node and its siblings.
+    The concentration a is averaged over its posterior, given the node's and its siblings' counts.
     """
     levels = [np.zeros(1, np.int64)]
     while len(below := np.flatnonzero(np.isin(above, levels[-1]))):
@@ -41,17 +41,21 @@ def _smoothed(counts: np.ndarray, above: np.ndarray, is_possible: np.ndarray) ->
         own, prior, total = counts[nodes], chances[above[nodes]], totals[nodes]
         families = np.unique(above[nodes], return_inverse=True)[1]
         rows, codes = np.nonzero(own)
-        evidence = np.empty((families.max() + 1, len(FIRMNESS)))
-        for number, firmness in enumerate(FIRMNESS):
-            pseudo = firmness * prior[rows, codes]
+        evidence = np.empty((families.max() + 1, len(CONCENTRATION)))
+        for number, concentration in enumerate(CONCENTRATION):
+            pseudo = concentration * prior[rows, codes]
             cells = gammaln(pseudo + own[rows, codes]) - gammaln(pseudo)
             logs = (
-                np.bincount(rows, cells, len(nodes)) + gammaln(firmness) - gammaln(firmness + total)
+                np.bincount(rows, cells, len(nodes))
+                + gammaln(concentration)
+                - gammaln(concentration + total)
             )
             evidence[:, number] = np.bincount(families, logs)
         posterior = np.exp(evidence - evidence.max(axis=1, keepdims=True))
         posterior = (posterior / posterior.sum(axis=1, keepdims=True))[families]
-        kept = (posterior * FIRMNESS / (total[:, None] + FIRMNESS)).sum(axis=1, keepdims=True)
+        kept = (posterior * CONCENTRATION / (total[:, None] + CONCENTRATION)).sum(
+            axis=1, keepdims=True
+        )
         chances[nodes] = kept * prior + (1 - kept) * own / np.maximum(total, 1)[:, None]
         # Shrinking at every level would leave what was never seen with next to no chance.
         chances[nodes] += is_possible * 0.01 / (totals[0] + 1) / is_possible.sum()

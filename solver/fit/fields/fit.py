@@ -50,7 +50,7 @@ def fit_fields(
     for sums, regressions, sample in zip((reduced, sketch), solved, samples, strict=True):
         sample = cut_to_events(sample, min(MOST_EVENTS, MOST_SLOTS // memory.visible))
         sizes = len(counts.schema.numbers), len(constants.indicators), COMPONENTS
-        shapes = Shapes.plain(*sizes, _gauge(gaps_of(sample)))
+        shapes = Shapes.plain(*sizes, _gap_scale(gaps_of(sample)))
         chances = smoothed_chances(counts, sums)
         models.append(FieldModel(memory, counts.forest, chances, regressions, shapes))
         if moments and len(sample.symbols):
@@ -90,7 +90,7 @@ def cut_to_events(episodes: Episodes, most: int) -> Episodes:
     return Episodes(taken.symbols[:most], offsets, taken.started, taken.ended, taken.keys, events)
 
 
-def _gauge(gaps: np.ndarray) -> np.ndarray:
+def _gap_scale(gaps: np.ndarray) -> np.ndarray:
     if not len(positive := gaps[gaps > 0]):
         return np.array([1.0, 0.0, 1.0])
     floor = np.quantile(positive, 0.05)

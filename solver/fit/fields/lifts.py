@@ -20,7 +20,7 @@ from spectrail.solver.fit.problem import Problem, Solved, losses_on
 from spectrail.solver.predict.fields.lifts import Lifts
 from spectrail.solver.predict.predictor import Predictor
 
-FIRMNESS = (0.3, 1.0, 4.0, 16.0)  # a above, as tried
+CONCENTRATION = (0.3, 1.0, 4.0, 16.0)  # a above, as tried
 MOST_STEPS = 2_000_000  # of the sample that are counted
 COMPARED_STEPS = 300_000  # and that the fields are compared on
 MOST_CELLS = 4_000_000  # of each table: 16 MB
@@ -52,19 +52,19 @@ class Steps:
         last, code, after = np.array([symbols[at], codes[at], symbols[at + 1]], np.int64)
         return cls(last, code, after, n_codes, predictor.classes[:count])
 
-    def lifts(self, column: int, firmness: float) -> Lifts:
+    def lifts(self, column: int, concentration: float) -> Lifts:
         (last, followers), observed = self._pairs
-        singles = self._singles(firmness)
+        singles = self._singles(concentration)
         expected = self.shares[last] * singles.T[followers]
         expected *= observed.sum(axis=1, keepdims=True) / expected.sum(axis=1, keepdims=True)
-        pairs = _lift(observed, expected, firmness)
+        pairs = _lift(observed, expected, concentration)
         # The adjustment has moved each class as a whole already.
         came, due = (_by(self.classes, each) for each in self._totals)
-        of_classes = _lift(came, due, firmness)
+        of_classes = _lift(came, due, concentration)
         singles = (singles / of_classes.T[:, self.classes]).astype(np.float32, order="C")
         offsets = offsets_of(np.bincount(last, minlength=len(self.classes)))
         tables = singles, offsets, followers.astype(np.int32), pairs.astype(np.float32)
-        return Lifts(np.array([column]), np.array([firmness]), *tables)
+        return Lifts(np.array([column]), np.array([concentration]), *tables)
 
     @cached_property
     def shares(self) -> np.ndarray:
@@ -73,8 +73,8 @@ class Steps:
         usual = (counts.sum(axis=0) + 1) / (counts.sum() + self.n_codes)
         return (counts + usual) / (counts.sum(axis=1, keepdims=True) + 1)
 
-    def _singles(self, firmness: float) -> np.ndarray:
-        return _lift(*self._totals, 4 * firmness).T  # each touches far more steps than a pair
+    def _singles(self, concentration: float) -> np.ndarray:
+        return _lift(*self._totals, 4 * concentration).T  # each touches far more steps than a pair
 
     @cached_property
     def _totals(self) -> tuple[np.ndarray, np.ndarray]:
@@ -110,7 +110,7 @@ def with_lifts(problem: Problem, solution: Solved) -> Solved:
         return solution
     column = _most_telling(trial, first_events(problem.holdout.train, COMPARED_STEPS), judged)
     steps = Steps.of(trial, first_events(problem.holdout.train, MOST_STEPS), column)
-    tried = {a: replace(trial, lifts=steps.lifts(column, a)) for a in FIRMNESS}
+    tried = {a: replace(trial, lifts=steps.lifts(column, a)) for a in CONCENTRATION}
     losses = {a: losses_on(each, judged) for a, each in tried.items()}
     best = min(losses, key=lambda a: losses[a].mean or 0)
     if not is_better(losses[best], losses_on(trial, judged), COST, errors=2):
@@ -123,9 +123,9 @@ def recounted(predictor: Predictor, sample: Episodes) -> Predictor:
     """With its lifts, if it has any, counted on this sample."""
     if not predictor.lifts:
         return predictor
-    column, firmness = predictor.lifts.column.item(), predictor.lifts.firmness.item()
+    column, concentration = predictor.lifts.column.item(), predictor.lifts.concentration.item()
     steps = Steps.of(predictor, first_events(sample, MOST_STEPS), column)
-    return replace(predictor, lifts=steps.lifts(column, firmness))
+    return replace(predictor, lifts=steps.lifts(column, concentration))
 
 
 def _most_telling(predictor: Predictor, train: Episodes, judged: Episodes) -> int:
@@ -151,8 +151,8 @@ def _most_telling(predictor: Predictor, train: Episodes, judged: Episodes) -> in
     return max(range(1, len(predictor.fields.schema.sizes)), key=gain)
 
 
-def _lift(observed: np.ndarray, expected: np.ndarray, firmness: float) -> np.ndarray:
-    return (observed + firmness) / (expected + firmness)
+def _lift(observed: np.ndarray, expected: np.ndarray, concentration: float) -> np.ndarray:
+    return (observed + concentration) / (expected + concentration)
 
 
 def _by(classes: np.ndarray, table: np.ndarray) -> np.ndarray:

@@ -15,11 +15,12 @@ from spectrail.solver.predict.fields.numbers import Regressions
 from spectrail.solver.statistics.fields.moments import ONE, FieldMoments
 
 RECENT = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)  # numbers of recent lags that are tried
+# Tried, from next to none to a forecast of the mean; held-out rows choose.
 RIDGES = (1e-9, 1e-6, 1e-5, 1e-4, 3e-4, 1e-3, 3e-3, 1e-2, 3e-2, 0.1, 0.3, 1.0, 10.0, 1e3)
 CAUTION = 2.0  # c above. Plain GCV has 1, but neighbouring windows are not independent
 LEAST_GAIN = 1e-3  # of the squared error, that a longer window must save
 FUTURE, MOST_RANK = 8, 12  # rows that the predictive state is to foresee, and its size at most
-_LEAST_DEVIATION = 2 / ONE
+_LEAST_DEVIATION = 2 / ONE  # two steps of the fixed point in which the moments are summed
 
 
 @dataclass(frozen=True)

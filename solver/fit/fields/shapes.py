@@ -6,7 +6,7 @@ from spectrail.solver.predict.fields.numbers import SITUATIONS, Chain, Shapes
 
 COMPONENTS = 5  # of a mixture, at most
 FEWEST_EVENTS = 50  # in a situation, for anything to be fitted to it
-_FIRMNESS = 25.0  # of a scale's weights: each is taken to be within about 0.2 of zero
+_RIDGE = 25.0  # of a scale's weights: each is taken to be within about 0.2 of zero
 _POINTS = 1_000  # quantiles of the errors that stand for them all
 _NARROWEST = 0.05  # component, as a share of the mean size of z
 _EM_STEPS = 60  # a fixed budget, which is cheap on _POINTS points and needs no stopping rule
@@ -72,7 +72,7 @@ def _spread(inputs: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     That is Laplace's likelihood, on which a few large errors weigh less than on Gauss's.
     """
     sizes = np.minimum(sizes, 3 * np.quantile(sizes, 0.995))
-    penalty = np.diag(np.append(1e-6, np.full(inputs.shape[1] - 1, _FIRMNESS)))
+    penalty = np.diag(np.append(1e-6, np.full(inputs.shape[1] - 1, _RIDGE)))
     weights = np.append(np.log(sizes.mean() + 1e-9), np.zeros(inputs.shape[1] - 1))
     information = np.linalg.inv(inputs.T @ inputs + penalty)
     for _ in range(12):  # Fisher's scoring, with a bound on the pull of any one event

@@ -21,7 +21,7 @@ from spectrail.solver.predict.next import Next
 @dataclass(frozen=True, eq=False)
 class Lifts:
     column: np.ndarray  # (1,): the field's column of `Schema.codes`
-    firmness: np.ndarray  # (1,): the pseudo-count that shrank them toward one
+    concentration: np.ndarray  # (1,): the pseudo-count that shrank them toward one
     singles: np.ndarray  # float32 (codes, symbols): lift(c, o). Any later code or symbol has none.
     offsets: np.ndarray  # (symbols + 1,): where each last symbol's followers begin
     followers: np.ndarray  # int32, rising for each last symbol

@@ -78,7 +78,9 @@ class Regressions:
 class Shapes:
     """All but the first two are (numbers, situations, ...)."""
 
-    gauge: np.ndarray  # a gap g is seen as (log(g + gauge[0]) - gauge[1]) / gauge[2]
+    gap_scale: (
+        np.ndarray
+    )  # a gap g is seen as (log(g + gap_scale[0]) - gap_scale[1]) / gap_scale[2]
     familiar: np.ndarray  # (3, numbers): the least and greatest `Chain.levels`, and a weight
     shifts: np.ndarray  # weights of `Chain.shift_inputs`
     spreads: np.ndarray  # weights of `Chain.spread_inputs`, for the log of the scale
@@ -86,14 +88,18 @@ class Shapes:
     extremes: np.ndarray  # the size of z that the sample hardly passes
 
     @classmethod
-    def plain(cls, numbers: int, indicators: int, components: int, gauge: np.ndarray) -> "Shapes":
+    def plain(
+        cls, numbers: int, indicators: int, components: int, gap_scale: np.ndarray
+    ) -> "Shapes":
         """No shift, the regression's own scale, and a normal distribution with a wider shoulder."""
         shape = numbers, len(SITUATIONS)
         mixtures = np.zeros((*shape, 3, components))
         mixtures[..., 0, :2], mixtures[..., 2, :], mixtures[..., 2, 1] = (0.9, 0.1), 1, 2
         shifts = np.zeros((*shape, _MOST_SHIFTS + indicators))
         spreads = np.zeros((*shape, _MOST_SPREADS + indicators))
-        return cls(gauge, np.zeros((3, numbers)), shifts, spreads, mixtures, np.full(shape, 5.0))
+        return cls(
+            gap_scale, np.zeros((3, numbers)), shifts, spreads, mixtures, np.full(shape, 5.0)
+        )
 
     def log_density(self, number: int, situations: np.ndarray, z: np.ndarray) -> np.ndarray:
         density = np.zeros(len(z))
@@ -160,7 +166,7 @@ class Chain:
         self.deviations = regressions.deviations_at(self._tiers, self.situations, self._ages)
         self._unrest = np.log(part(before, "change") / memory.constants.changes + 0.1)
         self._mean_unrest = self._unrest.mean(axis=1)
-        floor, centre, spread = shapes.gauge
+        floor, centre, spread = shapes.gap_scale
         gaps = np.maximum(times - before[:, memory.slots.now], 0)
         self._gaps = np.nan_to_num((np.log(gaps + floor) - centre) / spread).clip(-4, 4)
         self.errors, self.scales = np.zeros_like(self.means), self.deviations.copy()

@@ -21,7 +21,7 @@ _GROWING_WORK = 4e8  # pilot events times fields times candidates, for each leve
 _MOST_EVENTS = 500_000  # that the trees are grown on
 _FEW_COLUMNS = 32  # with more, only a field's own codes and the symbol are tried beyond lag 1
 _FEWEST_IN_NODE = 4  # events of the pilot
-_FIRMNESS = (2.0, 32.0)  # tried for the Dirichlet prior that ties children to their node
+_CONCENTRATION = (2.0, 32.0)  # tried for the Dirichlet prior that ties children to their node
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,7 +150,7 @@ def _gains(
 
         G(a) / G(a + sum c) * product G(a p + c) / G(a p)
 
-    where G is the gamma function and a the firmness. Without a split it is product p^c.
+    where G is the gamma function and a the concentration. Without a split it is product p^c.
     """
     shares, gains, unsplit = np.zeros(size), np.zeros(len(candidates)), 0.0
     for code in codes:
@@ -165,18 +165,18 @@ def _gains(
         for event in range(len(rows)):
             counts[values[np.uint64(rows[event])], codes[event]] += 1
         best = -np.inf
-        for firmness in _FIRMNESS:
+        for concentration in _CONCENTRATION:
             split = 0.0
             for value in range(widths[candidates[number]]):
                 total = 0
                 for code in range(size):
                     count = counts[value, code]
                     if count:
-                        prior = firmness * shares[code]
+                        prior = concentration * shares[code]
                         split += math.lgamma(prior + count) - math.lgamma(prior)
                         total += count
                 if total:
-                    split += math.lgamma(firmness) - math.lgamma(firmness + total)
+                    split += math.lgamma(concentration) - math.lgamma(concentration + total)
             best = max(best, split)
         gains[number] = best - unsplit
         counts[: widths[candidates[number]]] = 0

@@ -34,8 +34,8 @@ def read_newick(text: str, names: Sequence[str]) -> Tree:
     columns |= {name: column for column, name in enumerate(names)}
     inner = set(parents)
     leaves = {node: label for node, label in labels.items() if node not in inner}
-    if strangers := [label for label in leaves.values() if label not in columns]:
-        raise _fault(f"names {some(strangers)}, and the model has no such column")
+    if unknown := [label for label in leaves.values() if label not in columns]:
+        raise _fault(f"names {some(unknown)}, and the model has no such column")
     placed = {columns[label] for label in leaves.values()}
     for node, label in labels.items():  # an inner node may bear a column's name
         if label in columns and columns[label] not in placed:

@@ -43,6 +43,16 @@ def test_a_wrong_keyword_is_an_input_error(name):
         getattr(spectrail, name)("logs", colour="red")
 
 
+@pytest.mark.parametrize(
+    "name", ["SequenceModel", "TreeModel", "Tracker", "Policy", "PolicyTracker"]
+)
+def test_so_is_a_wrong_keyword_of_a_method(name):
+    methods = inspect.getmembers(getattr(spectrail, name), inspect.isfunction)
+    for method in (each for called, each in methods if called[0] != "_" and called != "score"):
+        with pytest.raises(spectrail.InputError, match="no keyword 'colour'"):
+            method(None, colour="red")
+
+
 def test_a_keyword_of_another_command_is_wrong_and_a_misspelt_one_is_named(tmp_path):
     with pytest.raises(spectrail.InputError, match="scratch"):
         spectrail.build("logs", tmp_path, scratch="red")

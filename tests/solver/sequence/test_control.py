@@ -26,7 +26,7 @@ def slow_posteriors(hmm, model, kinds, started, ended):
     operators = [
         (ends[0] * table[:, hmm.grades][:, kind])[:, None].astype(float)
         * moves[steps.pair_action[pair]]
-        * table[:, hmm.sights][:, pair]
+        * table[:, hmm.emissions][:, pair]
         * (block == hmm.block_of[steps.pair_observation[pair]])
         for kind, pair in zip(kinds, steps.kind_pair[kinds], strict=True)
     ]
@@ -65,7 +65,7 @@ def test_the_kernel_counts_as_plain_forward_backward_does(block_of, widths):
             shown[:, pair] += both.sum(axis=0)
     assert hmm.losses(model, episodes).nats == pytest.approx(nats, rel=1e-4)
     np.testing.assert_allclose(hmm.by_action(counts.move), moved, atol=1e-3)
-    np.testing.assert_allclose(counts.move[:, hmm.sights], shown, atol=1e-3)
+    np.testing.assert_allclose(counts.move[:, hmm.emissions], shown, atol=1e-3)
     np.testing.assert_allclose(rewards, earned, atol=1e-3)
     assert counts.emit.sum(axis=1) == pytest.approx([sum(lengths), episodes.ended.sum()], 1e-4)
     np.testing.assert_allclose(tried, moved.sum(axis=2), atol=1e-3)

@@ -40,9 +40,11 @@ def paths_to(shared: Shared, target: Any, top: int) -> dict[str, Any]:
     through, reaching = np.diag(paths.before) - paths.before[goal], paths.before[:, goal]
     rates = reaching / np.maximum(through, 1e-300)
     is_stage = (reaching >= FUNNEL_SHARE * reached) & (reaching > 0) & (through > 1e-12)
+    # In their usual order: by how many of the other stages mostly come first.
+    earlier = (paths.before > paths.before.T)[is_stage].sum(axis=0)
     funnel = [
         {"symbol": names[step], "share": float(through[step]), "reach": float(rates[step])}
-        for step in np.argsort(-through, kind="stable").tolist()
+        for step in np.lexsort((-through, earlier)).tolist()
         if is_stage[step]
     ]
     ways = [paths.way(node) for node in range(len(paths.parent))]

@@ -192,9 +192,10 @@ class SequenceModel:
     def paths(self, target: Any, top: int = 10) -> dict[str, Any]:
         """How episodes get to a symbol, or to any of a list, and where they drop out.
 
-        `share` of them reach it. `funnel` has the steps that most of those pass. `to_target` and
-        `dropping_out` have the commonest ways, with each step only the first time that it comes.
-        `steps` has those that move the chance most. These are associations, and not causes.
+        `share` of them reach it. `funnel` has the steps that most of those pass, in their usual
+        order. `to_target` and `dropping_out` have the commonest ways, with each step only the first
+        time that it comes. `steps` has those that move the chance most. These are associations,
+        and not causes.
         """
         check_count("top", top)
         return paths_to(self.shared, target, top)

@@ -31,8 +31,8 @@ def sequence_sections(
     model: SequenceModel, version: dict[str, Any], held_out: Episodes, trial: Predictor
 ) -> tuple[list[Markup], dict[str, int]]:
     own = [
-        *target_sections(model, held_out, trial),
         _reliability(held_out, trial).section(),
+        *target_sections(model, held_out, trial),
         *([items(model)] if trial.is_catalogue else states(model)),
         best_actions(model, held_out),
         *covariate_sections(model),

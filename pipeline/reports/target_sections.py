@@ -87,4 +87,6 @@ def _foreseen(name: str, figures: dict[str, Any], has_end: bool) -> Markup:
 
 
 def _percent(share: float | None) -> str:
-    return "" if share is None else f"{100 * share:.3g}%"
+    if share is None:
+        return ""
+    return "<0.01%" if 0 < share < 1e-4 else f"{100 * share:.3g}%"

@@ -64,6 +64,8 @@ def test_the_tutorial_finds_the_two_kinds_of_visitor(after_the_tutorial):
     assert model.score(visits)["log_prob"].to_pylist() == pytest.approx(
         list(map(model.log_prob, visits)), abs=1e-3
     )
+    funnel = [stage["symbol"] for stage in model.paths("receipt")["funnel"]]
+    assert funnel == ["search", "product", "cart", "checkout"]
     assert "<svg" in Path("shop.html").read_text()
 
 

@@ -12,7 +12,6 @@ import pyarrow.compute as pc
 from spectrail.data.formats.table import in_column
 from spectrail.data.read.lists import by_event, lengths_of, lists_in
 from spectrail.data.read.order import order_keys, time_values
-from spectrail.data.read.rewards import reward_values
 from spectrail.data.read.selection import Days, Selected, Selection, open_selection, row_numbers
 from spectrail.data.sources.files import LogFile
 from spectrail.data.values import arrays, numerals, typed
@@ -24,6 +23,8 @@ THEN, UNIQUE = "then", "unique"  # the names of a batch's columns; the first is 
 TIME, REWARD = "time", "reward"  # further ones: float64, and NaN for a null
 NO_VALUE = 2**63 - 1  # a null in either: it sorts last, and repeats nothing
 _BAR = arrays.from_texts(["|"])[0]
+
+LARGEST_REWARD = 1e9  # in size; the sums have room for 2**30
 
 
 @dataclass(frozen=True)
@@ -304,3 +305,34 @@ def _all_valid(*columns: pa.Array | None) -> np.ndarray | None:
 
 def _kept(array: pa.Array | None, keep: np.ndarray) -> pa.Array:
     return None if array is None else array.filter(arrays.from_numpy(keep))
+
+
+def reward_values(logged: pa.Array, spelling: typed.Spelling) -> np.ndarray:
+    """float64, with NaN for a null. True is 1, and false 0."""
+    if logged.null_count == len(logged):
+        return np.full(len(logged), np.nan)
+    if pa.types.is_temporal(arrays.value_type(logged.type)):
+        raise UnreadableError(f"it holds values of type {logged.type}, and rewards are numbers")
+    numbers = logged if pa.types.is_floating(logged.type) else arrays.decoded(arrays.plain(logged))
+    if numbers.type == pa.string():
+        if numerals.matches(numbers.unique(), r"(?i)^\s*[-+]?nan\s*$").any():
+            raise _unfit(np.nan)
+        numbers = typed.typed(numbers, bool, spelling)
+    if numbers.type != pa.bool_():
+        numbers = typed.to_numbers(numbers, spelling)
+    is_valid = arrays.is_valid(numbers)
+    values = arrays.to_numpy(numbers.cast(pa.float64(), safe=False))
+    if (is_unfit := is_valid & ~(np.abs(values) <= LARGEST_REWARD)).any():
+        raise _unfit(values[is_unfit.argmax()])
+    return np.where(is_valid, values, np.nan) if numbers.null_count else values
+
+
+def _unfit(value: float) -> UnreadableError:
+    if np.isfinite(value):
+        cause, fix = f"{value:,.12g} is out of range", "Give them in a larger unit"
+    else:
+        cause = "NaN is not a reward" if np.isnan(value) else f"{value} (infinity) is not a reward"
+        fix = "Correct it, or write a null, which counts as 0"
+    return UnreadableError(
+        f"{cause}. Rewards go from {-LARGEST_REWARD:,.0f} to {LARGEST_REWARD:,.0f}. {fix}"
+    )

@@ -17,7 +17,8 @@ MOST_WORK = 13_000  # multiplications for each event that a blend scores: about 
 class Effort:
     tuning_events: int  # held-out events that every choice among members is made on
 
-    # The sparse statistics. These hold from the next basis on.
+    # The statistics. These hold from the next basis on.
+    widest_sketch: int  # dimensions for --method cpsr; 256 operators take 134 MB at rank 256
     ngram_order: int  # the longest n-gram that is counted
     counted_ngrams: int  # distinct n-grams that the store is expected to hold
     paired_events: int  # a catalogue's events whose pairs are counted
@@ -62,6 +63,7 @@ class Effort:
 EFFORTS = {
     "quick": Effort(
         tuning_events=30_000,
+        widest_sketch=96,
         ngram_order=4,
         counted_ngrams=40_000_000,
         paired_events=3_000_000,
@@ -94,6 +96,7 @@ EFFORTS = {
     ),
     "standard": Effort(
         tuning_events=120_000,
+        widest_sketch=256,
         ngram_order=6,
         counted_ngrams=400_000_000,
         paired_events=15_000_000,
@@ -130,6 +133,7 @@ EFFORTS = {
     ),
     "thorough": Effort(
         tuning_events=400_000,
+        widest_sketch=384,
         ngram_order=8,
         counted_ngrams=4_000_000_000,
         paired_events=150_000_000,

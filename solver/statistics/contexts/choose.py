@@ -10,6 +10,7 @@ import numpy as np
 from spectrail.errors import InputError
 from spectrail.solver.core.codes import Codes
 from spectrail.solver.core.contracts import BasisOptions
+from spectrail.solver.core.effort import EFFORTS
 from spectrail.solver.core.episodes import Episodes
 from spectrail.solver.statistics.contexts import projection
 from spectrail.solver.statistics.contexts.panels import LINE, PANEL
@@ -33,7 +34,6 @@ FEWEST_TO_NARROW = 1_000_000  # events in the pilot; a smaller log is quick at a
 # With --method cpsr, the dimension may reach the root of the events over this. On 3 million events
 # of PocMan that is 256, where the loss is least at a rank of about 200.
 ROOT_EVENTS_PER_DIM = 7
-WIDEST = {"quick": DIM, "standard": 256, "thorough": 384}  # 256 operators take 134 MB at rank 256
 
 _ALL_PAIRS_UP_TO = 32  # symbols, whose pairs are then a thirtieth of the contexts at most
 
@@ -102,7 +102,7 @@ def _dimension(
     least, most = LINE if pilot_events >= FEWEST_TO_NARROW else DIM, DIM
     if options.method == "cpsr":
         supported = LINE * round(math.sqrt(events) / ROOT_EVENTS_PER_DIM / LINE)
-        most = min(max(supported, DIM), WIDEST[options.effort])
+        most = min(max(supported, DIM), EFFORTS[options.effort].widest_sketch)
     if least == most:
         return most
     rank = projection.expected_rank(matrix, hankel.noise(), events / max(pilot_events, 1))

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from spectrail.solver.core.rows import MISSING, Rows
-from spectrail.solver.tree.models.intervals import LevelMap, information_gain
+from spectrail.solver.tree.models.grid import LevelMap, information_gain
 from spectrail.solver.tree.models.predictor import TreePredictor
 
 _TAILS = np.array([0.005, 0.025, 0.05, 0.1, 0.25])  # of the usual intervals, from 99% to 50%

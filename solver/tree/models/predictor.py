@@ -9,8 +9,7 @@ import numpy as np
 from spectrail.solver.core.contracts import Packed
 from spectrail.solver.core.rows import MISSING, Rows, chances_of, draw
 from spectrail.solver.tree.models.bayes_tree import BayesTree
-from spectrail.solver.tree.models.grid import Grid, states_of, within
-from spectrail.solver.tree.models.intervals import LevelMap, information_gain
+from spectrail.solver.tree.models.grid import Grid, LevelMap, information_gain, states_of, within
 from spectrail.solver.tree.models.shape import Tree
 from spectrail.solver.tree.models.tensor_tree import TensorTree
 

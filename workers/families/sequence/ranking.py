@@ -1,12 +1,19 @@
-"""Where the true next symbol stood among the likeliest, for `evaluate --top`."""
+"""What the model expected before each event, and where the true symbol stood among the likeliest.
+
+`score --events` writes the first, and `evaluate --top` sums the second.
+"""
 
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 
+from spectrail.data.values import arrays
 from spectrail.solver.core.episodes import Episodes
 from spectrail.solver.predict.predictor import Predictor
+from spectrail.workers.episodes.columns import as_arrow
 from spectrail.workers.episodes.stream import Stretch
+from spectrail.workers.families.sequence.symbols import Symbols
 from spectrail.workers.scores.totals import Totals
 
 
@@ -97,3 +104,26 @@ def ranking_figures(totals: Totals) -> dict[str, float | int | None]:
 def _places(is_true: np.ndarray) -> np.ndarray:
     """From 1; 0 where it is not listed."""
     return np.asarray(is_true @ np.arange(1, is_true.shape[1] + 1))
+
+
+def event_rows(
+    predictor: Predictor,
+    symbols: Symbols,
+    episodes: Episodes,
+    carry: np.ndarray | None,
+    nats: np.ndarray,
+    earlier: int,
+    raw_names: list[str],
+) -> dict[str, pa.Array]:
+    """`nats` is at each position, and the first episode had `earlier` events before these."""
+    owners = np.repeat(np.arange(len(episodes)), episodes.lengths)
+    events, stride = np.arange(len(owners)), predictor.codes.stride
+    expected, chances = likeliest_along(predictor, episodes, carry, 1)
+    raw = [as_arrow(episodes.events[name]) for name in raw_names]
+    return {
+        "step": arrays.from_numpy(events - episodes.offsets[owners] + earlier * (owners == 0)),
+        "symbol": symbols.of(episodes.symbols % stride, raw),
+        "surprise": arrays.from_numpy(nats[events + owners]),
+        "expected": symbols.of(expected.ravel()),
+        "expected_probability": arrays.from_numpy(chances.ravel()),
+    }

@@ -20,10 +20,9 @@ from spectrail.solver.predict.scan import POSITIONS_AT_ONCE, OnStates, scan, wit
 from spectrail.workers.episodes.columns import as_arrow
 from spectrail.workers.episodes.rule import EpisodeRule
 from spectrail.workers.episodes.stream import Stretch, stream
-from spectrail.workers.families.sequence.events import event_rows
 from spectrail.workers.families.sequence.outcomes import Backtester, Target
 from spectrail.workers.families.sequence.outlook import Columns, Outlook
-from spectrail.workers.families.sequence.ranking import Ranker, ranking_figures
+from spectrail.workers.families.sequence.ranking import Ranker, event_rows, ranking_figures
 from spectrail.workers.families.sequence.reading import rule_for
 from spectrail.workers.families.sequence.steps import (
     StepSums,

@@ -17,11 +17,12 @@ from spectrail.data.checks.signs import MOST_STRAYS, Signs, last_days
 from spectrail.data.values import arrays
 from spectrail.data.values.findings import SMALL_SHARE, Finding, Remedy
 from spectrail.data.values.layout import Layout
+from spectrail.data.values.names import listed
 from spectrail.data.values.times import DAY, spelt_duration
 
 _MANY_UNTIMED = 0.2  # of the rows
 _FEWEST_ODD_TIMES = 20  # rows. A log in which fewer matter is small, and the preview saw it whole.
-_FEWEST_OF_A_TWIN = 20  # events
+_FEWEST_OF_A_FILE = 20  # events
 _NEARLY_ALL_UNKNOWN = 0.95  # of the events. With fewer, the log may be the right one on a bad day.
 _FEWEST_UNKNOWN = 100  # events
 _PLACEHOLDERS = 5 * 10**18  # sort keys beyond 2128, as that of 9999-12-31
@@ -77,12 +78,36 @@ def _nulls(read: Read) -> Finding | None:
         nulls[part.name] += part.nulls
     if not (total := nulls.total()):
         return None
+    if emptied := _emptied(read, nulls):
+        return emptied
     worst, most = nulls.most_common(1)[0]
     said = (
         f"Dropped {total:,} row{'s' * (total > 1)} with a null observation, id or order; "
         f"{'all' if most == total else f'{most:,} of them'} in {worst}."
     )
     return Finding("nulls", said, is_small=True)
+
+
+def _emptied(read: Read, nulls: Counter[str]) -> Finding | None:
+    """Whole files are lost, as when a column moved. On later nights, the version is held back."""
+    events: Counter[str] = Counter()
+    for part in read.new:
+        events[part.name] += part.events
+    names = [
+        name for name, rows in nulls.items() if rows >= max(19 * events[name], _FEWEST_OF_A_FILE)
+    ]
+    lost = sum(nulls[name] for name in names)
+    if read.kept or lost < 5 * SMALL_SHARE * (read.events + lost) or not names:
+        return None
+    layout = read.layout
+    columns = [*layout.observation, *layout.id_columns, *filter(None, [layout.order_flag])]
+    more = f" and {len(names) - 1:,} more" * (len(names) > 1)
+    return Finding(
+        "null-files",
+        f"Nearly every row of {names[0]}{more} is dropped, {lost:,} in all, since it has a null in "
+        f"one of {listed(columns)}.",
+        (Remedy("If those files hold the values in another column, write them alike"),),
+    )
 
 
 def _untimed(read: Read) -> Finding | None:
@@ -94,6 +119,10 @@ def _untimed(read: Read) -> Finding | None:
     # Among rows that are dropped at random, a rare symbol may lose the few that it has.
     gone = [(d, s) for s, (d, kept) in counts.items() if d >= max(9 * kept, 3, min(rows / 5, 10))]
     share, order = rows / (rows + read.events), read.layout.order_flag
+    for symbol, (lost, kept) in counts.items():  # or it is thinned, far more than the others are
+        others = (rows - lost) / max(rows + read.events - lost - kept, 1)
+        if lost >= max(_FEWEST_ODD_TIMES, max(_MANY_UNTIMED, 3 * others) * (lost + kept)):
+            gone.append((lost, symbol))
     if gone:
         dropped, symbol = max(gone)
         said = (
@@ -212,7 +241,7 @@ def _twin_files(read: Read) -> Finding | None:
     names: dict[tuple[int, int], str] = {}
     twins: dict[str, str] = {}
     for is_new, parts in ((False, read.kept), (True, read.new)):
-        for part in (p for p in parts if p.first == 0 and events[p.name] >= _FEWEST_OF_A_TWIN):
+        for part in (p for p in parts if p.first == 0 and events[p.name] >= _FEWEST_OF_A_FILE):
             if (checksum := (part.signs or {}).get("checksum")) is not None:
                 first = names.setdefault((checksum, events[part.name]), part.name)
                 twins |= {part.name: first} if is_new and first != part.name else {}

@@ -9,9 +9,9 @@ from contextlib import suppress
 from spectrail.data.formats.lines import Lines
 from spectrail.data.read.selection import open_selection
 from spectrail.data.sources import paths
+from spectrail.data.sources.bytes import faults_of
 from spectrail.data.sources.files import LogFile, natural_key
 from spectrail.data.values import names
-from spectrail.data.values.arrays import UnreadableError
 from spectrail.data.values.findings import Finding, Remedy, report
 from spectrail.data.values.layout import Layout
 from spectrail.errors import BadFileError
@@ -19,6 +19,9 @@ from spectrail.errors import BadFileError
 log = logging.getLogger("spectrail")
 
 _MOST_KINDS = 50  # of names. With more, files are taken together by their extensions.
+_OTHER_FORMATS = (
+    r"\.(xls.?|ods|avro|orc|arrow|feather|ipc|xml|xes|pkl|pickle|db|sqlite|7z|rar|tar)$"
+)
 _FEWEST_RECORDS = 5  # a schema or a summary names each column too, but once or twice
 
 
@@ -32,6 +35,7 @@ def with_other_logs(
     series = {_pattern(stem) for stem in stems} - stems  # of those that are numbered
     taken: list[LogFile] = []
     unsure: list[LogFile] = []
+    foreign: list[LogFile] = []
     rest: list[LogFile] = []
     for kin in _by_kind(others):
         is_vague = paths.is_perhaps_a_log(kin[0].url)
@@ -41,7 +45,11 @@ def with_other_logs(
         if (is_vague and is_next) or any(_has_columns(file, layout) for file in tried):
             (taken if is_vague else unsure).extend(kin)
         else:
-            rest += kin
+            (foreign if is_next and _holds_rows(kin[0]) else rest).extend(kin)
+    if foreign:
+        said = f"{_named(foreign)} goes on with the log's names, in a format that cannot be read."
+        remedy = Remedy("Convert it to Parquet, CSV or JSON Lines, or move it away")
+        report([Finding("other-files", said, (remedy,))], ())
     if unsure:
         said = f"{_named(unsure)} has the log's columns, but is not named like its files."
         remedy = Remedy("To read it, rename it or name it among the LOGS. Else move it away")
@@ -74,12 +82,17 @@ def _pattern(name: str) -> str:
     return re.sub(r"\d+", "#", name)
 
 
+def _holds_rows(file: LogFile) -> bool:
+    """Unlike the chart or the report that may be saved for each day."""
+    return bool(re.search(_OTHER_FORMATS, file.name.lower()))
+
+
 def _has_columns(file: LogFile, layout: Layout) -> bool:
     with suppress(BadFileError), open_selection(file, layout) as selection:
         if selection:  # which a table has with any one of its columns
             return 2 * len(selection.table.bind(layout.columns)) <= len(layout.columns)
     # JSON in a form that cannot be read is not to be passed over either, if it has the log's keys.
-    with suppress(BadFileError, UnreadableError, OSError):
+    with suppress(BadFileError), faults_of(file):
         head = Lines(file, layout.settings.encoding).head.decode(errors="replace")
         keys = Counter(map(names.key, re.findall(r'"([^"]{1,100})"\s*:', head)))
         wanted = layout.columns or (*layout.observation, *layout.id_columns)

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from spectrail.data.checks.advice import where
 from spectrail.data.checks.column import Column
-from spectrail.data.checks.joined import check_joined
+from spectrail.data.checks.joined import Parts, check_joined, serial_numbers
 from spectrail.data.checks.preview import Preview, paired
 from spectrail.data.read.order import order_numbers, session_starts
 from spectrail.data.values import arrays, names, numerals
@@ -20,6 +20,7 @@ _NO_ID = (
     r"(?i)^\W*(nil|undefined|unknown|not.?set|missing|anonymous|0{8}[-0]*|f{8}[-f]*)\W*$"
     r"|^(0|-1|-?9{5,}|-99+|-?214748364[78]|4294967295|-?922337203685477580[78])$"
 )
+_EPISODE = "episode|session|visit|case|trace|sequence"
 _USER = "(user|visitor|customer|client)(pseudo)?(id|name)?$"
 # The digits that a spreadsheet shows or stores, or a double prints, and the zeros that prove it.
 _DIGITS_KEPT = {6: 100, 15: 6, 17: 6}
@@ -58,14 +59,20 @@ def are_of_users(layout: Layout) -> bool:
     return names.is_user(last) or bool(re.search(_USER, names.key(last)))
 
 
-def are_serial(preview: Preview) -> bool:
-    """Whether the ids were counted off, as 1, 2, 3 or s1, s2, s3, and so could start again."""
-    texts = arrays.as_text(preview[preview.layout.id_columns[-1]].values.unique()).to_pylist()
-    ends = [end for text in texts if (end := re.fullmatch(r"(.*?)(\d{1,9})\D*", text[:100]))]
-    stems = {end[1] for end in ends}  # random ids may end in digits too, but begin in many ways
-    if len(ends) < max(_NEARLY_ALL * len(texts), 2) or len(stems) > max(len(ends) / 10, 1):
+def may_start_again(preview: Preview) -> bool:
+    """Whether each file may have counted off its own ids.
+
+    Machines and patients are numbered too, but they come in any order, and not all every day.
+    """
+    if (numbers := serial_numbers(preview)) is None:
         return False
-    return bool(np.median(np.diff(sorted(int(end[2]) for end in ends))) <= 2)
+    if re.search(_EPISODE, names.key(preview.layout.id_columns[-1])):
+        return True
+    turn = np.lexsort([numbers, preview.order if preview.layout.order else preview.kept])
+    own = numbers[turn][preview.files[turn] == np.bincount(preview.files).argmax()]
+    firsts = own[np.sort(np.unique(own, return_index=True)[1])]
+    is_gapless = len(firsts) >= _NEARLY_ALL * (np.ptp(firsts) + 1)
+    return bool(is_gapless or (np.diff(firsts) > 0).mean() >= _NEARLY_ALL)
 
 
 def lone_events(preview: Preview) -> Finding:
@@ -162,9 +169,8 @@ def _names_users(column: Column, preview: Preview) -> bool:
     ids, key = preview.layout.id_columns, names.key(column.name)
     if any(re.search(f"case|trace|{_USER}", names.key(name)) for name in ids):
         return False
-    is_of_visits = any(re.search("session|visit", names.key(name)) for name in ids)
     is_user = names.is_user(column.name) or re.search(_USER, key)
-    return bool(is_user and (is_of_visits or names.is_id(column.name)))
+    return bool(is_user and (_are_visits(preview) or names.is_id(column.name)))
 
 
 def _stands_for_none(column: Column, preview: Preview, users: list[Column]) -> np.ndarray:
@@ -243,9 +249,21 @@ def _shared(preview: Preview, users: list[Column], is_real: np.ndarray) -> Findi
         firsts = np.unique(paired(owners, user.codes[is_known]), return_index=True)[1]
         counts = np.bincount(owners[firsts], minlength=preview.owners.max() + 1)
         share = (counts > 1)[preview.owners].mean()
-        if share >= SMALL_SHARE and not _are_logins(preview, user, is_known):
+        if share < SMALL_SHARE or _are_logins(preview, user, is_known):
+            continue
+        if not _are_workers(preview, user):
             return _joined_users(preview, user, counts, bool(share < 2 * SMALL_SHARE))
     return None
+
+
+def _are_workers(preview: Preview, user: Column) -> bool:
+    """Whether a few users take over many episodes from each other, as a help desk's do."""
+    is_few = user.distinct <= len(preview.starts) / 3
+    return is_few and not _are_visits(preview) and Parts(preview, user).go_on()
+
+
+def _are_visits(preview: Preview) -> bool:
+    return any(re.search("session|visit", names.key(name)) for name in preview.layout.id_columns)
 
 
 def _are_logins(preview: Preview, user: Column, is_known: np.ndarray) -> bool:

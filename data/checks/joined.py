@@ -10,8 +10,10 @@ from spectrail.data.checks.column import Column
 from spectrail.data.checks.preview import Preview, paired
 from spectrail.data.values import arrays, names
 from spectrail.data.values.findings import SMALL_SHARE, Finding, Remedy
+from spectrail.data.values.times import spelt_duration
 
 _NEARLY_ALL = 0.9
+_MOSTLY = 0.8
 _FEWEST_PARTS = 20  # that do not open their id
 _MOST_NUMBERS = 1_000  # of one user's sessions
 # Mean nats by which a part's first symbol is likelier as an opening than as the next symbol.
@@ -33,7 +35,7 @@ def check_joined(preview: Preview) -> Finding | None:
         if parts.are_numbered_sessions() or parts.are_visits_in_turn():
             return parts.finding()
     if not len(resets):
-        return None
+        return _counted_again(preview)
     event, order = int(resets[0]), preview[layout.order or ""]
     return Finding(
         "reused-ids",
@@ -42,6 +44,64 @@ def check_joined(preview: Preview) -> Finding | None:
         f"to {order.shown(event)!r} a second time.",
         (Remedy("Give each episode an id of its own"),),
     )
+
+
+def serial_numbers(preview: Preview) -> np.ndarray | None:
+    """For each event the number in its id, if the ids were counted off, as 1, 2, 3 or s1, s2, s3.
+
+    The few ids that have no number get -1.
+    """
+    ids = preview[preview.layout.id_columns[-1]]
+    texts = arrays.as_text(ids.values.dictionary_encode().dictionary).to_pylist()
+    ends = [re.fullmatch(r"(.*?)(\d{1,9})\D*", text[:100]) for text in texts]
+    numbers = np.array([int(end[2]) if end else -1 for end in ends])
+    found = np.sort(numbers[numbers >= 0])
+    stems = {end[1] for end in ends if end}  # random ids may end in digits, but begin in many ways
+    if len(found) < max(_NEARLY_ALL * len(texts), 2) or len(stems) > max(len(found) / 10, 1):
+        return None
+    return numbers[ids.codes] if np.median(np.diff(found)) <= 2 else None
+
+
+def _counted_again(preview: Preview) -> Finding | None:
+    """Within one file, as when daily exports were joined: the ids count up, and then start over."""
+    layout = preview.layout
+    if layout.episode is None or names.is_user(layout.id_columns[-1]):
+        return None
+    pairs = preview.is_pair & (np.diff(preview.files) == 0)
+    remedies = [Remedy("Give each episode an id of its own")]
+    if layout.order is None:
+        is_break = pairs & (np.diff(preview.kept) != 1)
+    elif layout.order_kind == "time" and (gap := _widest_step(np.diff(preview.order)[pairs])):
+        is_break = pairs & (np.diff(preview.order) > gap)
+        remedies.insert(0, Remedy("To cut them apart", {"gap": spelt_duration(gap)}))
+    else:
+        return None
+    if is_break.sum() < len(preview.starts) / 4 or (numbers := serial_numbers(preview)) is None:
+        return None
+    opens = np.append(True, is_break | ~preview.is_pair)
+    turns = (np.lexsort([numbers[opens], key[opens]]) for key in (preview.order, preview.kept))
+    if max((np.diff(numbers[opens][turn]) == 1).mean() for turn in turns) < _MOSTLY:
+        return None
+    if not Parts(preview, Column("", arrays.from_numpy(np.cumsum(opens)))).open_afresh():
+        return None
+    event = int(is_break.argmax())
+    return Finding(
+        "reused-ids",
+        f"The ids in column {names.listed(layout.id_columns)} count up and then start over, so "
+        f"different episodes are joined: in {preview.file(event)}, {preview.episode(event)} opens "
+        f"again with {preview.symbol(event + 1)}.",
+        tuple(remedies),
+    )
+
+
+def _widest_step(pauses: np.ndarray) -> float | None:
+    """A pause amid the greatest ratio between one of the longer pauses and the next in size."""
+    pauses = np.sort(pauses[pauses > 0]).astype(float)
+    longer = pauses[len(pauses) // 3 : len(pauses) - _FEWEST_PARTS + 1]
+    if len(longer) < _FEWEST_PARTS:
+        return None
+    place = int((longer[1:] / longer[:-1]).argmax())
+    return float(np.sqrt(longer[place] * longer[place + 1]))
 
 
 def _step_resets(preview: Preview) -> np.ndarray:
@@ -60,15 +120,15 @@ def _step_resets(preview: Preview) -> np.ndarray:
     return rows[1:][resets & is_rule]
 
 
-def _divisions(preview: Preview) -> Iterator["_Parts"]:
+def _divisions(preview: Preview) -> Iterator["Parts"]:
     for column in preview.others:
         if 2 <= column.distinct <= len(preview) / 1.5 and not column.values.null_count:
-            parts = _Parts(preview, column)
+            parts = Parts(preview, column)
             if len(preview.starts) < parts.count <= len(preview) / 1.5:
                 yield parts
 
 
-class _Parts:
+class Parts:
     """The events that share an id and a value of another column."""
 
     def __init__(self, preview: Preview, column: Column) -> None:
@@ -104,7 +164,7 @@ class _Parts:
         # The stages of a few long runs rise so too, but then the whole log's numbers only rise.
         anyones = np.diff(numbers[np.lexsort([preview.kept, preview.order])])
         is_mixed = preview.layout.order and (anyones < 0).sum() > 0.1 * self.count
-        return bool(is_mixed or self._open_afresh())
+        return bool(is_mixed or self.open_afresh())
 
     def are_visits_in_turn(self) -> bool:
         """Whether they follow each other within their id, and each opens as an episode does."""
@@ -114,17 +174,26 @@ class _Parts:
         switches = (preview.is_pair & (np.diff(self._parts) != 0)).sum()
         later = self.count - len(preview.starts)
         is_of_many = self._column.distinct <= len(preview.starts) / 10  # as a day or a batch is
-        return bool(is_of_many and later >= _NEARLY_ALL * switches and self._open_afresh())
+        return bool(is_of_many and later >= _NEARLY_ALL * switches and self.open_afresh())
 
-    def _open_afresh(self) -> bool:
-        """Whether the symbols that open them are told better by other openings than by the past.
+    def open_afresh(self) -> bool:
+        odds = self._opening_odds()
+        return bool(odds.sum() > max(_OPENING_ODDS * len(odds), _SURE_ODDS))
+
+    def go_on(self) -> bool:
+        """Whether each surely takes up where the events before it left off."""
+        odds = self._opening_odds()
+        return bool(-odds.sum() > max(_OPENING_ODDS * len(odds), _SURE_ODDS))
+
+    def _opening_odds(self) -> np.ndarray:
+        """For the first symbol of each later part: log P(it opens) - log P(it follows the last).
 
         Both chances are counted without the event itself, and smoothed toward the symbol's share.
         """
         preview, symbols = self._preview, self._preview.symbols
         later = np.setdiff1d(self._firsts, preview.starts)
         if len(later) < _FEWEST_PARTS:
-            return False
+            return np.zeros(0)
         own, shares = symbols[later], np.bincount(symbols) / len(symbols)
         openers = preview.starts if len(preview.starts) >= _FEWEST_PARTS else self._firsts
         is_among = len(openers) == self.count
@@ -134,8 +203,7 @@ class _Parts:
         steps = paired(symbols[:-1], symbols[1:])
         followed = np.bincount(steps, is_inner)[steps[later - 1]]
         seen = np.bincount(symbols[:-1], is_inner)[symbols[later - 1]]
-        odds = np.log(opening) - np.log((followed + 8 * shares[own]) / (seen + 8))
-        return bool(odds.mean() > _OPENING_ODDS and odds.sum() > _SURE_ODDS)
+        return np.log(opening) - np.log((followed + 8 * shares[own]) / (seen + 8))
 
     def finding(self) -> Finding:
         preview, name = self._preview, self.name

@@ -1,4 +1,4 @@
-"""Signs that a value of the observation is padding, a null or a whole list."""
+"""Signs that a value of the observation is padding, a null, a whole list or another's twin."""
 
 import re
 
@@ -6,12 +6,16 @@ import numpy as np
 import pyarrow as pa
 
 from spectrail.data.checks.advice import where
+from spectrail.data.checks.column import Column
 from spectrail.data.checks.preview import Preview
 from spectrail.data.read.lists import text_lists
 from spectrail.data.values import arrays, numerals
+from spectrail.data.values.canonical import loosely
 from spectrail.data.values.findings import SMALL_SHARE, Finding, Remedy
 
 _FEWEST_LISTS = 3  # that are padded
+_FEWEST_OF_A_TWIN = 20  # events
+_FEW_SYMBOLS = 200  # more may be the words of a text, in which The and the do differ
 # No word, a word in marks such as <pad> or __eos__, or a word for nothing.
 _FILLER = r"(?i)^\W*$|^[<\[_].*[>\]_]$|^(pad(ding)?|none|null|nan?|empty)$"
 _NULL = r"(?i)^\W?null\W?$|^<NA>$|^#N/A$"
@@ -74,7 +78,24 @@ def check_cells(preview: Preview) -> Finding | None:
                 (Remedy("To leave those rows out", where(layout, column.name, "!=", text)),),
                 is_small=bool(share < SMALL_SHARE),
             )
-    return None if layout.is_list else text_lists(column.name, column.values, is_suspected=False)
+    lists = None if layout.is_list else text_lists(column.name, column.values, is_suspected=False)
+    return lists or _twins(column, texts)
+
+
+def _twins(column: Column, texts: pa.Array) -> Finding | None:
+    """Two common spellings of one word. Rare ones are counted when the symbols are chosen."""
+    counts, seen = np.bincount(column.codes + 1)[1:], dict[str, str]()
+    is_common = counts >= max(SMALL_SHARE * counts.sum(), _FEWEST_OF_A_TWIN)
+    for code in np.flatnonzero(is_common & (len(texts) <= _FEW_SYMBOLS)):
+        text = texts[int(code)].as_py()
+        if len(word := loosely(text)) > 2 and seen.setdefault(word, text) != text:
+            return Finding(
+                "near-twins",
+                f"Column {column.name!r} has both {seen[word]!r} and {text!r}, the latter in "
+                f"{counts[code] / counts.sum():.0%} of the rows. They would be different symbols.",
+                (Remedy("If they mean the same, spell them alike"),),
+            )
+    return None
 
 
 def lists_as_text(preview: Preview) -> Finding | None:

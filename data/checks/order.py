@@ -37,7 +37,7 @@ def check_order(preview: Preview) -> Finding | None:
 
 
 def _unordered(preview: Preview, rivals: list[Rival]) -> Finding | None:
-    pairs = preview.is_pair
+    pairs, rivals = preview.is_pair, [rival for rival in rivals if not rival.runs_down]
     times = [rival for rival in rivals if rival.is_event_time]
     # Beside times, a counter may be just the number of the row.
     if sure := times or [rival for rival in rivals if rival.counts(pairs)]:
@@ -87,7 +87,7 @@ def _backwards(preview: Preview) -> Finding | None:
     against = (np.diff(preview.kept) > 0) if is_set else (np.diff(preview.kept) < 0)
     if against[ordered].mean() < NEARLY_ALL:
         return None
-    gain = Patterns(preview, preview.is_tied).gain_by_reversing()
+    gain = Patterns(preview, preview.is_tied).saved_by(-np.arange(len(preview)))
     if gain < -_SURE_ODDS or (is_set and "newest_first" not in layout.settings.settled):
         return None
     event = int(tied.argmax())
@@ -258,7 +258,10 @@ def _outranks(rival: Rival, preview: Preview, is_guess: bool) -> bool:
         return (is_guess or bool(preview.is_tied.any())) and rival.is_related
     # An event is received, stored and changed after it happens.
     lead = np.median((preview.order - rival.keys.astype(float))[:-1][rival.is_known])
-    return bool(0 < lead < DAY)
+    if not 0 < lead < DAY:
+        return False
+    # But what it concerns, such as a price or a page, may be older still. That blurs the patterns.
+    return Patterns(preview, preview.is_pair).saved_by(rival.keys) > -_SURE_ODDS
 
 
 def _tied(preview: Preview, rivals: list[Rival]) -> Finding | None:

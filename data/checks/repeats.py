@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from spectrail.data.checks.advice import where
 from spectrail.data.checks.column import Column
+from spectrail.data.checks.joined import Parts
 from spectrail.data.checks.preview import Preview, paired
 from spectrail.data.values import names, numerals
 from spectrail.data.values.findings import SMALL_SHARE, Finding, Remedy
@@ -50,6 +51,12 @@ def _doubled(preview: Preview, column: Column, activities: np.ndarray) -> Findin
         is_even &= (np.bincount(symbols, is_even) >= needed)[symbols]
         if is_even[activities].mean() < 5 * SMALL_SHARE:
             return None
+        # Episodes that share an id double the symbol that they all open with, and not the others.
+        has_both = np.all([np.bincount(symbols, each) > 0 for each in counts], axis=0)
+        if has_both[preview.symbols].mean() >= _NEARLY_ALL and preview.layout.episode:
+            parts = Parts(preview, column)
+            if is_even[activities].mean() < 0.5 and parts.open_afresh():
+                return parts.finding()
     places = [np.bincount(activities, (codes == s) * np.arange(len(codes)), count) for s in stages]
     in_turn = (places[0] < places[1])[is_even].mean()
     if max(in_turn, 1 - in_turn, is_even.mean()) < _NEARLY_ALL:
@@ -80,6 +87,11 @@ def _names_events(column: Column) -> bool:
     return bool(re.search("(event|message|insert)(uu)?id$|^uuid$", names.key(column.name)))
 
 
+def _numbers_events(column: Column) -> bool:
+    name = names.key(column.name)
+    return bool(names.is_counter(column.name) and re.search("seq|event|hit|offset", name))
+
+
 def _holds_tokens(column: Column) -> bool:
     """Whether nearly every row has a code of its own, such as a UUID."""
     if column.values.type != pa.string() or 3 * column.distinct < len(column.codes):
@@ -94,7 +106,7 @@ def _holds_tokens(column: Column) -> bool:
 def _redelivered(preview: Preview, column: Column) -> Finding | None:
     if names.is_user(column.name) or not column.distinct:
         return None
-    if not (names.is_id(column.name) or _holds_tokens(column)):
+    if not (names.is_id(column.name) or _numbers_events(column) or _holds_tokens(column)):
         return None
     events = np.flatnonzero(column.codes >= 0)
     codes = column.codes[events]
@@ -109,7 +121,7 @@ def _redelivered(preview: Preview, column: Column) -> Finding | None:
     is_global = len(firsts) - column.distinct <= 0.05 * len(repeats)
     restarts = paired(codes, preview.symbols[events]).max() >= 1.5 * column.distinct
     is_of_the_episode = len(firsts) == len(np.unique(preview.owners[events]))
-    if not (is_global or (restarts and _names_events(column))):
+    if not (is_global or (restarts and (_names_events(column) or _numbers_events(column)))):
         return None
     if is_of_the_episode and not _names_events(column):
         return None

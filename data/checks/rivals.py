@@ -14,6 +14,7 @@ from spectrail.data.values import arrays, dates, names, typed
 from spectrail.data.values.findings import Remedy
 
 NEARLY_ALL = 0.9  # short of all, so that some dirty rows hide no pattern
+_FEWEST_EPISODES = 20  # that show a rule
 _MOST_EVENTS = 20_000  # whose order is tried against chance
 _SHUFFLES = 8  # enough for the mean and the spread of what chance gives
 _DEVIATIONS = 5  # beyond the shuffles' mean. Eight shuffles pass it by chance once in a thousand.
@@ -75,6 +76,15 @@ class Rival:
         is_aligned = abs(self.share(pairs, np.less) - 0.5) > 0.15 and pairs.sum() >= 100
         is_listed = self.preview.layout.is_list and self.is_event_time  # a time for each event
         return is_aligned or is_listed or self._is_compact or names.is_usual_order(self.name)
+
+    @cached_property
+    def runs_down(self) -> bool:
+        """Whether it falls from one value to many, as a budget does. A time would rise from one."""
+        preview = self.preview
+        ends = preview.starts, np.append(preview.starts[1:], len(preview)) - 1
+        firsts, lasts = (np.unique(self.keys[end], return_counts=True)[1].max() for end in ends)
+        least = max(NEARLY_ALL * len(preview.starts), _FEWEST_EPISODES)
+        return bool(lasts < least <= firsts and not self.share(preview.is_pair, np.greater))
 
     @cached_property
     def _is_monotone(self) -> bool:
@@ -179,10 +189,10 @@ class Patterns:
 
         return self._beats(keys, swapped)
 
-    def gain_by_reversing(self) -> float:
-        """The nats that the symbols save if each run of linked events is read backwards."""
+    def saved_by(self, keys: np.ndarray) -> float:
+        """The nats that the symbols save if each run of linked events is sorted by these keys."""
         places = np.arange(len(self._symbols))
-        return len(places) * (self.entropy(places) - self.entropy(-places))
+        return len(places) * (self.entropy(places) - self.entropy(keys))
 
     def _beats(self, keys: np.ndarray, drawn: Callable[[], np.ndarray]) -> bool:
         by_chance = [self.entropy(drawn()) for _ in range(_SHUFFLES)]

@@ -30,7 +30,7 @@ def check_times(preview: Preview) -> Finding | None:
         return _dateless(preview, column)
     found = _digits(preview, column, layout.order_kind) if layout.settings.pause else None
     found = found or _two_sizes(preview, column) or _default(preview, column)
-    return found or _coarse(preview, column)
+    return found or _dates_alone(preview, column) or _coarse(preview, column)
 
 
 def _digits(preview: Preview, column: Column, kind: str | None) -> Finding | None:
@@ -119,6 +119,33 @@ def _with_symbols_kept(found: Finding, preview: Preview, is_odd: np.ndarray) -> 
         said=f"{found.said} Nearly every {symbol} has one, and would vanish with those rows.",
         remedies=(*other_orders(preview), *found.remedies),
         is_small=False,
+    )
+
+
+def _dates_alone(preview: Preview, column: Column) -> Finding | None:
+    """One symbol has only a date among full times, and so comes first on its day.
+
+    A job may really run at midnight, so its episodes must mostly open with it, as others do not.
+    """
+    if preview.layout.order_kind != "time":
+        return None
+    symbols, is_midnight = preview.symbols, preview.order % DAY == 0
+    counts = np.bincount(symbols)
+    is_dated = (np.bincount(symbols, is_midnight) >= 0.9 * counts)[symbols] & is_midnight
+    is_early = is_dated & np.append(preview.is_pair & (np.diff(preview.order // DAY) == 0), False)
+    is_early &= np.append(~is_midnight[1:], False)
+    opening = preview.starts[is_early[preview.starts]]
+    if len(opening) < max(is_dated.sum() / 2, SMALL_SHARE * len(preview), _FEWEST_TIMES):
+        return None
+    if is_dated[preview.starts].mean() >= 0.9:  # it is how episodes open
+        return None
+    event = int(opening[0])
+    return Finding(
+        "untimed-events",
+        f"Column {column.name!r} has only a date for {preview.symbol(event)}, which so comes "
+        f"before all else on its day: in {preview.episode(event)}, it is at "
+        f"{column.shown(event)!r}, and {preview.symbol(event + 1)} at {column.shown(event + 1)!r}.",
+        other_orders(preview),
     )
 
 

@@ -1,7 +1,6 @@
 """Events to the solver's codes: an observation, with its action if the log has any."""
 
 import logging
-import unicodedata
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -11,6 +10,7 @@ import numpy as np
 from spectrail.data.symbols.alphabet import Alphabet
 from spectrail.data.symbols.attributes import choose_alphabet
 from spectrail.data.symbols.fields import Fields, choose_fields
+from spectrail.data.values.canonical import loosely
 from spectrail.data.values.findings import Finding, Remedy, report
 from spectrail.errors import InputError
 
@@ -257,7 +257,7 @@ def near_twins(observations: Alphabet, subject: str) -> Finding | None:
     seen: dict[str, str] = {}
     for code in range(observations.size if observations.size <= _SYMBOLS_TO_PROOFREAD else 0):
         if isinstance(value := observations.value_of(code), str):
-            folded = unicodedata.normalize("NFKC", value).casefold().strip(" \t\0.,;")
+            folded = loosely(value)
             if len(folded) > 1 and seen.setdefault(folded, value) != value:
                 said = (
                     f"{subject} {seen[folded]!r} and {value!r} differ only in case, spacing or "

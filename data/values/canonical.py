@@ -65,3 +65,8 @@ def integer_of(text: str) -> int | None:
 def number_of(text: str) -> float:
     """NaN for text that is no number."""
     return float(text) if _is_number(text) or text in ("inf", "-inf") else math.nan
+
+
+def loosely(text: str) -> str:
+    """The same for words that differ only as slips of typing do, such as "Pay " and "pay"."""
+    return unicodedata.normalize("NFKC", text).casefold().strip(" \t\0.,;")

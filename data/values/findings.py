@@ -137,9 +137,9 @@ _LIST = {
         ),
         (
             "reused-ids",
-            "Ids are numbered afresh for each value of any other column, or an id's steps start "
-            "again within a file.",
-            "**Stops**: give `--episode OTHER --episode COL`.",
+            "Ids are numbered afresh for each value of any other column. Or within one file, the "
+            "ids or their steps start over.",
+            "**Stops**: give `--episode OTHER --episode COL`, or `--gap`.",
         ),
         (
             "restarted-ids",
@@ -210,8 +210,14 @@ _LIST = {
     "Rows and files": [
         (
             "untimed-events",
-            "A symbol loses nearly all its rows, or the log a fifth, to a null order.",
+            "The order is null in a fifth of a symbol's rows or of the log's. Or one symbol has "
+            "only a date among full times, and so opens its episodes.",
             "**Stops**: choose another `--order`.",
+        ),
+        (
+            "null-files",
+            "Whole files, with 5% of the rows, have a null observation, id or order.",
+            "**Stops**. On a later night, the version is held back instead.",
         ),
         ("nulls", "Other rows have a null observation, id or order.", "Dropped and **counted**."),
         (
@@ -254,7 +260,8 @@ _LIST = {
             "other-files",
             "A folder has files that are not named like its logs.",
             "`.json`, `.txt`, `.log` and `.dat` files with the log's columns are **settled**, and "
-            "read. Others with those columns **stop**. The rest are **counted**.",
+            "read. Others with those columns **stop**, as does `day-4.xlsx` after `day-3.csv`. The "
+            "rest are **counted**.",
         ),
     ],
     "Values": [
@@ -277,7 +284,8 @@ _LIST = {
         (
             "near-twins",
             "Two values differ only in case, spacing or punctuation.",
-            "Kept apart, and **counted**.",
+            "**Stops** if both are common among 200 symbols or fewer. Else they are kept apart, "
+            "and **counted**.",
         ),
         (
             "stray-cells",

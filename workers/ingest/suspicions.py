@@ -8,7 +8,7 @@ import numpy as np
 
 from spectrail.data.checks.after import Read, findings_after
 from spectrail.data.checks.eras import RECENT
-from spectrail.data.checks.ids import are_of_users, are_serial
+from spectrail.data.checks.ids import are_of_users, may_start_again
 from spectrail.data.read.order import order_numbers
 from spectrail.data.values.findings import SMALL_SHARE, Finding, Remedy
 from spectrail.data.values.layout import Layout
@@ -277,7 +277,7 @@ class Suspicions:
         if not (is_shown or (odds > -0.3 and is_apart)):
             return False
         preview = read.preview()
-        return preview is not None and are_serial(preview)
+        return preview is not None and may_start_again(preview)
 
 
 class _Sample:

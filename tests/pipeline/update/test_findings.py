@@ -131,6 +131,22 @@ MISREAD = {
         {},
         {"date_format": "epoch"},
     ),
+    "plain seconds, newest first": (
+        export(ROWS[::-1], timestamp=None, uptime=lambda r: seconds(r) % 10**6),
+        {},
+        "no-order",
+    ),
+    "ties in a file that runs newest first": (
+        export(ROWS[::-1], timestamp=lambda r: r["at"] - timedelta(seconds=seconds(r) % 300)),
+        {},
+        {"newest_first": True},
+    ),
+    "the server's clock beside the client's": (
+        export(ROWS, timestamp=lambda r: late(r, pick(0, r, [1, 300]))["at"], client_ts=at),
+        {},
+        "contradicted-order",
+    ),
+    "retries with a number": (export(RETRIED, event_index=lambda r: r["n"]), {}, "retries"),
     "retries": (
         export(RETRIED, event_id=lambda r: f"e{r['row']}"),
         {},
@@ -165,6 +181,16 @@ MISREAD = {
         each_day(session_id=lambda r: r["visit"] % 50, timestamp=None),
         {},
         "restarted-ids",
+    ),
+    "ids that start again within one file": (
+        export(ROWS, session_id=lambda r: r["visit"] % 50),
+        {},
+        "reused-ids",
+    ),
+    "ids that each shop counts off": (
+        export(ROWS, session_id=lambda r: r["visit"] // 3, shop=lambda r: "abc"[r["visit"] % 3]),
+        {},
+        "reused-ids",
     ),
     "sessions numbered within each member": (
         export(ROWS, session_id=lambda r: r["visit"] % 3 + 1, who=lambda r: f"m{r['visit'] // 3}"),
@@ -225,6 +251,21 @@ MISREAD = {
         {},
         "untimed-events",
     ),
+    "a symbol with only a date": (
+        export(ROWS, timestamp=lambda r: r["at"].date() if r["page"] == "pay" else r["at"]),
+        {},
+        "untimed-events",
+    ),
+    "a default time": (
+        export(ROWS + PUSHES, timestamp=lambda r: datetime(2000, 1, 1) if "none" in r else r["at"]),
+        {},
+        "missing-times",
+    ),
+    "a tool's word for null": (
+        export(ROWS + PUSHES, event=lambda r: "NULL" * ("none" in r) or r["page"]),
+        {},
+        "null-symbol",
+    ),
     "times that stand for none": (
         export(ROWS + PUSHES, timestamp=lambda r: datetime(1970, 1, 1) if "none" in r else r["at"]),
         {},
@@ -237,6 +278,12 @@ MISREAD = {
     ),
     "padding": (lists(lambda each: (each + ["<pad>"] * 40)[:40]), {}, "padding"),
     "padding in front": (lists(lambda each: ([""] * 40 + each)[-40:]), {}, "padding"),
+    "padding of each batch": (
+        lists(lambda each: each + ["PAD"] * (-len(each) % 4)),
+        {},
+        "padding",
+    ),
+    "printed tuples": ({"log.csv": lists(lambda e: str(tuple(e)))["log.jsonl"]}, {}, "text-lists"),
     "paths": (lists(" > ".join), {}, "text-lists"),
     "printed lists": ({"log.csv": lists(str)["log.jsonl"]}, {}, "text-lists"),
     "words with an id": (
@@ -327,6 +374,21 @@ SOUND = {
         {f"{day}.csv": export([r for r in SPREAD if r["day"] == day]) for day in range(4)},
         ROWS,
     ),
+    "a price that was set before": (
+        export(ROWS, priced_at=lambda r: late(r, -pick(0, r, range(40_000)))["at"]),
+        ROWS,
+    ),
+    "a budget and no order": (export(ROWS, timestamp=None, left=lambda r: 99 - r["n"]), ROWS),
+    "a help desk's workers": (
+        export(
+            ROWS, session_id=None, episode=lambda r: r["visit"], user_id=lambda r: pick(0, r, "abc")
+        ),
+        ROWS,
+    ),
+    "a day's report and a broken workbook": (
+        each_day() | {"day-3.png": b"\x89PNG\0", "users.xlsx": b"PK\x03\x04" + bytes(99)},
+        ROWS,
+    ),
     "a login": (export(ROWS, user_id=lambda r: f"{'au'[r['n'] > 0]}{r['visit']}"), ROWS),
     "a long history": (
         export(ROWS, timestamp=lambda r: r["at"] - timedelta(days=150 * r["visit"])),
@@ -340,6 +402,44 @@ def test_a_sound_log_goes_on_with_every_event(build, case):
     files, rows = SOUND[case]
     result = build(files)
     assert (result.events, result.episodes) == (len(rows), len(RIGHT))
+
+
+def test_numbered_patients_may_come_back_on_other_days(build):
+    numbers = [random.Random(day).sample(range(100), 50) for day in range(3)]
+    files = each_day(session_id=None, patient=lambda r: numbers[r["visit"] // 50][r["visit"] % 50])
+    assert build(files, episode="patient").episodes == len({n for day in numbers for n in day})
+
+
+# No flag can mend these. The files, and the events that are read once the finding is accepted.
+BEYOND_FLAGS = {
+    "other-files": (each_day() | {"day-3.avro": b"Obj\x01"}, len(ROWS)),
+    "null-files": (
+        each_day() | {"day-2.csv": export(DAYS[2], event=lambda r: "", name=lambda r: r["page"])},
+        len(DAYS[0] + DAYS[1]),
+    ),
+    "near-twins": (
+        each_day() | {"day-2.csv": export(DAYS[2], event=lambda r: r["page"].upper())},
+        len(ROWS),
+    ),
+    "rounded-ids": (
+        export(ROWS, session_id=lambda r: f"{1.7e12 + 3e6 * r['visit']:.5E}"),
+        len(ROWS),
+    ),
+    "unknown-symbols": (export(ROWS, event=lambda r: f"/{r['page']}"), len(ROWS)),
+}
+
+
+@pytest.mark.parametrize("kind", BEYOND_FLAGS)
+def test_what_no_flag_mends_stops_every_command(build, store, tmp_path, kind):
+    files, events = BEYOND_FLAGS[kind]
+    with pytest.raises(spectrail.InputError, match=f"--accept {kind}"):
+        build(files)
+    with pytest.raises(spectrail.InputError, match=f"--accept {kind}"):
+        spectrail.evaluate(store, tmp_path / "logs")
+    with pytest.raises(spectrail.InputError, match=f"--accept {kind}"):
+        spectrail.score(store, tmp_path / "logs", tmp_path / "scores")
+    assert not list((tmp_path / "scores").glob("*.parquet"))
+    assert build(accept=kind).events == events
 
 
 def test_a_stop_leaves_the_store_as_it_was_and_acceptance_is_saved(build, tmp_path):

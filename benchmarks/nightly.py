@@ -1,18 +1,19 @@
-"""A nightly log: episodes that are still running, an incident, and three weeks of a real shop.
+"""A nightly log: warm solves, running episodes, an incident, and three weeks of a real shop.
 
-python benchmarks/nightly.py --data DIR [--only running] [--effort E] [--method M] [--quick]
+python benchmarks/nightly.py --data DIR --code DIR [--only running] [--effort E] [--method M] [--quick]
 """
 
 import argparse
 import logging
 import shutil
+import time
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
-from harness import scratch, table
+from harness import measure, scratch, table
 
 import spectrail
 from spectrail.data.simulate.machines import KINDS, Machine, random_machine
@@ -142,10 +143,78 @@ def incident(options: argparse.Namespace) -> None:
     table(("Build", "`flagged_share`", "The new version", "Of 2,000 other abnormal, flagged"), rows)
 
 
+def costed(command: str, **flags: object) -> tuple[dict, float]:
+    """A command's result, and its processor seconds from the start of the process."""
+    logging.getLogger("spectrail").setLevel(logging.ERROR)
+    result = getattr(spectrail, command)(**flags)
+    return result if isinstance(result, dict) else result.to_json(), time.process_time()
+
+
+def warm(options: argparse.Namespace) -> None:
+    """The code log: a first build, nights of a hundredth of that, and then a fresh solve."""
+    code, count = options.code / "top8k", 2 if options.quick else 30
+    parts, first = sorted((code / "train").iterdir()), 1 if options.quick else options.parts
+    later = pq.read_table(parts[first : first + first // 3 + 1])
+    size = sum(pq.read_metadata(part).num_rows for part in parts[:first]) // 100
+    with scratch() as folder:
+        logs, store, rows = folder / "logs", folder / "store", []
+        logs.mkdir()
+        for part in parts[:first]:
+            shutil.copy(part, logs)
+
+        def note(name: str, result: dict, seconds: float) -> None:
+            bits = spectrail.evaluate(store, code / "test.parquet")["bits_per_event"]
+            rows.append((name, f"{result['events']:,}", f"{seconds:.1f}", f"{bits:.4f}"))
+
+        note(
+            "First build", *measure(costed, "build", logs=logs, store=store, **options.solve).result
+        )
+        afresh = 0
+        for night in range(count):
+            pq.write_table(later[night * size : (night + 1) * size], logs / f"{night}.parquet")
+            result, seconds = measure(costed, "build", store=store).result
+            afresh += result["warm_since"] is None
+            if night in (0, count - 1):
+                note(f"Night {night + 1}", result, seconds)
+        note("A fresh solve", *measure(costed, "solve", store=store, promote=True).result)
+    table(("Build", "Events", "Core-seconds", "Test bits an event"), rows)
+    print(f"{afresh} of the {count} nights were solved afresh.\n")
+
+
+def steadiness(options: argparse.Namespace) -> None:
+    """How far `reach` moves when the log of loans gains 0.2% more events."""
+    events, rows = 20_000 if options.quick else 500_000, []
+    flags = {"time": "time", "attribute": ["segment", "amount", "channel"], **options.solve}
+    with scratch() as folder:
+        logs, store, test = folder / "logs", folder / "store", folder / "test"
+        spectrail.simulate("loans", events=events, days=60, out=logs / "first")
+        spectrail.simulate("loans", events=5_000, seed=1, out=test)
+
+        def reach(name: str) -> np.ndarray:
+            spectrail.score(store, test, folder / name, events=True, target="pay")
+            return pq.read_table(folder / name)["reach"].to_numpy()
+
+        seconds = measure(costed, "build", logs=logs, store=store, **flags).result[1]
+        before = reach("before")
+        rows.append(("First build", f"{seconds:.1f}", "", ""))
+        night = {"seed": 2, "first_episode": 10**8, "start_date": "2026-03-02", "days": 1}
+        spectrail.simulate("loans", events=events // 500, out=logs / "night", **night)
+        for name, command, more in (
+            ("The night", "build", {}),
+            ("A fresh solve in its place", "solve", {"promote": True}),
+        ):
+            seconds = measure(costed, command, store=store, **more).result[1]
+            moves = np.abs(reach(command) - before)
+            rows.append((name, f"{seconds:.1f}", f"{moves.mean():.4f}", f"{moves.max():.3f}"))
+    table((f"{events:,} events", "Core-seconds", "Mean move of `reach`", "Largest"), rows)
+
+
 def main() -> None:
-    sections = {section.__name__: section for section in (running, incident, shop)}
+    sections = {each.__name__: each for each in (warm, steadiness, running, incident, shop)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--data", type=Path, help="the folder that holds sequences/ and outcomes/")
+    parser.add_argument("--code", type=Path, help="the folder that holds top8k/")
+    parser.add_argument("--parts", type=int, default=70, help="of the code log, in the first build")
     parser.add_argument("--only", nargs="+", choices=sections, default=list(sections))
     parser.add_argument("--quick", action="store_true", help="tiny sizes, to try the script")
     parser.add_argument("--effort", help="as for build")
@@ -155,8 +224,10 @@ def main() -> None:
         "effort": "quick" if options.quick else options.effort,
         "method": options.method,
     }
-    if options.only != ["running"] and not options.data:
+    if {"incident", "shop"} & set(options.only) and not options.data:
         parser.error("the incident and the shop need --data")
+    if "warm" in options.only and not options.code:
+        parser.error("the warm nights need --code")
     logging.getLogger("spectrail").setLevel(logging.ERROR)
     for name in options.only:
         sections[name](options)

@@ -18,6 +18,7 @@ FEWEST_EVENTS = 1_000  # in a part, or a tenth of the log; a smaller one may be 
 FEWEST_USUAL = 30  # events behind a usual share, which is then right to about a fifth
 FEWEST_TO_SHOW_A_LULL = 3  # expected events; of fewer, none come by chance too often
 REMEMBERED_PARTS = 28  # four weeks of days, so that a symbol that rests at weekends is not steady
+MOST_LULLS = 1 / 5  # of the symbols, in a file that is like the rest of the log
 _MOST_NAMED = 3
 
 
@@ -33,10 +34,12 @@ def lost_symbols(catalog: Catalog, served_generation: int, alphabet: Any) -> str
     earlier = np.array(learnt[-REMEMBERED_PARTS:])
     events, counts = earlier[:, :1], earlier[:, 1:]
     usual = counts.sum(axis=0) / events.sum()
-    had_a_lull = (events * usual >= FEWEST_TO_SHOW_A_LULL) & (
-        counts < STEADY_SHARE * events * usual
-    )
-    is_steady = ~had_a_lull.any(axis=0) & (counts.sum(axis=0) >= FEWEST_USUAL)
+    # A first build without date folders is one part, so only its files show which symbols come in
+    # bursts. Files that lack many symbols are left out, as the log may be filed by symbol.
+    in_files = _lulls(_row_ranges(catalog, served_generation), usual)
+    in_files = in_files[in_files.mean(axis=1) < MOST_LULLS]
+    had_a_lull = _lulls(earlier, usual).any(axis=0) | in_files.any(axis=0)
+    is_steady = ~had_a_lull & (counts.sum(axis=0) >= FEWEST_USUAL)
     for part in (each for each in new if each[0] >= min(FEWEST_EVENTS, events.sum() / 10)):
         expected, found = part[0] * usual, part[1:]
         is_lost = is_steady & (expected >= FEWEST_EXPECTED) & (found < LOST_SHARE * expected)
@@ -50,6 +53,24 @@ def lost_symbols(catalog: Catalog, served_generation: int, alphabet: Any) -> str
             others = f", and as few of {more:,} other symbols" if more > 0 else ""
             return f"a night's new data has {', '.join(said)}{others}"
     return None
+
+
+def _lulls(parts: np.ndarray, usual: np.ndarray) -> np.ndarray:
+    """bool (parts, symbols). A part is its events, and then those of each watched symbol."""
+    expected = parts[:, :1] * usual
+    return (expected >= FEWEST_TO_SHOW_A_LULL) & (parts[:, 1:] < STEADY_SHARE * expected)
+
+
+def _row_ranges(catalog: Catalog, served_generation: int) -> np.ndarray:
+    """As parts, those that the served version has learnt, have no date and should show a lull."""
+    rows = [
+        [span.events, *span.symbols]
+        for span in catalog.spans
+        if span.symbols and span.events >= FEWEST_EVENTS
+        if (file := catalog.files[span.name]).day is None and file.since < served_generation
+    ]
+    width = 1 + max(len(span.symbols) for span in catalog.spans)
+    return np.array(rows, np.int64).reshape(-1, width)
 
 
 def _parts(catalog: Catalog, served_generation: int) -> tuple[list[np.ndarray], list[np.ndarray]]:

@@ -140,6 +140,19 @@ def test_a_symbol_that_has_had_lulls_or_is_merely_unlucky_holds_nothing_back(nig
     assert night(3, without("search", visits(6, seed=3))).held_back is None
 
 
+def test_the_files_of_a_first_build_show_which_symbols_come_in_bursts(tmp_path):
+    def add(name, episodes):
+        write_files(long_table(episodes, 10_000 * len(name)), tmp_path / "logs" / name)
+
+    add("a", visits(2_000, seed=0))
+    add("bb", without("receipt", visits(600, seed=1)))
+    spectrail.build(tmp_path / "logs", tmp_path / "store", max_flagged=1, **QUICK)
+    add("ccc", without("receipt", visits(600, seed=2)))
+    assert spectrail.build(store=tmp_path / "store").held_back is None
+    add("dddd", without("search", visits(600, seed=3)))
+    assert "0 events of 'search'" in spectrail.build(store=tmp_path / "store").held_back
+
+
 def test_under_a_window_the_store_levels_off_with_no_clean(night, tmp_path):
     store, sizes = tmp_path / "store", []
     for day in range(7):

@@ -72,9 +72,13 @@ class NgramKeys:
             np.where(batch.started, 0, self.order - 1),
             batch.ended & self.codes.has_end,
         )
-        widths = self._bits, self._shift(0), *self._low_bits
+        (used, unused), newest_shift = self._low_bits, self._shift(0)
+        if self._fits_a_word:
+            patterns = [[high << used | rest >> unused, 0] for high, rest in patterns]
+            newest_shift += used
         marks = self.codes.other, self.codes.end
-        size = _spell(*episodes, *marks, np.array(patterns, np.uint64), *widths, words, low)
+        layout = np.array(patterns, np.uint64), self._bits, newest_shift
+        size = _spell(*episodes, *marks, *layout, words, low)
         return words[:size], low[:size]
 
     def tally(self, words: np.ndarray, low: np.ndarray) -> Counted:
@@ -140,31 +144,27 @@ def _spell(
     patterns: np.ndarray,
     bits: int,
     newest_shift: int,
-    low_used: int,
-    low_unused: int,
     words: np.ndarray,
     lows: np.ndarray,
 ) -> int:
     """The context is a shift register. `skipped` has the first positions that each episode lacks.
 
     The rows of `patterns` are keys: with all of the context's bits, with the context before an
-    episode's first event, and with an outcome of 1.
+    episode's first event, and with an outcome of 1. Without `lows`, a key is all in its first half.
     """
     (context_high, context_low), (start_high, start_low), (unit_high, unit_low) = patterns
     symbol_mask, size = _U((1 << bits) - 1), _U(0)
     for episode in range(len(ended)):
         first, stop = offsets[episode], offsets[episode + 1]
-        high, low = start_high, start_low
+        high, low, first_kept = start_high, start_low, first + skipped[episode]
         for event in range(first, stop + ended[episode]):
             code = _U(min(symbols[_U(event)], other) if event < stop else end)
-            key_high, key_low = high | code * unit_high, low | code * unit_low
+            words[size] = high | code * unit_high
             if len(lows):
-                words[size], lows[size] = key_high, key_low
-            else:
-                words[size] = key_high << _U(low_used) | key_low >> _U(low_unused)
-            size += _U(event >= first + skipped[episode])
-            low = (low >> _U(bits) | (high & symbol_mask) << _U(newest_shift)) & context_low
+                lows[size] = low | code * unit_low
+                low = (low >> _U(bits) | (high & symbol_mask) << _U(newest_shift)) & context_low
             high = (high >> _U(bits) | code << _U(newest_shift)) & context_high
+            size += _U(event >= first_kept)
     return int(np.int64(size))
 
 

@@ -136,11 +136,14 @@ def _tally_into(
     into: np.ndarray, size: int, high: np.ndarray, low: np.ndarray, count: np.ndarray
 ) -> int:
     """Append the sorted sums to the first `size` columns of `into`, and give its new size."""
-    words = np.empty(len(count), np.uint64)
-    if low.any():  # a radix sort of two digits: the rows keep the second sort stable
+    words, row_bits = np.empty(len(count), np.uint64), (len(count) - 1).bit_length()
+    if not _packed(high, low, row_bits, words):
+        # A radix sort of two digits: the rows keep the second sort stable.
         rows = np.bitwise_and(sorted_with_rows(low, words), _ROW_MASK, out=words).view(np.int64)
-        high, low, count = high[rows], low[rows], count[rows]
-    return _append_sums(sorted_with_rows(high, words), low, count, into, size)
+        high, low, count, row_bits = high[rows], low[rows], count[rows], ROW_BITS
+        _attach_rows(high, words)
+    words.sort()
+    return _append_sums(words, row_bits, high, low, count, into, size)
 
 
 @kernel()
@@ -158,15 +161,40 @@ def _attach_rows(halves: np.ndarray, words: np.ndarray) -> None:
 
 
 @kernel()
+def _packed(high: np.ndarray, low: np.ndarray, row_bits: int, words: np.ndarray) -> bool:
+    """Fill `words` with (key, row), if the bits in which the keys differ leave room for the row."""
+    in_high = in_low = _U(0)
+    for row in range(len(high)):
+        in_high, in_low = in_high | _U(high[row] ^ high[0]), in_low | _U(low[row] ^ low[0])
+    unused = low_bits = _U(0)
+    while in_low and not in_low >> unused & _U(1):
+        unused += _U(1)
+    while in_low >> (unused + low_bits):
+        low_bits += _U(1)
+    if in_high >> (_U(64 - max(row_bits, 1)) - low_bits):
+        return False
+    for row in range(len(high)):
+        key = _U(high[row]) << low_bits | (_U(low[row]) & in_low) >> unused
+        words[row] = key << _U(row_bits) | _U(row)
+    return True
+
+
+@kernel()
 def _append_sums(
-    words: np.ndarray, low: np.ndarray, count: np.ndarray, into: np.ndarray, size: int
+    words: np.ndarray,
+    row_bits: int,
+    highs: np.ndarray,
+    low: np.ndarray,
+    count: np.ndarray,
+    into: np.ndarray,
+    size: int,
 ) -> int:
     """Each row overwrites the last sum or starts a new one, with no branch to guess wrongly."""
     last_high = last_low = np.int64(-1)
     total, place = np.int64(0), _U(size)
     for word in words:
-        row = word & _ROW_MASK
-        high = np.int64(word >> _U(ROW_BITS))
+        row = word & _U((1 << row_bits) - 1)
+        high = highs[row]
         is_new = (high != last_high) | (low[row] != last_low)
         place += _U(is_new & (total != 0))  # a sum of zero is overwritten
         total = total * (1 - is_new) + count[row]

@@ -21,7 +21,8 @@ from spectrail.solver.statistics import kneser_ney as estimate
 from spectrail.solver.statistics import sparse
 from spectrail.solver.statistics.ngrams import NgramCounts
 
-HALF = st.integers(0, 3) | st.integers(0, 2**42 - 1)
+HALF = st.integers(0, 3) | st.builds(int.__lshift__, st.integers(0, 3), st.integers(0, 40))
+HALF |= st.integers(0, 2**42 - 1)
 ROWS = st.lists(st.tuples(HALF, HALF, st.integers(-2, 2)), max_size=30)
 V, END, START = 5, 6, 7
 

@@ -16,6 +16,7 @@ from spectrail.workers.task.receipts import SpanCounts
 # The commonest symbols, whose loss is watched for. Every row range's counts of them stand in the
 # catalog, which a build reads whole, so this bounds a line of it to about a kilobyte.
 WATCHED_SYMBOLS = 256
+_FEW = 32_768  # counts that stay in a core's own cache
 
 
 class Usage:
@@ -52,10 +53,13 @@ class Usage:
 
 @kernel()
 def _count(codes: np.ndarray, used: np.ndarray, counts: np.ndarray) -> None:
+    """Below _FEW names, counting them all is quicker than a branch that is guessed wrongly."""
+    every = np.zeros(min(len(used), _FEW) + 1, np.int64)
     for code in codes:
-        if 0 <= code < len(counts):
-            counts[code] += 1
-        elif 0 <= code < len(used):
-            used[code] = True
-    for code in range(len(counts)):
-        used[code] |= counts[code] > 0
+        place = np.uint32(code)  # a negative code is past them all
+        every[min(place, np.uint32(len(every) - 1))] += 1
+        if len(used) > _FEW and place < len(used):
+            used[place] = True
+    counts += every[: len(counts)]
+    for code in range(len(every) - 1):
+        used[code] |= every[code] > 0

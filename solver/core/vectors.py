@@ -150,18 +150,24 @@ def exceeding(_context: Any, first: Any, _second: Any) -> Any:
     return types.int64(first, first), emit
 
 
-@intrinsic
-def prefetch(_context: Any, array: Any, _index: Any) -> Any:
-    """Hint that array.flat[index] will soon be written. It never faults."""
+def _prefetching(to_write: bool) -> Any:
+    """A hint that array.flat[index] will soon be used. It never faults."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         address = builder.bitcast(_element(context, builder, signature, values), cgutils.voidptr_t)
         word = cgutils.int32_t
         kind = ir.FunctionType(ir.VoidType(), [address.type, word, word, word])
         hint = builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind)
-        builder.call(hint, [address, word(1), word(3), word(1)])  # to write, keep near, data
+        builder.call(hint, [address, word(int(to_write)), word(3), word(1)])  # keep near, data
 
-    return types.void(array, types.int64), emit
+    def typed(_context: Any, array: Any, _index: Any) -> Any:
+        return types.void(array, types.int64), emit
+
+    return intrinsic(typed)
+
+
+prefetch = _prefetching(to_write=False)
+prefetch_to_write = _prefetching(to_write=True)  # which takes the line from the other cores
 
 
 @intrinsic

@@ -8,6 +8,7 @@ from spectrail.solver.core.contracts import Candidate
 from spectrail.solver.core.episodes import Episodes
 from spectrail.solver.core.holdout import Losses, first_events, is_better
 from spectrail.solver.fit.blend import fit_markov
+from spectrail.solver.fit.gate import gate_has_counts
 from spectrail.solver.fit.problem import Problem, Solved, by_episode, losses_on
 from spectrail.solver.predict.blend import Blend
 from spectrail.solver.predict.members.member import Member
@@ -25,6 +26,8 @@ def or_counts(problem: Problem, solution: Solved) -> Solved:
     if problem.options.method != "best" or not judged.scored:
         return solution
     own, baselines = losses_on(trial, judged), _baselines(trial, judged)
+    if gate_has_counts(problem) and not trial.is_catalogue:
+        baselines.pop()  # Kneser-Ney is yet to join the blend
     if not any(is_better(each, own, errors=1) for each in baselines):
         return solution
     samples = problem.holdout.train, problem.sample

@@ -34,12 +34,10 @@ _POSITIONS_AT_ONCE = 16_384
 def with_gate(problem: Problem, solution: Solved) -> Solved:
     """With a gate in place of a blend's fixed weights, if that is clearly better."""
     blend, check, train = solution.trial.symbols, problem.holdout.checked, problem.holdout.unchecked
-    if problem.options.method != "best" or not isinstance(blend, Blend):
-        return solution
-    if min(check.scored, train.scored) < FEWEST_POSITIONS:
+    if not (_may_have_gate(problem) and isinstance(blend, Blend)):
         return solution
     end_rates, votes = _end_rates(train, problem.codes.n_symbols), blend.weights[blend.weights > 0]
-    is_counted = NgramCounts.name in problem.sums.condensed and not len(problem.sums.new_codes)
+    is_counted = gate_has_counts(problem)
 
     def gated(predictor: Predictor, network: Network) -> Blend:
         counts = predictor.kneser_ney if is_counted else None
@@ -72,6 +70,19 @@ def with_gate(problem: Problem, solution: Solved) -> Solved:
         unseen=check,
         candidates=[Candidate("gated blend", float(nats.mean())), *experts, *others],
     )
+
+
+def gate_has_counts(problem: Problem) -> bool:
+    """Whether a blend's gate will be offered the n-gram counts of the whole log."""
+    sums = problem.sums
+    return (
+        _may_have_gate(problem) and NgramCounts.name in sums.condensed and not len(sums.new_codes)
+    )
+
+
+def _may_have_gate(problem: Problem) -> bool:
+    fewest = min(problem.holdout.checked.scored, problem.holdout.unchecked.scored)
+    return problem.options.method == "best" and fewest >= FEWEST_POSITIONS
 
 
 def _described(

@@ -91,6 +91,11 @@ class Blend:
         refined = [each for each in self._voting if isinstance(each.member, Refined)]
         return max(refined, key=lambda each: each.weight).linear if refined else None
 
+    @property
+    def judges_apart(self) -> bool:
+        """Whether a step's oddness comes from the members alone."""
+        return bool(self._judges)
+
     def start(self, started: bool = True) -> np.ndarray:
         window = [self.window.start(started)] if self.window else []
         return np.concatenate([*(member.start(started) for member in self.members), *window])

@@ -150,21 +150,19 @@ def _least_count_kept(levels: Sequence[_Level], most: int) -> int:
 
 def _pruned(level: _Level, cuts: np.ndarray, children: np.ndarray) -> tuple[Arrays, np.ndarray]:
     """The n-grams that were seen as often as their context's cut, and which contexts have any."""
-    sizes = np.diff(level.offsets)
-    kept = np.flatnonzero(level.seen >= cuts.repeat(sizes))
-    followers, totals = np.zeros(len(sizes), np.int32), np.zeros((len(sizes), 2), np.int64)
-    _sum_kept_contexts(level.offsets, level.seen, level.weight, cuts, followers, totals)
+    contexts, ngrams = len(cuts), len(level.seen)
+    followers, totals = np.zeros(contexts, np.int32), np.empty(contexts)
+    symbol, share = np.empty(ngrams, np.int32), np.empty(ngrams, np.float32)
+    counts = level.offsets, level.outcome, level.seen, level.weight
+    contexts, ngrams = _keep(*counts, cuts, _discounts(level), followers, totals, symbol, share)
     is_kept = followers > 0
-    followers, (total_seen, total_weight) = followers[is_kept], totals[is_kept].T
-    weight = level.weight[kept]
-    left = weight - _discounts(level)[np.minimum(weight, 3)]
     return {
         "oldest": level.oldest[is_kept],
         "longer": children[is_kept].astype(np.int32),
-        "followers": followers,
-        "seen_log": (4 * np.log2(total_seen)).astype(np.uint8),
-        "symbol": level.outcome[kept],
-        "share": (_MOST_MASS * left / total_weight.repeat(followers)).astype(np.float32),
+        "followers": followers[is_kept],
+        "seen_log": (4 * np.log2(totals[:contexts])).astype(np.uint8),
+        "symbol": symbol[:ngrams],
+        "share": share[:ngrams],
     }, is_kept
 
 
@@ -288,24 +286,37 @@ def _add_frequencies(
 
 
 @kernel()
-def _sum_kept_contexts(
+def _keep(
     offsets: np.ndarray,
+    outcome: np.ndarray,
     seen: np.ndarray,
     weight: np.ndarray,
     cuts: np.ndarray,
+    discounts: np.ndarray,
     followers: np.ndarray,
     totals: np.ndarray,
-) -> None:
-    """For each context, its kept n-grams and, if there are any, its whole count and weight."""
+    symbol: np.ndarray,
+    share: np.ndarray,
+) -> tuple[int, int]:
+    """List the kept n-grams and the counts of their contexts, and say how many of each there are.
+
+    Each is written, and then overwritten unless it is kept, so there is no branch to guess.
+    """
+    contexts = ngrams = np.uint64(0)
     for context in range(len(cuts)):
-        kept = total_seen = total_weight = 0
-        for row in range(offsets[context], offsets[context + 1]):
-            kept += seen[row] >= cuts[context]
+        first, stop = np.uint64(offsets[context]), np.uint64(offsets[context + 1])
+        total_seen = total_weight = 0
+        for row in range(first, stop):
             total_seen += seen[row]
             total_weight += weight[row]
-        if kept:
-            followers[context] = kept
-            totals[context, 0], totals[context, 1] = total_seen, total_weight
+        before, scale = ngrams, _MOST_MASS / total_weight
+        for row in range(first, stop):
+            symbol[ngrams] = outcome[row]
+            share[ngrams] = scale * (weight[row] - discounts[np.uint64(min(weight[row], 3))])
+            ngrams += np.uint64(seen[row] >= cuts[context])
+        followers[context], totals[contexts] = ngrams - before, total_seen
+        contexts += np.uint64(ngrams > before)
+    return int(np.int64(contexts)), int(np.int64(ngrams))
 
 
 @kernel()

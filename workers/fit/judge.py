@@ -10,11 +10,12 @@ import numpy as np
 from spectrail.solver.core.calibration import Calibration
 from spectrail.workers.fit.alarms import FALSE_ALARM_RATE, Alarms, Limit, Night
 from spectrail.workers.fit.stored import StoredVersion, Trial
-from spectrail.workers.task.family import Losses, Measure
+from spectrail.workers.task.family import Losses, Measure, Scorer
 from spectrail.workers.task.job import Job
 from spectrail.workers.task.receipts import Counts
 
 FEWEST_TO_JUDGE = 200  # events or rows
+MOST_COMPARED = 50_000  # which show the differences that hold a version back many times over
 BROKEN_SHARE = 0.5
 
 
@@ -67,8 +68,8 @@ class Judge:
             learnt_since = (unknown & ~still).sum() / max(unknown.size, 1)
         self._unknown_share = min(incumbent.night.unknown_share + float(learnt_since), 1.0)
         self._novelty = max(self._unknown_share - incumbent.usual.unknown_share, 0)
-        self._loss = measure.losses(served, self._coder, recoded).mean
-        self._known = measure.losses(served, self._coder, recoded, unknown)
+        losses = measure.scorer(served, self._coder, recoded)
+        self._loss, self._known = losses(None).mean, losses(unknown)
         scale = Calibration.from_json(version.group.meta["info"]["calibration"])
 
         def evidence_of(items: Any) -> Any:
@@ -124,9 +125,11 @@ class Judge:
         """The held-out loss on the scale of `_known`, which a version's own density is not."""
         if self._incumbent.loss is None:
             return None
-        items = self._measure.bounded(self._trial.held_out)
-        nothing = np.zeros_like(self._measure.unknown(items, self._coder))
-        return self._measure.losses(self._trial.predictor, self._coder, items, nothing).mean
+        return self._tried.losses(np.zeros_like(self._tried.unknown)).mean
+
+    @cached_property
+    def _tried(self) -> "_Tried":
+        return _Tried(self._measure, self._trial, self._coder)
 
     def _scores_over(self, times: float, plus: float) -> bool:
         """Whether the served model does surely that much worse than usual on the new data."""
@@ -165,8 +168,7 @@ class Judge:
 
     def _clearly_worse(self, new: Trial) -> str | None:
         """Compare on the served version's held-out items, which neither trial was fitted on."""
-        old = self._trial
-        compared = _compare(self._measure, old, self._coder, new.predictor, self._new_coder)
+        compared = self._tried.against(new.predictor, self._new_coder)
         if compared is None:
             return None
         before, after, error = compared
@@ -174,7 +176,9 @@ class Judge:
         if after - before - excused <= max(0.05 * before, 0.035, 3 * error):
             return None
         # If the new data is as usual, the earlier data may be the bad part, since removed.
-        today = _compare(self._measure, new, self._new_coder, old.predictor, self._coder)
+        today = _Tried(self._measure, new, self._new_coder).against(
+            self._trial.predictor, self._coder
+        )
         if today and today[0] <= today[1] and not self._scores_over(1.05, 0):
             return None
         return (
@@ -186,18 +190,31 @@ class Judge:
         return self._job.family.terms.loss(nats)
 
 
-def _compare(
-    measure: Measure, own: Trial, coder: Any, other: Any, other_coder: Any
-) -> tuple[float, float, float] | None:
-    """A trial's loss on its held-out items, another predictor's, and the difference's error."""
-    items = measure.bounded(own.held_out)
-    recoded = measure.translated(items, coder, other_coder)
-    unknown, unknown_too = measure.unknown(items, coder), measure.unknown(recoded, other_coder)
-    if items.scored < FEWEST_TO_JUDGE or unknown.shape != unknown_too.shape:
-        return None
-    ours = measure.losses(own.predictor, coder, items, unknown | unknown_too)
-    theirs = measure.losses(other, other_coder, recoded, unknown | unknown_too)
-    if ours.mean is None or theirs.mean is None:
-        return None
-    error = Losses(theirs.nats - ours.nats, ours.scored).standard_error
-    return ours.mean, theirs.mean, error
+class _Tried:
+    """A trial, on some of its held-out items."""
+
+    def __init__(self, measure: Measure, trial: Trial, coder: Any) -> None:
+        self._measure, self._predictor, self._coder = measure, trial.predictor, coder
+        items = measure.bounded(trial.held_out)
+        self._items = items.take(np.arange(len(items)) * items.scored < MOST_COMPARED * len(items))
+        self.unknown = measure.unknown(self._items, coder)
+
+    @cached_property
+    def losses(self) -> Scorer:
+        return self._measure.scorer(self._predictor, self._coder, self._items)
+
+    def against(self, other: Any, its_coder: Any) -> tuple[float, float, float] | None:
+        """Its loss, another predictor's, and the difference's error."""
+        recoded = self._measure.translated(self._items, self._coder, its_coder)
+        unknown = self._measure.unknown(recoded, its_coder)
+        if self._items.scored < FEWEST_TO_JUDGE or unknown.shape != self.unknown.shape:
+            return None
+        unknown = unknown | self.unknown
+        ours, theirs = (
+            self.losses(unknown),
+            self._measure.scorer(other, its_coder, recoded)(unknown),
+        )
+        if ours.mean is None or theirs.mean is None:
+            return None
+        error = Losses(theirs.nats - ours.nats, ours.scored).standard_error
+        return ours.mean, theirs.mean, error

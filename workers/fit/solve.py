@@ -93,7 +93,7 @@ def solve_sketch(
         del sample, sums
         calibration = _calibrate(job, coder, solution)
         held_out = measure.bounded(solution.unseen or solution.held_out)
-        loss = measure.losses(solution.trial, coder, held_out).mean
+        loss = measure.scorer(solution.trial, coder, held_out)(None).mean
         baseline = measure.baseline_losses(solution.trial, coder, held_out).mean
         figures = (
             solution.figures | measure.figures(solution.trial, coder, held_out, loss)

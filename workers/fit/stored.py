@@ -66,9 +66,12 @@ def write_model(
     arrays = {f"fit_{name}": array for name, array in trial.arrays.items()}
     arrays |= to_stored(held_out, "held_")
     about_trial = {"family": family, "predictor": trial.meta, "recipe": solution.recipe}
+    writer = job.writer("trial")
+    for name, array in arrays.items():  # it is never exported, so time counts for more than size
+        writer.add(name, array, quick=True)
     return (
         job.writer("model").finish(meta, packed.arrays | names | more),
-        job.writer("trial").finish(about_trial, arrays),
+        writer.finish(about_trial),
     )
 
 

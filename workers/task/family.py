@@ -1,6 +1,6 @@
 """What the pipeline needs from a kind of model. Each has a package in `workers/families`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeVar
 
@@ -80,6 +80,10 @@ class Ingest(Protocol):
         """The solver's sample, sorted by key, and a mask of the items that draw on fresh files."""
 
 
+Scorer = Callable[[np.ndarray | None], Losses]
+"""A predictor's losses on some items, given a mask of the events or cells that are not to count."""
+
+
 class Measure(Protocol[Predictor_contra, Coder_contra, Batch]):
     """A predictor's quality on sampled items."""
 
@@ -98,14 +102,8 @@ class Measure(Protocol[Predictor_contra, Coder_contra, Batch]):
     def sameness(self, batch: Batch) -> float:
         """The share of the events with the commonest symbol, or of cells with their column's."""
 
-    def losses(
-        self,
-        predictor: Predictor_contra,
-        coder: Coder_contra,
-        batch: Batch,
-        skipped: np.ndarray | None = None,
-    ) -> Losses:
-        """`skipped` masks the events or cells that are not to count."""
+    def scorer(self, predictor: Predictor_contra, coder: Coder_contra, batch: Batch) -> Scorer:
+        """It does once whatever is the same under every mask."""
 
     def baseline_losses(
         self, predictor: Predictor_contra, coder: Coder_contra, batch: Batch

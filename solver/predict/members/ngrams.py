@@ -10,9 +10,10 @@ import numpy as np
 from spectrail.jit import kernel
 from spectrail.records import stored_as
 from spectrail.solver.core.codes import Codes
-from spectrail.solver.core.episodes import Episodes, offsets_of
+from spectrail.solver.core.episodes import Episodes
 from spectrail.solver.core.pasts import Pasts
 from spectrail.solver.core.statistic import Arrays
+from spectrail.solver.core.vectors import prefetch
 from spectrail.solver.predict.members.member import (
     Query,
     given_actions,
@@ -21,6 +22,7 @@ from spectrail.solver.predict.members.member import (
 )
 
 UNSEEN_COUNT = 0.3  # of an outcome that followed nothing: well under that of one seen once
+_BLOCK = 32  # positions whose cache misses overlap
 
 
 class NgramTables(NamedTuple):
@@ -77,10 +79,7 @@ class NgramModel:
 
     @cached_property
     def tables(self) -> NgramTables:
-        first_follower, backoff = offsets_of(self.followers), np.ones(len(self.followers))
-        if len(self.share):  # in double precision, so that each distribution sums to one
-            backoff[1:] -= np.add.reduceat(self.share, first_follower[1:-1], dtype=np.float64)
-        firsts = (offsets_of(self.longer) + 1).astype(np.int32), first_follower.astype(np.int32)
+        *firsts, backoff = _links(self.longer, self.followers, self.share)
         tables = self.oldest, *firsts, self.seen_log, backoff, self.symbol, self.share
         return NgramTables(*(np.require(each, requirements=["C", "W"]) for each in tables))
 
@@ -110,6 +109,25 @@ class NgramModel:
         columns = zip(query.asked.T.copy(), query.widths.tolist(), strict=True)
         chances = [self.look_up(pasts, low, width)[0][:, -1] for low, width in columns]
         return given_actions(np.column_stack(chances), query, known)
+
+
+@kernel()
+def _links(
+    longer: np.ndarray, followers: np.ndarray, share: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each context's first child, its first n-gram, and the mass that its n-grams leave."""
+    first_longer = np.empty(len(longer) + 1, np.int32)
+    first_follower, backoff = np.empty_like(first_longer), np.empty(len(longer))
+    child, row = 1, 0
+    for context in range(len(longer)):
+        first_longer[context], first_follower[context] = child, row
+        left = 1.0  # in double precision, so that each distribution sums to one
+        for own in share[row : row + followers[context]]:
+            left -= own
+        backoff[context] = left
+        child, row = child + longer[context], row + followers[context]
+    first_longer[-1], first_follower[-1] = child, row
+    return first_longer, first_follower, backoff
 
 
 @kernel(forceinline=True)
@@ -143,25 +161,39 @@ def _look_up(
     chances: np.ndarray,
     contexts: np.ndarray,
 ) -> None:
-    for position in range(len(places)):
-        context, chance, high = 0, 0.0, low[position] + width
-        for code in range(low[position], high):
-            chance += unigram[code]
-        chances[position, 0] = chance
+    """A block goes down the tree a level at a time, and asks for memory a pass before its use."""
+    for start in range(0, len(places), _BLOCK):
+        block = range(start, min(start + _BLOCK, len(places)))
+        for position in block:
+            chance = 0.0
+            for code in range(low[position], low[position] + width):
+                chance += unigram[code]
+            chances[position, 0] = chance
         for length in range(1, chances.shape[1]):
-            if length <= depths[position] and (context or length == 1):
-                context = longer_context(model, context, text[places[position] - length])
-            else:
-                context = 0
-            if context:
-                chance *= model.backoff[context]
-                stop = np.int64(model.first_follower[context + 1])
-                first = np.int64(model.first_follower[context])
-                row = first_at_least(model.symbol, first, stop, low[position])
-                while row < stop and model.symbol[row] < high:
-                    chance += model.share[row]
-                    row += 1
-            chances[position, length], contexts[position, length] = chance, context
+            for position in block:
+                context = np.int64(contexts[position, length - 1])
+                if length <= depths[position] and (context or length == 1):
+                    context = longer_context(model, context, text[places[position] - length])
+                    contexts[position, length] = context
+                    prefetch(model.first_longer, context)
+                    prefetch(model.first_follower, context)
+                    prefetch(model.backoff, context)
+            for position in block:
+                context = np.int64(contexts[position, length])
+                prefetch(model.oldest, np.int64(model.first_longer[context]))
+                prefetch(model.symbol, np.int64(model.first_follower[context]))
+                prefetch(model.share, np.int64(model.first_follower[context]))
+            for position in block:
+                context, chance = contexts[position, length], chances[position, length - 1]
+                if context:
+                    chance *= model.backoff[context]
+                    stop = np.int64(model.first_follower[context + 1])
+                    first = np.int64(model.first_follower[context])
+                    row = first_at_least(model.symbol, first, stop, low[position])
+                    while row < stop and model.symbol[row] < low[position] + width:
+                        chance += model.share[row]
+                        row += 1
+                chances[position, length] = chance
 
 
 @kernel()

@@ -12,7 +12,7 @@ features are summed in int32, and it holds fewer than 2^22 pairs.
 import numpy as np
 
 from spectrail.jit import kernel
-from spectrail.solver.core.vectors import prefetch
+from spectrail.solver.core.vectors import prefetch_to_write
 from spectrail.solver.statistics.contexts.panels import LINE, PANEL, sum_packed_rows, sum_plain_rows
 
 _BIN_BITS = 8  # so that the ends of all bins, about 128, stay in the first cache
@@ -82,7 +82,7 @@ def _place(
             number = _U(contexts[_U(first + i)]) >> _U(_BIN_BITS)
             slot = _U(stops[number])
             pairs[slot], stops[number] = block[i], slot + _U(1)
-            prefetch(pairs, slot + _U(32))
+            prefetch_to_write(pairs, slot + _U(32))
         for each in range(len(stops)):
             fullest = max(fullest, np.uint32(stops[each] - starts[each]))
         first += count
@@ -132,7 +132,7 @@ def _add_groups(
         if start == stop:
             continue
         for cell in range((context + 1) * width, (context + 2) * width, 8):
-            prefetch(rows, cell)
+            prefetch_to_write(rows, cell)
         for panel in range(len(panels)):
             if panels.shape[2] == LINE:
                 sum_plain_rows(panels, 0, tests, start, stop, total)

@@ -1,6 +1,7 @@
 """A predictor's quality on sampled episodes. `Measure` says what each function is for."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,9 @@ from spectrail.solver.core.calibration import Evidence
 from spectrail.solver.core.columns import attribute_column
 from spectrail.solver.core.episodes import Episodes
 from spectrail.solver.core.holdout import Losses, first_events
+from spectrail.solver.predict.blend import Blend
 from spectrail.solver.predict.predictor import Predictor
-from spectrail.solver.predict.scan import scan
+from spectrail.solver.predict.scan import scan, with_covariates_only
 from spectrail.solver.statistics.fields.schema import FIELD, field_column
 from spectrail.workers.families.sequence.fields import field_figures
 from spectrail.workers.families.sequence.outcomes import foreseen as foreseen
@@ -21,6 +23,7 @@ from spectrail.workers.families.sequence.steps import (
     held_out_episodes,
     naming_cost,
 )
+from spectrail.workers.task.family import Scorer
 
 _NUMBERED = "attribute", FIELD  # columns that each coder numbers and codes in its own way
 MOST_EVENTS = 200_000  # which measure a loss to a few thousandths of a nat, in under a second
@@ -70,10 +73,8 @@ def sameness(batch: Episodes) -> float:
     return np.bincount(batch.symbols, minlength=1).max() / max(len(batch.symbols), 1)
 
 
-def losses(
-    predictor: Predictor, coder: EventCoder, batch: Episodes, skipped: np.ndarray | None = None
-) -> Losses:
-    return _by_episode(scan(predictor, batch).surprisal, batch, skipped)
+def scorer(predictor: Predictor, coder: EventCoder, batch: Episodes) -> Scorer:
+    return partial(_by_episode, scan(predictor, batch).surprisal, batch)
 
 
 def baseline_losses(predictor: Predictor, coder: EventCoder, batch: Episodes) -> Losses:
@@ -95,14 +96,24 @@ def figures(
 
 
 def evidence(predictor: Predictor, coder: EventCoder, batch: Episodes) -> Evidence:
-    sums = held_out_episodes(predictor, coder, batch)
+    sums = held_out_episodes(_for_oddness(predictor, batch), coder, batch)
     # Stretches of long episodes stand in for whole ones, and so does all that has no ends.
     whole = sums.evidence.take(batch.ended | ~batch.started | ~batch.ended.any())
     return whole.with_beginnings(beginnings(batch, sums.scan.oddness))
 
 
 def as_scored(predictor: Predictor, coder: EventCoder, batch: Episodes) -> Evidence:
-    return held_out_episodes(predictor, coder, batch).evidence
+    return held_out_episodes(_for_oddness(predictor, batch), coder, batch).evidence
+
+
+def _for_oddness(predictor: Predictor, batch: Episodes) -> Predictor:
+    """Without the parts that have no say in a step's oddness, and take most of a scan's time."""
+    if with_covariates_only(predictor, batch).events:
+        return predictor
+    symbols = predictor.symbols
+    if isinstance(symbols, Blend) and symbols.judges_apart:
+        symbols = replace(symbols, gate=None)
+    return replace(predictor, symbols=symbols, adjustment=None)
 
 
 def _by_episode(nats: np.ndarray, batch: Episodes, skipped: np.ndarray | None = None) -> Losses:

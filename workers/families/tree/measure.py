@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from spectrail.solver.core.rows import MISSING, Rows
 from spectrail.solver.tree.models.grid import states_of, within
 from spectrail.solver.tree.models.predictor import TreePredictor
 from spectrail.workers.families.tree.coder import TableCoder
-from spectrail.workers.task.family import Losses
+from spectrail.workers.task.family import Losses, Scorer
 
 MOST_CELLS = 2_000_000  # bounds the time and memory spent on a wide table
 UNSEEN_CELL = math.log(1e9)  # nats for a table value never seen, which the tree takes as missing
@@ -37,9 +38,11 @@ def sameness(batch: Rows) -> float:
     return commonest / max(batch.codes.size, 1)
 
 
-def losses(
-    predictor: TreePredictor, coder: TableCoder, batch: Rows, skipped: np.ndarray | None = None
-) -> Losses:
+def scorer(predictor: TreePredictor, coder: TableCoder, batch: Rows) -> Scorer:
+    return partial(_losses, predictor, batch)
+
+
+def _losses(predictor: TreePredictor, batch: Rows, skipped: np.ndarray | None) -> Losses:
     """For judging, a number counts by its range and by how far out it is.
 
     A density's loss follows the unit and the spikes, so it has no zero and no two are comparable.

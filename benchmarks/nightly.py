@@ -1,6 +1,6 @@
 """A nightly log: warm solves, running episodes, an incident, and three weeks of a real shop.
 
-python benchmarks/nightly.py --data DIR --code DIR [--only running] [--effort E] [--method M] [--quick]
+python benchmarks/nightly.py --data DIR --code DIR [--only running] [--effort E] [--quick]
 """
 
 import argparse
@@ -151,11 +151,9 @@ def costed(command: str, **flags: object) -> tuple[dict, float]:
 
 
 def warm(options: argparse.Namespace) -> None:
-    """The code log: a first build, nights of a hundredth of that, and then a fresh solve."""
-    code, count = options.code / "top8k", 2 if options.quick else 30
-    parts, first = sorted((code / "train").iterdir()), 1 if options.quick else options.parts
-    later = pq.read_table(parts[first : first + first // 3 + 1])
-    size = sum(pq.read_metadata(part).num_rows for part in parts[:first]) // 100
+    """The code log: a build of 70 parts, a night for each other part, and a fresh solve."""
+    code, (first, count) = options.code / "top8k", (4, 1) if options.quick else (70, 30)
+    parts = sorted((code / "train").iterdir())
     with scratch() as folder:
         logs, store, rows = folder / "logs", folder / "store", []
         logs.mkdir()
@@ -171,7 +169,7 @@ def warm(options: argparse.Namespace) -> None:
         )
         afresh = 0
         for night in range(count):
-            pq.write_table(later[night * size : (night + 1) * size], logs / f"{night}.parquet")
+            shutil.copy(parts[first + night], logs)
             result, seconds = measure(costed, "build", store=store).result
             afresh += result["warm_since"] is None
             if night in (0, count - 1):
@@ -214,7 +212,6 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--data", type=Path, help="the folder that holds sequences/ and outcomes/")
     parser.add_argument("--code", type=Path, help="the folder that holds top8k/")
-    parser.add_argument("--parts", type=int, default=70, help="of the code log, in the first build")
     parser.add_argument("--only", nargs="+", choices=sections, default=list(sections))
     parser.add_argument("--quick", action="store_true", help="tiny sizes, to try the script")
     parser.add_argument("--effort", help="as for build")

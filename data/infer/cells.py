@@ -1,4 +1,4 @@
-"""Signs that a text file's first rows are not what they are taken for."""
+"""Signs that a text file's first rows, or a column's cells, are not what they are taken for."""
 
 import re
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from itertools import pairwise
 import pyarrow as pa
 
 from spectrail.data.infer.survey import Sample
-from spectrail.data.values import arrays, names, numerals
+from spectrail.data.values import arrays, names, numerals, typed
 from spectrail.data.values.findings import Finding, Remedy
 
 _LOOKED_AT = 200  # rows
@@ -25,8 +25,27 @@ def check_cells(samples: dict[str, list[Sample]], is_table: bool) -> Iterator[Fi
     if texts:
         url = firsts[next(iter(texts))].file.url
         yield (is_table and _no_header(url, texts)) or _second_header(url, texts) or None
-    for name, sample in firsts.items() if is_table else ():
+    for name, sample in firsts.items():
         yield _serial_dates(name, sample.values)
+
+
+def check_amounts(name: str, samples: list[Sample], is_measured: bool) -> Finding | None:
+    """For a column that is read as text. `is_measured`: numbers in it would be modelled as such."""
+    texts = [each for each in samples if arrays.value_type(each.values.type) == pa.string()]
+    if not texts:
+        return None
+    if is_measured and (amount := typed.unread_amount(texts[0].values)):
+        return Finding(
+            "units",
+            f"Column {name!r} holds amounts as text, such as {amount!r}, which would be taken for "
+            "unrelated labels.",
+            (Remedy("Write them as plain numbers in one unit"),),
+        )
+    if texts[0].is_untyped and (stray := typed.spoilt_number(texts[0].values)):
+        said = f"Column {name!r} looks like numbers, but values such as {stray!r} are not."
+        remedy = Remedy("To have only numbers, remove units and notes from its cells")
+        return Finding("stray-cells", said, (remedy,), is_small=True)
+    return None
 
 
 def _no_header(url: str, columns: dict[str, pa.Array]) -> Finding | None:
@@ -86,7 +105,9 @@ def _second_header(url: str, columns: dict[str, pa.Array]) -> Finding | None:
 
 
 def _serial_dates(name: str, values: pa.Array) -> Finding | None:
-    if not {"date", "day"} & set(names.words(name)) or pa.types.is_nested(values.type):
+    if not {"date", "day", "datetime", "timestamp"} & set(names.words(name)) or pa.types.is_nested(
+        values.type
+    ):
         return None
     days = arrays.to_numpy(numerals.as_numbers(arrays.plain(values[:_LOOKED_AT])).drop_null())
     if not (len(days) and _SERIAL_DAYS[0] <= days.min() and days.max() <= _SERIAL_DAYS[1]):

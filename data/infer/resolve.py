@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from spectrail.data.infer.cells import check_cells
+from spectrail.data.infer.cells import check_amounts, check_cells
 from spectrail.data.infer.order import tie_kind, with_order_and_time
 from spectrail.data.infer.roles import announce, named, with_columns, with_parts
 from spectrail.data.infer.survey import Sample, Survey
@@ -16,7 +16,7 @@ from spectrail.data.read.selection import is_ruled_out
 from spectrail.data.read.where import parse_condition
 from spectrail.data.sources.files import LogFile
 from spectrail.data.values import arrays, names, numerals, typed
-from spectrail.data.values.findings import Finding, Remedy, report
+from spectrail.data.values.findings import report
 from spectrail.data.values.layout import Layout, ReadSettings
 from spectrail.errors import InputError
 
@@ -49,7 +49,12 @@ def resolve_layout(
     if settings.is_table:
         layout = _without_nested(layout, samples)
     report(check_cells(samples, settings.is_table), settings.accept)
-    kinds = {name: _stands_for(name, samples[name]) for name in symbols}
+    kinds = {name: _stands_for(samples[name]) for name in symbols}
+    measured = {*layout.columns, *layout.attributes, *layout.fields}
+    texts = (name for name, kind in kinds.items() if kind is str)
+    report(
+        (check_amounts(name, samples[name], name in measured) for name in texts), settings.accept
+    )
     layout = replace(
         layout,
         numbers=tuple(name for name, kind in kinds.items() if kind is float),
@@ -106,7 +111,7 @@ def _without_nested(layout: Layout, samples: dict[str, list[Sample]]) -> Layout:
     return replace(layout, columns=tuple(name for name in layout.columns if name not in nested))
 
 
-def _stands_for(name: str, samples: list[Sample]) -> type:
+def _stands_for(samples: list[Sample]) -> type:
     kinds: set[type | None] = set()
     for sample in samples:
         column = sample.flat
@@ -116,10 +121,5 @@ def _stands_for(name: str, samples: list[Sample]) -> type:
         elif column.null_count < len(column):
             is_text = sample.is_untyped and kind == pa.string()
             kinds.add(typed.text_stands_for(column, sample.spelling) if is_text else str)
-    texts = [s.values for s in samples if s.is_untyped and s.values.type == pa.string()]
-    if str in kinds and texts and (stray := typed.spoilt_number(texts[0])):
-        said = f"Column {name!r} looks like numbers, but values such as {stray!r} are not."
-        remedy = Remedy("To have only numbers, remove units and notes from its cells")
-        report([Finding("stray-cells", said, (remedy,), is_small=True)], ())
     kinds.discard(None)
     return (kinds.pop() if len(kinds) == 1 else None) or str

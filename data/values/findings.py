@@ -267,7 +267,7 @@ _LIST = {
     "Values": [
         (
             "serial-dates",
-            "A table's dates are a spreadsheet's serial numbers.",
+            "Dates are a spreadsheet's serial numbers.",
             "Read as numbers, and **counted**.",
         ),
         (
@@ -286,6 +286,11 @@ _LIST = {
             "Two values differ only in case, spacing or punctuation.",
             "**Stops** if both are common among 200 symbols or fewer. Else they are kept apart, "
             "and **counted**.",
+        ),
+        (
+            "units",
+            "A table's column, an attribute or a field holds many amounts such as `12 kg` or `7%`.",
+            "**Stops**: write plain numbers. In CSV, one currency's sign is passed over.",
         ),
         (
             "stray-cells",

@@ -13,6 +13,7 @@ from spectrail.data.values.canonical import NUMBER
 
 _NO_VALUE = r"(?i)^\s*(|\?|#?n/?a|nan|nat|null|<na>|\\N|#(div/0|value|ref|num)!)\s*$"
 _NO_ORDER = rf"{_NO_VALUE}|^(-|none|0000-00-00[ 0:.]*)$"  # these may be symbols, but never times
+CURRENCY = "(?:[$]|€|£|¥|₹)"
 _GROUP_MARK = "[ '\u2019\u00a0\u202f]"
 
 
@@ -65,7 +66,7 @@ def _spelt_with(point: str) -> str:
     group = f"(?:{_GROUP_MARK}|[{_other(point)}])"
     whole = f"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:{group}[0-9]{{3}})+)"
     size = f"(?:{whole}(?:[{point}][0-9]*)?|[{point}][0-9]+)"
-    return f"^(?:[-+\u2212]?{size}(?:[eE][-+]?[0-9]+)?|[(]{size}[)])$"
+    return f"^(?:[-+\u2212]?{size}(?:[eE][-+]?[0-9]+)?|[(]{size}[)]|{size}-)$"
 
 
 def _other(point: str) -> str:
@@ -80,10 +81,10 @@ def decimal_mark(texts: pa.Array) -> str | None:
 
 
 def with_decimal_point(texts: pa.Array, file_mark: Callable[[], str | None]) -> pa.Array:
-    """1.234,5 respelt as 1234.5, and an accountant's (12) as -12. Other text is left as it is."""
+    """1.234,5 respelt as 1234.5, and an accountant's (12) or 12- as -12. Other text stays."""
     point = decimal_mark(texts) or file_mark()
     if point is None:
-        unclear = matches(texts, "^[-+(]?[1-9][0-9]{0,2}[.,][0-9]{3}[)]?$")
+        unclear = matches(texts, "^[-+(]?[1-9][0-9]{0,2}[.,][0-9]{3}[-)]?$")
         if unclear.any():
             raise UnreadableError(
                 f"nothing shows whether the mark in {texts[int(unclear.argmax())].as_py()!r} "
@@ -91,11 +92,21 @@ def with_decimal_point(texts: pa.Array, file_mark: Callable[[], str | None]) -> 
                 "for thousands, and the file with commas between its columns"
             )
         point = "."
-    if not matches(texts, f"{_GROUP_MARK}|[\u2212(,{_other(point)}]").any():
+    if not matches(texts, f"{_GROUP_MARK}|[\u2212(,{_other(point)}]|-$").any():
         return texts
     bare = pc.replace_substring_regex(texts, f"{_GROUP_MARK}|[){_other(point)}]", "")
     bare = pc.replace_substring_regex(pc.replace_substring(bare, ",", "."), "[\u2212(]", "-")
+    bare = pc.replace_substring_regex(bare, "^(.+)-$", r"-\1")
     return pc.if_else(arrays.from_numpy(matches(texts, _spelt_with(point))), bare, texts)
+
+
+def without_currency(texts: pa.Array) -> pa.Array:
+    """$1,200, -$5 and 5,00 € without their signs. Other text is left as it is."""
+    if not matches(texts, CURRENCY).any():
+        return texts
+    sign = f"^([-(]?){CURRENCY}{_GROUP_MARK}?|{_GROUP_MARK}?{CURRENCY}([)]?)$"
+    bare = pc.replace_substring_regex(texts, sign, r"\1\2")
+    return pc.if_else(arrays.from_numpy(are_numbers(bare)), bare, texts)
 
 
 def are_numbers(texts: pa.Array) -> np.ndarray:

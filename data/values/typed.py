@@ -21,6 +21,7 @@ _CODE = r"^(-?0[0-9]|\+|[0-9]+[eE][0-9]+$|-?[0-9]{19})"  # looks like a number, 
 _WITH_UNIT = r"^(\p{Sc} ?-?[0-9][0-9.,]*|-?[0-9][0-9.,]*( ?[\p{Sc}%]| [^0-9 ]{1,4}))$"
 YEAR_1990 = 63 * 10**16  # nanoseconds since 1970
 _UNSET_CLOCK = 10**8  # a device that never learnt the time counts seconds from 1970, up to 1973
+_MOST_UNITS = 5
 _MOSTLY = 0.75  # short of all, so that placeholders and unset clocks hide no column of times
 _MANY = 50  # distinct numbers, above which a column surely holds measurements
 
@@ -120,6 +121,8 @@ def text_stands_for(texts: pa.Array, spelling: Spelling) -> type | None:
         return None
     if matches(texts, _TRUTH).all():
         return bool
+    if len(texts) > _MANY and _are_in_one_currency(texts):
+        texts = numerals.without_currency(texts)
     if matches(texts, r"^\(").all():
         return str  # labels such as (1) and (2), and not debts alone
     if (
@@ -142,6 +145,23 @@ def text_stands_for(texts: pa.Array, spelling: Spelling) -> type | None:
     return str if is_padded and not is_even else float  # 4.10 beside 4.2 is a version
 
 
+def _are_in_one_currency(texts: pa.Array) -> bool:
+    signs = pc.extract_regex(texts, f"(?P<sign>{numerals.CURRENCY})").drop_null().field(0)
+    return len(signs) >= 0.9 * len(texts) and len(signs.unique()) == 1
+
+
+def unread_amount(texts: pa.Array) -> str | None:
+    """One of many values such as 12 kg, 7% or 1,200, if over a twentieth are like it."""
+    texts = _distinct_values(texts)
+    is_amount = matches(texts, _WITH_UNIT) | numerals.are_numbers(texts)
+    is_unread = is_amount & ~arrays.is_valid(numerals.as_numbers(texts))
+    if len(texts) <= _MANY or is_amount.mean() < 0.9 or is_unread.mean() <= 0.05:
+        return None
+    units = pc.replace_substring_regex(texts.filter(arrays.from_numpy(is_unread)), "[-0-9., ]", "")
+    # Postcodes such as 1234 AB end in many ways.
+    return texts[int(is_unread.argmax())].as_py() if len(units.unique()) <= _MOST_UNITS else None
+
+
 def spoilt_number(texts: pa.Array) -> str | None:
     """A value that keeps a column of measurements from being numbers, such as 12 kg or a note."""
     texts = _distinct_values(texts)
@@ -162,7 +182,8 @@ def typed(array: pa.Array, kind: type, spelling: Spelling) -> pa.Array:
         fits = matches(texts, _TRUTH)
         values = arrays.from_numpy(matches(texts, "(?i)^true$"), fits)
     else:
-        spelt = numerals.with_decimal_point(texts, spelling.decimal_mark)
+        spelt = numerals.without_currency(texts)
+        spelt = numerals.with_decimal_point(spelt, spelling.decimal_mark)
         values = arrays.plain(numerals.as_numbers(arrays.null_where(spelt, matches(spelt, _CODE))))
         fits = arrays.is_valid(values)
         if pa.types.is_floating(values.type):  # long integers would lose digits beside fractions

@@ -9,6 +9,7 @@ from spectrail.data.formats.lines import Lines
 from spectrail.data.read.batches import read_events, read_rows
 from spectrail.data.read.selection import open_selection
 from spectrail.data.values.layout import Layout
+from spectrail.data.values.numerals import CURRENCY
 from spectrail.runner.runner import Runner
 from spectrail.state.catalog import Catalog
 from spectrail.update.inventory import Inventory
@@ -17,8 +18,11 @@ from spectrail.workers.task.spans import Span, Unit
 
 log = logging.getLogger("spectrail")
 
-# Cells that version 0.2 took as text: the null \N, and a negative number in brackets.
-_READ_OTHERWISE = re.compile(rb'(?<![^,;|\t\r\n "])(\\N|\([0-9., ]+\))(?![^,;|\t\r\n "])')
+# Cells that version 0.2 took as text: the null \N, a negative (12) or 12-, and a price.
+_SIGN = f"[-(]?{CURRENCY} ?[-0-9.,]+[)]?|[-0-9.]+ ?{CURRENCY}"
+_READ_OTHERWISE = re.compile(
+    rf'(?<![^,;|\t\r\n "])(\\N|\([0-9., ]+\)|[0-9.]+-|{_SIGN})(?![^,;|\t\r\n "])'.encode()
+)
 
 
 def rechecked(

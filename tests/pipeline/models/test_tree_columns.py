@@ -61,6 +61,12 @@ def test_counts_from_1970_are_times(random, name, per_second):
     assert model.predict({name: 0}) == model.predict()
 
 
+def test_many_counts_within_a_few_years_are_times_under_any_name(random):
+    seen = 1_750_000_000_000 + random.choice(30 * 86_400_000, 1200, replace=False)
+    wide = 10**9 + random.choice(10**9, 1200, replace=False)
+    assert coder_of({"seen": seen, "account": wide}).names == ["seen.hour", "seen.weekday"]
+
+
 def test_other_large_numbers_are_no_times(random):
     large = 1_700_000_000 + random.integers(0, 10**7, 300)
     table = {"bytes": large, "order_id": np.sort(large), "row": 1_700_000_000 + np.arange(300)}

@@ -635,6 +635,32 @@ def test_an_accountants_brackets_are_negative(logs):
     assert columns(path) == {"gain": [-1200.5, 30, -4], "note": ["(1)", "(2)", "(1)"]}
 
 
+@pytest.mark.parametrize(
+    "spelt",
+    [
+        lambda n: f"{'-' * (n < 0)}${abs(n):,.2f}",
+        lambda n: f"(£{-n:.2f})" if n < 0 else f"£{n:.2f}",
+        lambda n: f"{n:,.2f} €".translate(str.maketrans(",.", ".,")),
+        lambda n: f"{abs(n):.2f}{'-' * (n < 0)}",
+    ],
+)
+def test_prices_are_numbers(logs, spelt):
+    prices = [37.25 * n for n in range(-20, 60)]
+    rows = [{"price": spelt(n), "plan": f"${5 + int(n) % 2}"} for n in prices]
+    found = columns(logs(rows))
+    assert (found["price"], set(found["plan"])) == (prices, {"$5", "$6"})
+
+
+@pytest.mark.parametrize("name", ["log.csv", "log.jsonl"])
+@pytest.mark.parametrize("spelt", ["{} kg", "{}%", "{}$ {}€"])
+def test_amounts_with_units_are_no_labels(build, name, spelt):
+    forms = spelt.split() if "$" in spelt else [spelt]
+    files = {name: export(ROWS, size=lambda r: forms[r["visit"] % len(forms)].format(r["visit"]))}
+    with pytest.raises(spectrail.InputError, match=r"'size' holds amounts.*--accept units"):
+        build(files, attribute="size", basis_from=None)
+    assert build().events == len(ROWS)  # it is no matter while no flag names the column
+
+
 def test_the_docs_list_every_finding():
     page = (Path(__file__).parents[3] / "docs/reference/findings.md").read_text(encoding="utf-8")
     assert findings.tables() in page

@@ -44,6 +44,14 @@ def episodes_of(pieces: Pieces, rule: EpisodeRule, logged: np.ndarray = _NO_CODE
     return rule.ending.applied(whole) if rule.ending else whole
 
 
+def id_numbers(pieces: Pieces, rule: EpisodeRule) -> np.ndarray:
+    """For each of `episodes_of`, the number of its piece. Under --gap, several share one."""
+    if rule.layout.gap is None:
+        return np.arange(len(pieces), dtype=np.uint64)
+    starts = _session_offsets(pieces, rule)[:-1]
+    return (pieces.offsets.searchsorted(starts, "right") - 1).astype(np.uint64)
+
+
 @dataclass(frozen=True)
 class Stretch:
     """Few enough events to scan at once. A long episode spans many."""

@@ -24,9 +24,15 @@ _WARP_GAIN = 0.05  # nats a value that it must earn
 _MOST_DECIMALS = 4
 
 
-def survey_number(values: np.ndarray, previous: np.ndarray) -> Number:
-    """`values` has NaN for a null, and `previous` the value before each in its episode."""
+def survey_number(
+    values: np.ndarray, previous: np.ndarray, owners: np.ndarray | None = None
+) -> Number:
+    """`values` has NaN for a null, and `previous` the value before each in its episode.
+
+    With the `owners` of the values, no spike is one that a single owner has: it may be a salary.
+    """
     is_known = np.abs(values) < FARTHEST
+    owners = None if owners is None else owners[is_known]
     values, previous = values[is_known], previous[is_known]
     if not len(values):
         return Number()
@@ -34,7 +40,10 @@ def survey_number(values: np.ndarray, previous: np.ndarray) -> Number:
     low, high = _inner(distinct, 0.05)
     reach = _ABSURD * (high - low or abs(high) or 1)
     is_sane = (values >= low - reach) & (values <= high + reach)
-    number = Number(spikes=_spikes(distinct, counts))
+    spikes = _spikes(distinct, counts)
+    if owners is not None:
+        spikes = tuple(spike for spike in spikes if len(np.unique(owners[values == spike])) > 1)
+    number = Number(spikes=spikes)
     is_plain = is_sane & (number.codes(values, None) == ORDINARY)
     if len(np.unique(values[is_plain][:1000])) < 2:
         is_plain = is_sane

@@ -10,32 +10,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
+from support.bytes_held import decoded
 from support.clicks import long_table, visits, write_files
 from support.stores import QUICK, day_folder, fresh_digest
 
 import spectrail
 from spectrail.state.manifest import Store
 from spectrail.storage import manifests, objects, sealed
-from spectrail.storage.archive import from_archive
-from spectrail.storage.groups import Group
-from spectrail.storage.layout import list_groups
 
 pytestmark = pytest.mark.usefixtures("no_fsync")
 
 SECRET = "/reset?token=s3cr3t"
-
-
-def decoded(path):
-    """Every byte of a store or an exported model, and of each of its arrays once decoded."""
-    if path.is_file():
-        groups, files = [from_archive("", path.read_bytes())], []
-    else:
-        held = objects.open_objects(path)
-        names = [name for name in list_groups(held) if (path / name / "zarr.json").exists()]
-        groups = [Group(held, name) for name in names]
-        files = [each.read_bytes() for each in path.rglob("*") if each.is_file()]
-    arrays = [each.tobytes() for group in groups for each in group.read_all().values()]
-    return b"\n".join([*files, *arrays, *(repr(group.meta).encode() for group in groups)])
 
 
 @pytest.fixture(scope="module")
@@ -80,6 +65,7 @@ def test_what_only_one_episode_has_is_named_nowhere(store, tmp_path):
     for content in (decoded(store), decoded(tmp_path / "model.zip")):
         assert b"receipt" in content and b"s3cr3t" not in content
     assert "s3cr3t" not in (tmp_path / "report.html").read_text()
+    assert "s3cr3t" not in repr(spectrail.load(store).paths("search", top=1_000))
     logs = store.with_name("logs")
     assert SECRET in spectrail.fit(logs, name_rare=True, **QUICK).symbols
 
@@ -109,7 +95,7 @@ def test_a_catalogue_names_an_item_once_a_second_episode_has_it(tmp_path):
     assert b"s3cr3t" not in decoded(tmp_path / "model.zip")
 
 
-@pytest.mark.parametrize("where", ["observation", "attribute", "table"])
+@pytest.mark.parametrize("where", ["observation", "attribute", "field", "table"])
 def test_after_an_erasure_no_byte_has_what_only_the_deleted_rows_had(tmp_path, where):
     logs, store = tmp_path / "logs", tmp_path / "store"
     log = long_table(visits(400, seed=0))
@@ -120,6 +106,7 @@ def test_after_an_erasure_no_byte_has_what_only_the_deleted_rows_had(tmp_path, w
     flags = {
         "observation": QUICK,
         "attribute": {"attribute": "city", **QUICK},
+        "field": {"field": "city", **QUICK},
         "table": {"family": "tree", "columns": "observation,city", "method": "chow-liu"},
     }[where]
     write_files(log, logs)
@@ -132,6 +119,25 @@ def test_after_an_erasure_no_byte_has_what_only_the_deleted_rows_had(tmp_path, w
     spectrail.export(store, tmp_path / "model.zip")
     assert b"s3cr3t" not in decoded(store) + decoded(tmp_path / "model.zip")
     assert spectrail.verify(store)["ok"] and len(spectrail.status(store)["versions"]) == 2
+
+
+@pytest.mark.parametrize("gap", [None, "30m"])
+def test_a_number_of_one_person_is_no_spike_and_an_erasure_takes_a_shared_one(tmp_path, gap):
+    logs, store, random = tmp_path / "logs", tmp_path / "store", np.random.default_rng(0)
+    person, step = np.divmod(np.arange(2_400), 40)
+    pay = random.normal(50_000, 8_000, len(step)).round(2)
+    pay[person == 0], pay[(person == 1) | (person == 2)] = 61_234.56, 43_210.98
+    seconds = step + 3_600 * (step >= 20)  # two visits each, under --gap
+    columns = {"episode": person, "time": seconds.astype("M8[s]"), "pay": pay}
+    log = pa.table(columns | {"observation": random.choice(["in", "out"], len(step))})
+    flags = {"field": "pay", "gap": gap, "idle": "none", "no_solve": True, "dim": 4}
+    spectrail.build(write_files(log, logs), store, **flags)
+    assert b"43210.98" in decoded(store) and b"61234.56" not in decoded(store)
+    write_files(log.filter(person > 2), logs)
+    assert "rows that were deleted" in spectrail.build(store=store, no_solve=True).rebased
+    spectrail.clean(store, purge=True)
+    held = decoded(store)
+    assert b"43210.98" not in held and np.float64(43_210.98).tobytes() not in held
 
 
 def test_expiry_causes_no_rebase_and_a_purge_says_what_is_left(tmp_path):

@@ -23,7 +23,7 @@ from spectrail.workers.episodes.idle import Pauses, idle_facts
 from spectrail.workers.episodes.pieces import Pieces
 from spectrail.workers.episodes.read import owners_of, pieces_of, read_pieces
 from spectrail.workers.episodes.rule import EpisodeRule
-from spectrail.workers.episodes.stream import episodes_of
+from spectrail.workers.episodes.stream import episodes_of, id_numbers
 from spectrail.workers.families.sequence.steps import codes_of
 from spectrail.workers.families.sequence.strangers import Strangers
 from spectrail.workers.families.sequence.usage import Usage
@@ -72,7 +72,8 @@ def choose(
     grouper = Grouper()
     for span, batch in drawn:
         grouper.add(pieces_of(batch, coder.encode(batch), rule, span.file.name))
-    episodes = episodes_of(pieces := grouper.finish(), rule)
+    pieces = grouper.finish()
+    episodes = replace(episodes_of(pieces, rule), keys=id_numbers(pieces, rule))
     facts: dict[str, Any] = {"naming": naming.value}
     if rule.ended and not rule.ending:
         has_all = pilot.is_whole(groups, drawn, wanted)
@@ -142,8 +143,8 @@ def read(unit: Unit, job: Job, sink: UnitSink) -> dict[str, Any]:
     targets = [TargetSample(code, job.coder, sink.sample_rate * unit.events) for code in codes]
     router = Router(rule, sink, PieceSample(sink.sample_rate, sink.filtered), targets)
     strangers, waiting, weight = Strangers(rule, sink.counts), [], 0
-    usage, dropped = Usage(job.coder, sink.counts), []
     counted = job.basis.find(FieldCounts)
+    usage, dropped = Usage(job.coder, sink.counts, counted.schema.numbers if counted else {}), []
 
     def watch(source: int, batch: EventBatch, codes: np.ndarray) -> None:
         strangers.note(source, batch, codes)

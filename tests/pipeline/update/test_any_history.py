@@ -34,6 +34,7 @@ from support.stores import (
 
 import spectrail
 from spectrail.data.sources.files import natural_key
+from spectrail.solver.statistics.fields.moments import FieldMoments
 
 pytestmark = pytest.mark.usefixtures("no_fsync")
 
@@ -66,6 +67,7 @@ KINDS = {
     "catalogue": Kind(["contexts", "pairs"], {}, WORDS),
     "rewards": Kind(["rewards"], {"action": "move", "action_timing": "after", "reward": "gain"}),
     "timed": Kind(["gaps", "attributes"], {"time": "step", "attribute": ["tier", "gain"]}),
+    "fields": Kind([FieldMoments.name], {"field": ["gain", "tier"], "target": "c"}),
     "table": Kind([], {"family": "tree", "columns": "observation,move,gain,tier", "order": "step"}),
 }
 

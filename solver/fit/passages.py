@@ -52,6 +52,9 @@ def passages_of(
     seen = np.stack(
         [_seen(episodes, outcomes, at, owners, passed, g, edges) for g in goals], axis=1
     )
+    if prior.predictor.codes.has_end and not episodes.ended[owners].all():
+        _complete(seen, episodes, at, owners, prior, goals, edges, random)
+        passed = np.full(len(at), len(edges) + 1)
     own, offsets = weights[owners], np.zeros((len(at), len(edges) + 1), np.float32)
     if is_case.any() and not is_case.all():
         ratio, never = max(weights[~is_case][0] / weights[is_case][0], 1), len(edges) + 1
@@ -113,3 +116,49 @@ def _seen(
     seen = np.column_stack([first, np.where(is_met, first, never)]).astype(np.uint8)
     seen[when == at] = CLOSED
     return seen
+
+
+def _complete(
+    seen: np.ndarray,
+    episodes: Episodes,
+    at: np.ndarray,
+    owners: np.ndarray,
+    prior: Prior,
+    goals: Sequence[Goal],
+    edges: np.ndarray,
+    random: np.random.Generator,
+) -> None:
+    """Where an episode was cut off before a goal, draw the rest from the model's last state.
+
+    The end competes with the goal. An episode that ended shows "never" at once, so if a running
+    one only ruled out the early ranges, "never" would be learnt too often and every chance too
+    low. This is multiple imputation (Rubin, 1987), with a draw for each position.
+    """
+    rows = np.flatnonzero(~episodes.ended[owners])
+    cut, places = np.unique(owners[rows], return_inverse=True)
+    passed = episodes.position_offsets[1:][owners[rows]] - 1 - at[rows]
+    chances = _chances_after(episodes.take(cut), prior, goals)
+    # The steps that each option spans: the next one, each range, and the endless one as in `Prior`.
+    bounds, never = np.concatenate([[0, 1], edges, [2 * edges[-1]]]), len(edges) + 1
+    for number in (n for n, goal in enumerate(goals) if not goal.is_end):
+        is_open = seen[rows, number, 1] == never
+        totals = chances[places[is_open], number].cumsum(axis=1)
+        drawn = (totals < random.random((len(totals), 1))).sum(axis=1)
+        option = np.minimum(drawn, never)
+        steps = passed[is_open] + random.integers(bounds[option], bounds[option + 1]) + 1
+        label = np.where(drawn > never, never, edges.searchsorted(steps))
+        seen[rows[is_open], number] = label[:, None]
+
+
+def _chances_after(episodes: Episodes, prior: Prior, goals: Sequence[Goal]) -> np.ndarray:
+    """(episodes, goals, options): of meeting it at the next step, and in each range after that."""
+    predictor, parts = prior.predictor, []
+    for first in range(0, len(episodes), predictor.states_at_once):
+        chosen = np.arange(first, min(first + predictor.states_at_once, len(episodes)))
+        states = predictor.last_states(episodes.take(chosen))
+        following, masses = predictor.symbols.next(states), prior(states)[:, :, 0]
+        at_once = np.column_stack([following.prob(g.outcomes).sum(axis=1) for g in goals])
+        still_open = np.maximum(1 - at_once - following.end[:, None], 0)
+        later = masses[:, :, :-1] * (still_open / masses.sum(axis=2))[:, :, None]
+        parts.append(np.concatenate([at_once[:, :, None], later], axis=2))
+    return np.concatenate(parts)

@@ -41,6 +41,22 @@ def test_a_snapshot_teaches_the_true_length(cut_off):
     assert spectrail.load(store, 2).expected_steps() == truth
 
 
+@pytest.mark.parametrize("target", [None, "win"])
+def test_a_snapshot_of_long_cases_teaches_the_chance_of_what_comes_late(target):
+    """Cases that ended early show that they never won, and running ones cannot show it yet."""
+    random = np.random.default_rng(0)
+    lengths = random.geometric(1 / 15, 6_000)
+    case = np.repeat(np.arange(len(lengths)), lengths)
+    step = np.arange(len(case)) - (lengths.cumsum() - lengths)[case]
+    hours = random.integers(30, size=len(lengths))[case] + step
+    symbols = random.choice(["a", "b", "win"], len(case), p=[0.48, 0.48, 0.04])
+    log = pa.table({"episode": case, "time": (START + 3_600 * hours).astype("M8[s]")})
+    log = log.append_column("observation", pa.array(symbols)).filter(hours < 30)
+    truth = len(np.unique(case[symbols == "win"])) / len(lengths)
+    model = spectrail.fit(log, target=target, effort="quick")
+    assert model.reach([], "win") == pytest.approx(truth, abs=0.025)
+
+
 def test_running_episodes_are_flagged_at_the_stated_rate(cut_off, tmp_path):
     result = spectrail.score(cut_off[2], cases(9_000, seed=1), tmp_path, false_alarm_rate=0.1)
     scores = pq.read_table(tmp_path)

@@ -1,5 +1,6 @@
 """A sequence model, spoken to in the log's own symbols."""
 
+import threading
 from collections.abc import Iterable, Mapping
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
@@ -24,6 +25,7 @@ History = Iterable[Any]
 Times = Iterable[Any] | None
 Given = Mapping[str, Any] | None
 KEPT_POLICIES = 4  # discounts; a server may be asked for any number of them
+_planning = threading.Lock()  # so that requests for one new discount wait for one plan
 
 
 class SequenceModel:
@@ -211,10 +213,13 @@ class SequenceModel:
             raise InputError(
                 "This model has no rewards to plan for. Build it with --action COL --reward COL."
             )
-        policies, discount = self._policies, checked_discount(discount)
-        if (policy := policies.get(discount)) is None:
-            policy = Policy(control, discount, self.actions, self._book.codes)
-            self._policies = dict([*policies.items(), (discount, policy)][-KEPT_POLICIES:])
+        discount = checked_discount(discount)
+        if (policy := self._policies.get(discount)) is None:
+            with _planning:
+                if (policy := self._policies.get(discount)) is None:
+                    policy = Policy(control, discount, self.actions, self._book.codes)
+                kept = self._policies | {discount: policy}
+                self._policies = dict(list(kept.items())[-KEPT_POLICIES:])
         return policy
 
     def parameters(self, raw: bool = False) -> dict[str, Any]:

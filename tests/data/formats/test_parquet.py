@@ -254,6 +254,29 @@ def test_batches_of_long_texts_are_bounded_by_bytes(tmp_path, distinct):
     assert [text for batch in found for text in batch.observation[0].to_pylist()] == texts
 
 
+def test_one_long_symbol_in_a_dictionary_is_not_decoded_at_once(tmp_path):
+    symbols = pa.DictionaryArray.from_arrays([0, 1] * 5_000, ["a", "x" * 65_536])
+    table = {"episode": [1] * 10_000, "observation": symbols}
+    found = batches(write(tmp_path / "log.parquet", table, store_schema=False))
+    assert sum(map(len, found)) == 10_000
+    assert max(map(len, found)) * 65_536 / 2 <= 1 << 26
+
+
+def test_a_list_past_the_limit_is_refused_with_the_remedy(tmp_path, monkeypatch):
+    monkeypatch.setattr("spectrail.data.formats.parquet.LONGEST_LIST", 100)
+    for lists in ([["a"] * 101], [["a"] * 101, *[["b"]] * 50]):
+        with pytest.raises(InputError, match=r"a list of 101 items.*a row for each event"):
+            batches(write(tmp_path / "log.parquet", {"observations": lists}))
+
+
+def test_text_in_a_record_is_read_across_row_groups(tmp_path):
+    pages = [{"name": name} for name in "ab" * 3_000 + "cd" * 3_000]
+    table = {"episode": [1] * len(pages), "page": pages}
+    path = write(tmp_path / "log.parquet", table, row_group_size=6_000)
+    found = batches(path, observation=("page.name",))
+    assert [{"name": n} for batch in found for n in batch.observation[0].to_pylist()] == pages
+
+
 def test_row_groups_count_though_the_footers_total_is_zero(tmp_path):
     path = write(tmp_path / "log.parquet", {"a": [1, 2, 3, 4, 5, 6]})
     total = b"\x16\x0c\x19\x1c"  # six rows, and then a list of one row group

@@ -1,5 +1,6 @@
 import json
 import logging
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -217,6 +218,12 @@ def test_fitted_q_takes_over_from_a_model_that_the_log_refutes(store):
     assert replanned.chosen == "fitted Q"
     value, error = replanned.estimates["fitted Q"]
     assert value == pytest.approx(BEST, abs=2 * error)
+
+
+def test_requests_for_one_new_discount_share_one_plan(store):
+    model = spectrail.load(store)
+    with ThreadPoolExecutor(8) as pool:
+        assert len({id(policy) for policy in list(pool.map(model.plan, [0.5] * 8))}) == 1
 
 
 def test_one_long_episode_serves(tmp_path):

@@ -1,5 +1,6 @@
 """The far future, against every path tried in turn, and against what real episodes did."""
 
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
 import numpy as np
@@ -108,3 +109,10 @@ def test_the_state_graph_finds_a_cycle():
     arriving, emitting = graph.arriving.argmax(axis=1), graph.emitting.argmax(axis=1)
     assert sorted(emitting) == [0, 1, 2] and list((arriving + 1) % 3) == list(emitting)
     assert list(arriving[graph.transitions.argmax(axis=1)]) == list(emitting)
+
+
+def test_requests_for_one_new_target_share_one_solve():
+    forecaster = Forecaster(predictor_for(next(kind for kind in PLAIN if kind not in LINEAR)))
+    with ThreadPoolExecutor(8) as pool:
+        solved_for_each = list(pool.map(lambda _: forecaster.chance((2,), None), range(8)))
+    assert len(set(map(id, solved_for_each))) == 1

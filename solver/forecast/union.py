@@ -22,6 +22,9 @@ from spectrail.solver.predict.predictor import Predictor, Situation
 
 CELLS = 96  # kinds of situation; each then has several hundred drawn positions to choose from
 FUTURES = 512  # for each, which measure how two targets go together to about 0.02
+# Cells whose squared distance is within this of the nearest's share a situation, so that rounding
+# cannot make an answer jump. It is about the difference between chances of 0.25 and 0.3.
+NEARLY_AS_NEAR = 0.002
 _FOR_CENTRES = 10_000  # positions
 
 
@@ -72,8 +75,13 @@ class Futures:
         keys = np.where(at < self.stops, at - self.firsts, LONGEST + waits / lengths)
         return keys.argsort(axis=1, kind="stable").astype(np.int16)
 
-    def cells(self, situation: Situation) -> np.ndarray:
-        return squared_distances(_described(self.expected, situation), self.centres).argmin(axis=1)
+    def weights(self, situation: Situation) -> np.ndarray:
+        """(states, cells), summing to one."""
+        points = _described(self.expected, situation)
+        distances = squared_distances(points.astype(float), self.centres.astype(float))
+        further = distances - distances.min(axis=1, keepdims=True)
+        weights = np.maximum(NEARLY_AS_NEAR - further, 0) ** 2
+        return weights / weights.sum(axis=1, keepdims=True)
 
 
 @dataclass(frozen=True)
@@ -89,8 +97,8 @@ class Union:
     def __call__(self, situation: Situation, following: Next, chances: np.ndarray) -> np.ndarray:
         """From the goals' own (states, goals) chances."""
         going_on = np.maximum(1 - following.end, 1e-300)  # as the futures all do
-        cells = self.futures.cells(situation)
-        return going_on * _covered(self.orders, cells, chances / going_on[:, None])
+        weights = self.futures.weights(situation)
+        return going_on * _covered(self.orders, weights, chances / going_on[:, None])
 
 
 def _described(expected: Values, situation: Situation) -> np.ndarray:
@@ -104,15 +112,16 @@ def _described(expected: Values, situation: Situation) -> np.ndarray:
 
 
 @kernel()
-def _covered(orders: np.ndarray, cells: np.ndarray, chances: np.ndarray) -> np.ndarray:
+def _covered(orders: np.ndarray, weights: np.ndarray, chances: np.ndarray) -> np.ndarray:
     count = orders.shape[2]
-    shares, covered = np.empty(len(cells)), np.empty(count)
-    for row in range(len(cells)):
-        covered[:] = 0
-        for goal in range(len(orders)):
-            reached = min(chances[row, goal], 1.0) * count
-            for rank in range(int(np.ceil(reached))):
-                future = orders[goal, cells[row], rank]
-                covered[future] = max(covered[future], min(reached - rank, 1.0))
-        shares[row] = covered.sum() / count
+    shares, covered = np.zeros(len(weights)), np.empty(count)
+    for row in range(len(weights)):
+        for cell in np.flatnonzero(weights[row]):
+            covered[:] = 0
+            for goal in range(len(orders)):
+                reached = min(chances[row, goal], 1.0) * count
+                for rank in range(int(np.ceil(reached))):
+                    future = orders[goal, cell, rank]
+                    covered[future] = max(covered[future], min(reached - rank, 1.0))
+            shares[row] += weights[row, cell] * covered.sum() / count
     return shares

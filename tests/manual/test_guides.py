@@ -99,6 +99,16 @@ def test_using_a_model(after_the_tutorial):
     assert max(row["reach"] for row in read_scores("chances")) > 0.5
 
 
+def test_the_guide_to_outcomes_lists_only_visits_that_are_still_going_on(empty_folder):
+    assert "search > product > cart > checkout > receipt" in followed("guides/outcomes.md")
+    visits = read_scores("open", "reach")
+    assert {row["reach"] for row in visits if row["ended"]} == {0}
+    assert visits[-1]["reach"] > 0.6 and visits[-1]["start"].minute > 50
+    model, pages, times = spectrail.load("buyers"), ["search", "product", "cart"], [0, 40, 90]
+    assert model.reach(pages, "receipt", times=times) == pytest.approx(0.8, abs=0.06)
+    assert model.reach(pages, "receipt", times=times, now=600) < 0.01
+
+
 def test_the_guide_to_anomalies_finds_the_card_tester(after_the_tutorial):
     assert re.search(r"worst step\n.*mallory.*\d: checkout", followed("guides/anomalies.md"))
     flagged = [row["flagged"] for row in read_scores("alarms")]

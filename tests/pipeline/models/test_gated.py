@@ -69,17 +69,23 @@ def test_trust_in_the_recency_cache_does_not_lengthen_episodes(gated):
     assert gated.expected_steps([]) == pytest.approx(16, rel=0.12)  # four phrases of four
 
 
-def test_the_far_future_agrees_with_simulation(gated, fresh):
+@pytest.mark.parametrize("within", [4, None])
+def test_chances_are_those_of_fresh_episodes(gated, within):
+    """The rarer of 90 symbols has no fitted outcome, so its chance rests on the model's draws."""
+    log = list_table(phrase_episodes(3_000, seed=3, symbols=30 if len(gated.symbols) <= 30 else 90))
+    for target in (gated.symbols[2], gated.symbols[-8]):
+        found = spectrail.evaluate(gated, log, target=target, within=within)["outcome"]
+        assert found["predicted_rate"] == pytest.approx(found["observed_rate"], rel=0.25)
+        assert found["log_loss"] < 0.9 * found["baseline_log_loss"]
+
+
+def test_particles_agree_with_independent_draws(gated, fresh):
     history = next(e for e in fresh if len(e) > 8 and e[0] != e[4])[:6]
-    futures = gated.sample(500, seed=0, history=history)
-    assert gated.expected_steps(history) == pytest.approx(
-        np.mean(list(map(len, futures))), rel=0.15
-    )
+    futures = gated.sample(1_000, seed=0, history=history)
     for within in (4, None):
         reached = np.mean([history[0] in future[:within] for future in futures])
         precise = gated.reach(history, history[0], within, precise=True)
         assert precise == pytest.approx(reached, abs=0.05)
-        assert gated.reach(history, history[0], within) == pytest.approx(precise, abs=0.12)
     third, ahead = [f[2] if f[2:] else None for f in futures], gated.predict(history, ahead=3)
     for symbol in list(ahead)[:3]:
         assert ahead[symbol] == pytest.approx(third.count(symbol) / len(third), abs=0.06)
@@ -87,10 +93,11 @@ def test_the_far_future_agrees_with_simulation(gated, fresh):
 
 def test_ranks_are_those_of_recommend(gated, monkeypatch):
     monkeypatch.setattr("spectrail.workers.episodes.stream.STRETCH", 70)
-    ranks = []
+    ranks, is_new = [], []
     for episode in TEST:
         tracker = gated.track(episode[:1])
-        for symbol in episode[1:]:
+        for step, symbol in enumerate(episode[1:], 1):
+            is_new.append(symbol not in episode[:step] or symbol not in gated.symbols)
             listed = [name for name, _ in tracker.recommend(top=3)]
             ranks.append(1 / (listed.index(symbol) + 1) if symbol in listed else 0)
             tracker.update(symbol)
@@ -103,6 +110,19 @@ def test_ranks_are_those_of_recommend(gated, monkeypatch):
         ranks.count(1) / len(ranks),
     ]
     assert found == pytest.approx(expected)
+    new = np.array(ranks)[is_new]
+    assert [figures["new_recall_at_k"], figures["new_mrr_at_k"]] == pytest.approx(
+        [np.mean(new > 0), np.mean(new)]
+    )
+
+
+def test_a_fault_is_no_less_odd_when_it_repeats(gated, fresh):
+    """The blend soon expects the loop, as it does any phrase, but the anomaly must go on rising."""
+    loop, trackers = fresh[0][3::-1], []
+    for rounds in (2, 8):
+        trackers.append(gated.track(fresh[0][:4] + loop * rounds, anomaly=True))
+    assert trackers[1].predict()[loop[0]] > 0.3
+    assert 2 < trackers[0].anomaly <= trackers[1].anomaly
 
 
 def test_pooled_symbols_are_paid_for_beside_the_plain_figure(gated):

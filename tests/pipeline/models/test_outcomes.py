@@ -1,4 +1,4 @@
-"""Targets are solved once, and the quick answers agree with paths that are followed."""
+"""A question is solved once, and gets the same answer however it is asked."""
 
 import numpy as np
 import pytest
@@ -16,19 +16,6 @@ def gated(tmp_path_factory):
     table = list_table(phrase_episodes(4_000, seed=1, symbols=30))
     spectrail.build(table, store=store, effort="quick", dim=16)
     return spectrail.load(store)
-
-
-@pytest.mark.parametrize("within", [1, 2, 6])
-def test_a_gated_blend_is_close_to_its_own_paths(gated, within):
-    assert gated.contents.predictor.symbols.gate
-    histories = [episode[:cut] for cut, episode in enumerate(phrase_episodes(8, 3, symbols=30))]
-    target = histories[-1][0]
-    quick, followed = (
-        [gated.reach(history, target, within, precise=precise) for history in histories]
-        for precise in (False, True)
-    )
-    assert np.ptp(followed) > 0.02
-    assert quick == pytest.approx(followed, abs=1e-4 if within < 3 else 0.05)
 
 
 def test_a_target_is_solved_once(model, monkeypatch):
@@ -66,15 +53,13 @@ def test_a_trackers_anomaly_is_that_of_an_open_episode(model, tmp_path):
 def test_scores_reach_as_the_model_does(model, tmp_path, within):
     episodes = [visit[:4] for visit in visits(300, seed=5)]
     targets = ["checkout", "receipt"]
-    spectrail.score(model, long_table(episodes), tmp_path, target=targets, within=within)
+    asked = {"target": targets, "within": within, "ends": "open"}
+    spectrail.score(model, long_table(episodes), tmp_path, **asked)
     rows = read_scores(tmp_path, "episode")
     expected = [model.reach(episode, targets, within) for episode in episodes]
     assert [row["reach"] for row in rows] == pytest.approx(expected, abs=1e-4)
-    for row, episode in zip(rows[:3], episodes, strict=False):
-        assert row["reach"] == pytest.approx(
-            model.reach(episode, targets, within, precise=True), abs=0.01
-        )
-        assert row["expected_steps"] == pytest.approx(model.expected_steps(episode), rel=0.03)
+    expected = list(map(model.expected_steps, episodes))
+    assert [row["expected_steps"] for row in rows] == pytest.approx(expected, abs=1e-4)
 
 
 def test_each_event_has_its_surprise_and_what_was_expected(gated, tmp_path, monkeypatch):

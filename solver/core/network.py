@@ -133,8 +133,9 @@ class Choices:
         return self.priors.shape[1] if self.inputs.ndim == 2 else 1
 
     def losses(self, outputs: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        _add_priors(outputs, self.priors, rows)
-        return _choice_losses(np.exp(outputs, out=outputs), self.chances, rows)
+        # `take` waits for many rows' memory at once, where a kernel would wait for each in turn.
+        _add_priors(outputs, self.priors.take(rows, axis=0))
+        return _choice_losses(np.exp(outputs, out=outputs), self.chances.take(rows, axis=0))
 
     @classmethod
     def concatenate(cls, parts: "Sequence[Choices]") -> "Choices":
@@ -193,7 +194,8 @@ def fit_ensemble(
     """Networks that are each stopped on their own fold of the episodes, in `budget` steps in all.
 
     A small sample gets five, which together use all of it; a large one gets two, which can run side
-    by side. `owners` are the episodes of the rows. Too few rows get no network.
+    by side. If they would see each row only about once, they cannot overfit, so they are not
+    stopped, and take larger batches. `owners` are the episodes of the rows. Too few rows get no network.
     """
     if len(rows) < FEWEST_EXAMPLES:
         return []
@@ -203,6 +205,10 @@ def fit_ensemble(
     decay = min(DECAY_EXAMPLES / len(rows), 1.5)
 
     def fitted(fold: int) -> Network:
+        if steps * BATCH < 1.5 * len(rows):
+            return fit_network(
+                examples, rows, None, (hidden,), steps, 2 * BATCH, seed + fold, decay
+            )
         train, check = rows[folds != fold], rows[folds == fold]
         return fit_network(examples, train, check, (hidden,), steps, BATCH, seed + fold, decay)
 
@@ -288,30 +294,30 @@ def below_best(logit: np.float32, best: np.float32) -> np.float32:
 
 
 @kernel(fastmath=REORDER)
-def _add_priors(outputs: np.ndarray, priors: np.ndarray, rows: np.ndarray) -> None:
+def _add_priors(outputs: np.ndarray, priors: np.ndarray) -> None:
     options = np.uint64(outputs.shape[1])
-    for at, row in enumerate(rows):
+    for row in range(len(outputs)):
         best = np.float32(-np.inf)
         for option in range(options):
-            outputs[at, option] += priors[row, option]
-            best = outputs[at, option] if outputs[at, option] > best else best
+            outputs[row, option] += priors[row, option]
+            best = outputs[row, option] if outputs[row, option] > best else best
         for option in range(options):
-            outputs[at, option] = below_best(outputs[at, option], best)
+            outputs[row, option] = below_best(outputs[row, option], best)
 
 
 @kernel(fastmath=REORDER)
-def _choice_losses(odds: np.ndarray, chances: np.ndarray, rows: np.ndarray) -> np.ndarray:
+def _choice_losses(odds: np.ndarray, chances: np.ndarray) -> np.ndarray:
     """The gradient is each option's share, less its posterior share given what happened."""
-    losses, options = np.empty(len(rows)), np.uint64(odds.shape[1])
-    for at, row in enumerate(rows):
+    losses, options = np.empty(len(odds)), np.uint64(odds.shape[1])
+    for row in range(len(odds)):
         total, chance = 0.0, 0.0
         for option in range(options):
-            total += odds[at, option]
-            chance += odds[at, option] * (chances[row, option] + 1e-30)
+            total += odds[row, option]
+            chance += odds[row, option] * (chances[row, option] + 1e-30)
         of_total, of_chance = 1 / total, 1 / chance
         for option in range(options):
-            odds[at, option] *= of_total - (chances[row, option] + 1e-30) * of_chance
-        losses[at] = math.log(total * of_chance)
+            odds[row, option] *= of_total - (chances[row, option] + 1e-30) * of_chance
+        losses[row] = math.log(total * of_chance)
     return losses
 
 

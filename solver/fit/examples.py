@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from spectrail.solver.core.columns import NOT_GIVEN, NULL, TIME, times_of
+from spectrail.solver.core.contracts import Mapper
 from spectrail.solver.core.episodes import Episodes, spread
 from spectrail.solver.predict.predictor import Predictor
 from spectrail.solver.predict.scan import POSITIONS_AT_ONCE, Reading, with_covariates_only
@@ -14,6 +15,8 @@ from spectrail.solver.predict.summary import Summary
 from spectrail.solver.statistics.fields.schema import FIELD
 
 BARE_SHARE = 0.35  # of masked episodes have nothing but symbols, as most questions do
+MASKED_SHARE = 0.25  # of a head's positions are masked copies, on a log that fills them
+FEWEST_COPIES, MOST_COPIES = 0.4, 2  # of each episode; more are needed to learn without attributes
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,9 @@ class Positions:
     came: np.ndarray  # the output of what happened
 
     @classmethod
-    def of(cls, predictor: Predictor, episodes: Episodes, splits_repeats: bool) -> "Positions":
+    def of(
+        cls, predictor: Predictor, episodes: Episodes, splits_repeats: bool, each: Mapper
+    ) -> "Positions":
         def read(part: Episodes) -> tuple[np.ndarray, ...]:
             reading = Reading.of(predictor, part, predictor.starts(part), for_heads=True)
             assert reading.masses is not None
@@ -39,14 +44,20 @@ class Positions:
             return outcomes, reading.gaps(), reading.masses, *reading.options(splits_repeats)
 
         episodes = with_covariates_only(predictor, episodes)
-        parts = [read(part) for _, part in episodes.parts(POSITIONS_AT_ONCE)]
+        parts = each(read, [part for _, part in episodes.parts(POSITIONS_AT_ONCE)])
         columns = map(np.concatenate, zip(*parts, strict=True))
         owners = episodes.owners
         return cls(episodes, np.arange(len(owners)), owners, episodes.is_scored, *columns)
 
-    def with_masked(self, copies: float, random: np.random.Generator) -> "Positions":
-        """With so many copies of each episode in which times and attributes are hidden."""
-        episodes = self.episodes
+    def with_masked(self, summary: Summary, most: int, random: np.random.Generator) -> "Positions":
+        """With copies of episodes in which times and attributes are hidden, if any are read.
+
+        `most` is the number of positions that the head has room for.
+        """
+        if summary.n_features == summary.of_symbols:
+            return self
+        episodes, limit = self.episodes, MOST_COPIES if len(summary.owners) else FEWEST_COPIES
+        copies = np.clip(MASKED_SHARE * most / len(self.sources), FEWEST_COPIES, limit)
         picked = np.resize(random.permutation(len(episodes)), int(copies * len(episodes)) + 1)
         copied = spread(episodes.position_offsets[picked], episodes.lengths[picked] + 1)
         both = Episodes.concatenate([episodes, masked(episodes.take(picked), random)])

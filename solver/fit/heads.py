@@ -6,16 +6,15 @@ import numpy as np
 
 from spectrail.solver.core.columns import gaps_of, times_of
 from spectrail.solver.core.episodes import Episodes
-from spectrail.solver.core.holdout import first_events, is_better
-from spectrail.solver.core.network import Choices, Network, fit_ensemble
+from spectrail.solver.core.holdout import first_events
+from spectrail.solver.fit.adjustment import fit_adjustment, splits_repeats
 from spectrail.solver.fit.durations import counted_gaps, with_durations
 from spectrail.solver.fit.examples import Positions
 from spectrail.solver.fit.fields.fit import fit_fields
 from spectrail.solver.fit.fields.screen import with_useful_fields
 from spectrail.solver.fit.outcomes import fit_outcomes
-from spectrail.solver.fit.problem import Problem, Solved, by_episode
+from spectrail.solver.fit.problem import Problem, Solved
 from spectrail.solver.fit.screen import screened
-from spectrail.solver.predict.heads import Adjustment
 from spectrail.solver.predict.predictor import Predictor
 from spectrail.solver.predict.summary import DAY, WEEK, Summary
 from spectrail.solver.statistics.fields.counts import FieldCounts
@@ -26,13 +25,6 @@ MOST_NAMED = 39  # symbols with a class of their own; each costs seven inputs of
 FADING = np.array([0.7, 0.95])  # of the recent counts: memories of about three events and twenty
 FEWEST_POSITIONS = 2_000  # from which symbols alone can teach a head anything
 WIDEST_FOR_MASSES = 1_000  # symbols; with more, a duration is not worth the whole distribution
-MASKED_SHARE = 0.25  # of the heads' positions are masked copies, on a log that fills them
-FEWEST_COPIES, MOST_COPIES = 0.4, 2  # of each episode; more are needed to learn without attributes
-HIDDEN = 48  # units; a usual size, and not tuned
-ADJUSTMENT_SHARE = 0.4  # of a head's steps; the symbol model has left it little to learn
-COST = 5e-4  # nats a position, since an adjustment makes every step slower
-STRENGTHS = (0.5, 0.75, 1.0, 1.25, 1.5)  # factors of the logit adjustment; held-out loss chooses
-JUDGED_POSITIONS = 60_000  # held-out; they bound the cost of choosing the strength
 
 
 def with_heads(problem: Problem, solution: Solved) -> Solved:
@@ -77,80 +69,24 @@ def _with_next_event(
 ) -> tuple[Predictor, dict[str, float]]:
     """With the heads that say which event comes next, and when."""
     assert trial.summary
-    codes, most, random = problem.codes, problem.effort.head_positions, problem.random()
-    splits_repeats = len(trial.summary.named) < codes.n_symbols and not codes.has_actions
-    splits_repeats &= problem.options.method != "refined"  # whose state has no last symbol
-    positions = Positions.of(trial, first_events(problem.holdout.train, most), splits_repeats)
-    if attributes:
-        trial = screened(trial, attributes.ordered, positions)
-    if trial.fields:
-        trial = with_useful_fields(trial, positions)
-    assert trial.summary
-    if trial.summary.n_features > trial.summary.of_symbols:
-        limit = MOST_COPIES if len(trial.summary.owners) else FEWEST_COPIES
-        copies = np.clip(MASKED_SHARE * most / len(positions.sources), FEWEST_COPIES, limit)
-        positions = positions.with_masked(float(copies), random)
-    figures = {}
+    most, figures = problem.effort.head_positions, {}
+    has_covariates = attributes or trial.gaps or trial.fields
+    if has_covariates:
+        train, splits = (
+            first_events(problem.holdout.train, most),
+            splits_repeats(problem, trial.summary),
+        )
+        positions = Positions.of(trial, train, splits, problem.pool.map)
+        trial = screened(trial, attributes.ordered, positions) if attributes else trial
+        trial = with_useful_fields(trial, positions) if trial.fields else trial
     if problem.options.method != "paper":
-        judged = Positions.of(trial, first_events(held_out, JUDGED_POSITIONS), splits_repeats)
-        adjustment, gain = _fit_adjustment(
-            problem, trial.summary, positions, judged, splits_repeats
-        )
+        adjustment, gain = fit_adjustment(problem, trial, held_out)
         trial = replace(trial, adjustment=adjustment)
-        figures = {"memory_gain": gain} | (
-            {"covariate_gain": gain} if attributes or trial.gaps or trial.fields else {}
-        )
-    return with_durations(problem, trial, positions) if trial.gaps else trial, figures
-
-
-def _fit_adjustment(
-    problem: Problem,
-    summary: Summary,
-    positions: Positions,
-    judged: Positions,
-    splits_repeats: bool,
-) -> tuple[Adjustment | None, float]:
-    """The adjustment, if held-out episodes favour it, and the nats a position that it gains."""
-    choices, owners = _choices(summary, positions)
-    budget, seed = int(ADJUSTMENT_SHARE * problem.effort.head_steps), problem.options.seed
-    rows = np.arange(len(owners))
-    ensemble = fit_ensemble(choices, rows, owners, HIDDEN, budget, seed, problem.pool.map)
-    if not ensemble:
-        return None, 0.0
-    network, gain, strength = Network.mean_of(ensemble), 0.0, 1.0
-    has_attributes = len(summary.owners) > 0  # which have passed a test of their own
-    if judged.is_scored.any():
-        choices, owners = _choices(summary, judged)
-        shifts, rows = network(choices.inputs), np.arange(len(owners))
-        plain, *tried = (
-            by_episode(choices.losses(np.float32(each) * shifts, rows), judged.episodes)
-            for each in (0, *STRENGTHS)
-        )
-        # The members have seen the examples, and the weights decay; one factor can undo both.
-        best, usual = min(tried, key=lambda losses: losses.mean or 0), tried[STRENGTHS.index(1.0)]
-        best = best if is_better(best, usual, errors=1) else usual
-        is_harmless = has_attributes and not is_better(plain, best, errors=2)
-        if not (is_harmless or is_better(best, plain, COST, errors=1)):
-            return None, 0.0
-        strength = next(s for s, losses in zip(STRENGTHS, tried, strict=True) if losses is best)
-        gain = (plain - best).mean or 0.0
-    elif not has_attributes:
-        return None, 0.0
-    network = network.with_last_layer(strength * network.layers[-1])
-    return Adjustment(network, splits_repeats, summary.has_times), gain
-
-
-def _choices(summary: Summary, positions: Positions) -> tuple[Choices, np.ndarray]:
-    """At the scored positions; and the episode of each."""
-
-    def work(summaries: np.ndarray, sources: np.ndarray) -> tuple[np.ndarray, ...]:
-        masses = positions.options[sources]
-        came = positions.came[sources, None] == np.arange(masses.shape[1])
-        priors = np.log(np.maximum(masses, np.float32(1e-12)))
-        return summary.features(summaries), priors, came.astype("f4"), positions.owners[sources]
-
-    *columns, owners = positions.gathered(summary, positions.is_scored, work)
-    return Choices(*columns), owners
+        figures = {"memory_gain": gain} | ({"covariate_gain": gain} if has_covariates else {})
+    if trial.gaps and trial.summary:
+        positions = positions.with_masked(trial.summary, most, problem.random())
+        trial = with_durations(problem, trial, positions)
+    return trial, figures
 
 
 def _summary(

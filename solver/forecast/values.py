@@ -17,6 +17,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -80,9 +81,9 @@ class Prior:
         return found.reshape(len(states), *self.shape)
 
     def masses_only(self) -> "Prior":
-        """Half the work, for fitting."""
+        """In single precision and without the values, which is all that a fit needs."""
         masses = self.table.reshape(-1, *self.shape)[:, :, :1]
-        return Prior(self.predictor, masses.reshape(len(masses), -1).copy(), masses.shape[1:])
+        return Prior(self.predictor, masses.reshape(len(masses), -1).astype("f4"), masses.shape[1:])
 
 
 @dataclass(frozen=True)
@@ -146,10 +147,19 @@ class Passages:
         return self.losses_by_goal(outputs, rows) @ self.goal_weights
 
     def losses_by_goal(self, outputs: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        known = self.priors, self.seen, self.weights, self.goal_weights
-        outputs[:, : self.offsets.shape[1]] += self.offsets[rows]
-        slopes = _passage_logits(outputs, rows, self.priors)
-        return _passage_losses(np.exp(outputs, out=outputs), slopes, rows, *known)
+        """The examples become the last axis, so that the loops over them work on whole vectors."""
+        outputs[:, : self.offsets.shape[1]] += self.offsets.take(rows, axis=0)
+        priors, seen, logits = (
+            _transposed(each.reshape(len(rows), -1)).reshape(len(self.goal_weights), -1, len(rows))
+            for each in (self.priors.take(rows, axis=0), self.seen.take(rows, axis=0), outputs)
+        )
+        trust, slopes = _trust_of(np.exp(-logits[:, -1] - np.float32(FULL_TRUST)))
+        _passage_logits(logits, trust, priors)
+        weights = self.weights.take(rows).astype(np.float32) * (seen[:, 0] != CLOSED)
+        weighed = weights * self.goal_weights[:, None].astype(np.float32)
+        chances = _passage_gradient(np.exp(logits, out=logits), slopes, priors, seen, weighed)
+        outputs[:] = _transposed(logits.reshape(-1, len(rows)))
+        return (-np.log(chances) * weights).T.astype(float)
 
     def followed_by(self, others: "Passages") -> "Passages":
         names = "inputs", "priors", "seen", "weights", "offsets"
@@ -203,12 +213,16 @@ def _table(
     return np.column_stack(parts)
 
 
-@kernel(forceinline=True)
-def _trust(output: np.float32) -> tuple[np.float32, np.float32]:
-    """A logistic curve that is one at zero, and its slope."""
-    share = 1 / (1 + math.exp(np.float32(-output - FULL_TRUST)))
-    trust = share * (1 + math.exp(-FULL_TRUST))
-    return np.float32(trust), np.float32(trust * (1 - share))
+@kernel()
+def _trust_of(odds_against: Any) -> tuple[Any, Any]:
+    """A logistic curve that is one at an output of zero, and its slope.
+
+    It takes exp(-output - FULL_TRUST), as a number or as an array.
+    """
+    one = np.float32(1)
+    share = one / (one + odds_against)
+    trust = share * np.float32(1 + math.exp(-FULL_TRUST))
+    return trust, trust * (one - share)
 
 
 @kernel(forceinline=True)
@@ -216,7 +230,7 @@ def _shares(
     outputs: np.ndarray, priors: np.ndarray, logits: np.ndarray, shares: np.ndarray
 ) -> np.float32:
     """Fill in one goal's shares, and give the slope of its trust in the last output."""
-    trust, slope = _trust(outputs[len(priors)])
+    trust, slope = _trust_of(math.exp(np.float32(-outputs[len(priors)] - FULL_TRUST)))
     for option in range(len(priors)):
         is_possible = priors[option] > UNAVAILABLE
         logits[option] = trust * priors[option] + outputs[option] if is_possible else UNAVAILABLE
@@ -248,61 +262,65 @@ def _values(
     return values
 
 
-@kernel(fastmath=REORDER)
-def _passage_logits(outputs: np.ndarray, rows: np.ndarray, priors: np.ndarray) -> np.ndarray:
-    """As `_shares`, in place and up to the exponential. Gives the (rows, goals) slopes."""
-    goals, options = np.uint64(priors.shape[1]), np.uint64(priors.shape[2])
-    slopes = np.empty((len(rows), priors.shape[1]), np.float32)
-    for at, row in enumerate(rows):
-        for goal in range(goals):
-            first, best = goal * (options + np.uint64(1)), np.float32(-np.inf)
-            trust, slopes[at, goal] = _trust(outputs[at, first + options])
-            for option in range(options):
-                prior = priors[row, goal, option]
-                logit = trust * prior + outputs[at, first + option] if prior > _NONE else _NONE
-                outputs[at, first + option], best = logit, logit if logit > best else best
-            for option in range(options):
-                outputs[at, first + option] = below_best(outputs[at, first + option], best)
-            outputs[at, first + options] = 0
-    return slopes
+@kernel()
+def _transposed(matrix: np.ndarray) -> np.ndarray:
+    """Eight rows at a time, which is several times as quick as NumPy's copy."""
+    height, width = np.uint64(len(matrix)), np.uint64(matrix.shape[1])
+    result, whole = np.empty(matrix.shape[::-1], matrix.dtype), height - height % np.uint64(8)
+    for first in range(np.uint64(0), whole, np.uint64(8)):
+        for column in range(width):
+            for row in range(np.uint64(8)):
+                result[column, first + row] = matrix[first + row, column]
+    for row in range(whole, height):
+        for column in range(width):
+            result[column, row] = matrix[row, column]
+    return result
 
 
 @kernel(fastmath=REORDER)
-def _passage_losses(
-    odds: np.ndarray,
-    slopes: np.ndarray,
-    rows: np.ndarray,
-    priors: np.ndarray,
-    seen: np.ndarray,
-    weights: np.ndarray,
-    goal_weights: np.ndarray,
+def _passage_logits(logits: np.ndarray, trust: np.ndarray, priors: np.ndarray) -> None:
+    """As `_shares`, in place and up to the exponential, on (goals, outputs, examples)."""
+    goals, options, count = priors.shape
+    best = np.empty(count, np.float32)
+    for goal in range(goals):
+        best[:], logits[goal, options] = -np.inf, 0
+        for option in range(options):
+            own, prior, trusted = logits[goal, option], priors[goal, option], trust[goal]
+            for at in range(np.uint64(count)):
+                logit = trusted[at] * prior[at] + own[at]
+                own[at] = logit if prior[at] > _NONE else _NONE
+                best[at] = max(best[at], own[at])
+        for option in range(options):
+            own = logits[goal, option]
+            for at in range(np.uint64(count)):
+                own[at] = below_best(own[at], best[at])
+
+
+@kernel(fastmath=REORDER)
+def _passage_gradient(
+    odds: np.ndarray, slopes: np.ndarray, priors: np.ndarray, seen: np.ndarray, weights: np.ndarray
 ) -> np.ndarray:
-    goals, options = np.uint64(priors.shape[1]), np.uint64(priors.shape[2])
-    losses = np.zeros((len(rows), priors.shape[1]))
-    for at, row in enumerate(rows):
-        for goal in range(goals):
-            first, low, high = (
-                goal * (options + np.uint64(1)),
-                seen[row, goal, 0],
-                seen[row, goal, 1],
-            )
-            weight = np.float32(weights[row] * goal_weights[goal] * (low != CLOSED))
-            total, agreeing, of_trust = np.float32(0), np.float32(1e-30), np.float32(0)
-            for option in range(options):
-                total += odds[at, first + option]
-                agreeing += odds[at, first + option] * np.float32(
-                    (low <= option) & (option <= high)
-                )
-            inside, outside = weight / total - weight / agreeing, weight / total
-            for option in range(options):
-                odds[at, first + option] *= (
-                    inside if (low <= option) & (option <= high) else outside
-                )
-                of_trust += odds[at, first + option] * priors[row, goal, option]
-            odds[at, first + options] = of_trust * slopes[at, goal]
-            if low != CLOSED:
-                losses[at, goal] = weights[row] * math.log(total / agreeing)
-    return losses
+    """Turns the odds into the gradient. Gives the (goals, examples) chances of what was seen."""
+    goals, options, count = priors.shape
+    chances = np.empty((goals, count), np.float32)
+    for goal in range(goals):
+        total, agreeing = np.zeros(count, np.float32), np.full(count, 1e-30, np.float32)
+        low, high, weight, slope = seen[goal, 0], seen[goal, 1], weights[goal], slopes[goal]
+        for option in range(options):
+            own, number = odds[goal, option], np.uint8(option)
+            for at in range(np.uint64(count)):
+                total[at] += own[at]
+                agreeing[at] += own[at] * np.float32((low[at] <= number) & (number <= high[at]))
+        chances[goal] = agreeing / total
+        of_all, of_seen, of_trust = weight / total, weight / agreeing, np.zeros(count, np.float32)
+        for option in range(options):
+            own, prior, number = odds[goal, option], priors[goal, option], np.uint8(option)
+            for at in range(np.uint64(count)):
+                agrees = np.float32((low[at] <= number) & (number <= high[at]))
+                own[at] *= of_all[at] - agrees * of_seen[at]
+                of_trust[at] += own[at] * prior[at]
+        odds[goal, options] = of_trust * slope
+    return chances
 
 
 @kernel()

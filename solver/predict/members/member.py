@@ -127,7 +127,7 @@ class LinearMember(Member, Protocol):
         """For one state, which has only this member's columns."""
 
     def expected(self, states: np.ndarray, column: int, values: np.ndarray) -> np.ndarray:
-        """(states, n): each state's mass times float64 (hidden states, n) values."""
+        """(states, n): each state's mass times the (hidden states, n) values."""
 
 
 @runtime_checkable

@@ -250,11 +250,11 @@ def _write(
 def _expected(
     states: np.ndarray, column: int, blocks: np.ndarray, values: np.ndarray
 ) -> np.ndarray:
-    expected = np.zeros((len(states), values.shape[1]))
+    expected = np.zeros((len(states), values.shape[1]), values.dtype)
     for row in range(len(states)):
         block = np.int64(states[row, column])
         for i in range(blocks[block + 1] - blocks[block]):
-            belief, hidden = states[row, column + 1 + i], blocks[block] + i
+            belief, hidden = values.dtype.type(states[row, column + 1 + i]), blocks[block] + i
             for each in range(np.uint64(values.shape[1])):
                 expected[row, each] += belief * values[hidden, each]
     return expected

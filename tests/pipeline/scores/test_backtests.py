@@ -108,7 +108,10 @@ def test_silence_lowers_the_chance_as_bayes_rule_says(buyers):
         going_on = 0.9 * np.exp(-silence / 10)
         going_on /= going_on + 0.1
         asked = {"times": times, "now": NOON + 20 + silence}
-        chance, steps = buyers.reach(history, "buy", **asked), buyers.expected_steps(history, **asked)
+        chance, steps = (
+            buyers.reach(history, "buy", **asked),
+            buyers.expected_steps(history, **asked),
+        )
         assert chance == pytest.approx(going_on * WITH_CART / 0.9, rel=0.25)
         assert steps == pytest.approx(going_on * 10, rel=0.2)
     assert buyers.reach(history, "buy", times=times, now=NOON + 320) < 0.003
@@ -124,7 +127,9 @@ def test_scores_count_the_silence_and_give_an_ended_episode_nothing(buyers, tmp_
     gone, quiet, busy = read_scores(tmp_path, "episode")
     assert gone["ended"] and gone["reach"] == gone["expected_steps"] == gone["time_left"] == 0
     for row, own in zip((quiet, busy), times[1:], strict=True):
-        assert row["reach"] == pytest.approx(buyers.reach(history, "buy", times=own, now=NOON), 1e-3)
+        assert row["reach"] == pytest.approx(
+            buyers.reach(history, "buy", times=own, now=NOON), 1e-3
+        )
     assert quiet["reach"] < busy["reach"] / 2
 
 

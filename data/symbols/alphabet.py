@@ -29,6 +29,7 @@ class Other(Enum):
         return "spectrail.OTHER"
 
     __str__ = __repr__
+    __hash__ = object.__hash__  # Enum's own is slow, and every prediction has this key
 
 
 OTHER = Other.OTHER

@@ -261,12 +261,9 @@ def track(
     read, states = shared.book.records.read(history), shared.predictor.start()
     if given := shared.book.attribute_codes(attributes):
         shared.predictor.set_attributes(states, given)
-    tracker, episode = (
-        Tracker(shared, states, 0, Oddness() if anomaly else None),
-        shared.book.episode(read, False, times),
-    )
-    if read.events:
-        tracker._follow(read, episode)
+    tracker = Tracker(shared, states, 0, Oddness() if anomaly else None)
+    if read.events or times is not None:
+        tracker._follow(read, shared.book.episode(read, False, times))
     return tracker
 
 

@@ -46,13 +46,10 @@ class Network:
 
     def __call__(self, inputs: np.ndarray) -> np.ndarray:
         """float32 (rows, inputs) to float32 (rows, outputs)."""
-        *hidden, (weights, bias) = self._split
-        for into, added in hidden:
-            inputs = inputs.dot(into)
-            _rectify(inputs, added)
-        outputs = inputs.dot(weights)
-        outputs += bias
-        return outputs
+        for weights, bias, least in self._split:
+            inputs = inputs.dot(weights)
+            _activate(inputs, bias, least)
+        return inputs
 
     @classmethod
     def sum_of(cls, networks: "Sequence[Network]") -> "Network":
@@ -99,8 +96,10 @@ class Network:
         return cls(tuple(np.array(arrays[f"{name}_layer{number}"]) for number in range(count)))
 
     @cached_property
-    def _split(self) -> list[tuple[np.ndarray, np.ndarray]]:
-        return [(layer[:-1], layer[-1]) for layer in self.layers]
+    def _split(self) -> list[tuple[np.ndarray, np.ndarray, float]]:
+        """Each layer's weights, its bias, and its least output: zero, but for the last layer."""
+        floors = [0.0] * (len(self.layers) - 1) + [-np.inf]
+        return [(w[:-1], w[-1], least) for w, least in zip(self.layers, floors, strict=True)]
 
 
 class Examples(Protocol):
@@ -195,7 +194,8 @@ def fit_ensemble(
 
     A small sample gets five, which together use all of it; a large one gets two, which can run side
     by side. If they would see each row only about once, they cannot overfit, so they are not
-    stopped, and take larger batches. `owners` are the episodes of the rows. Too few rows get no network.
+    stopped, and take larger batches. `owners` are the episodes of the rows. Too few rows get
+    no network.
     """
     if len(rows) < FEWEST_EXAMPLES:
         return []
@@ -248,7 +248,7 @@ def _descend(
         values = [standard]
         for layer in layers[:-1]:
             values.append(values[-1] @ layer[:-1])
-            _rectify(values[-1], layer[-1])
+            _activate(values[-1], layer[-1], 0.0)
         error = values[-1] @ layers[-1][:-1] + layers[-1][-1]
         examples.losses(error.reshape(batch, -1), rows)
         # The rate rises, stays, and falls to nearly nothing over the second half.
@@ -333,10 +333,10 @@ def _standardise(
 
 
 @kernel()
-def _rectify(values: np.ndarray, bias: np.ndarray) -> None:
+def _activate(values: np.ndarray, bias: np.ndarray, least: float) -> None:
     for row in range(len(values)):
         for unit in range(np.uint64(len(bias))):
-            values[row, unit] = max(values[row, unit] + bias[unit], np.float32(0))
+            values[row, unit] = max(values[row, unit] + bias[unit], np.float32(least))
 
 
 @kernel()

@@ -33,7 +33,7 @@ from spectrail.solver.predict.members.ngrams import NgramModel
 from spectrail.solver.predict.members.paper import PaperFilter
 from spectrail.solver.predict.members.refined import Refined
 from spectrail.solver.predict.members.window import Window
-from spectrail.solver.predict.next import Dense
+from spectrail.solver.predict.next import Dense, normalise
 from spectrail.solver.predict.symbols import Chances, Linear
 
 MEMBERS: dict[str, Any] = {"markov": Markov, "cpsr": Cpsr, "refined": Refined, "paper": PaperFilter}
@@ -104,7 +104,7 @@ class Blend:
         for member, _, column in self._moving if shown else self._voting:
             member.scan(walk, column, NOTHING, NO_ANSWER)
         if self.window:
-            self.window.follow(walk)
+            self.window.move(walk)
 
     def scan(self, walk: Walk, query: Query, shown: bool) -> Chances:
         rows = len(query.asked)
@@ -125,7 +125,7 @@ class Blend:
         if not self.codes.has_end:
             chances[:, -1] = 0
         if self.gate or not self.codes.has_end:  # a gate's members work in single precision
-            chances /= chances.sum(axis=1, keepdims=True)
+            normalise(chances)
         return Dense(self.codes, chances)
 
     def last_codes(self, states: np.ndarray) -> np.ndarray:

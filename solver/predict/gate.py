@@ -79,8 +79,7 @@ class Gate:
             if self.counts:
                 asked[:, column] += np.einsum("pl,lp->p", counted, by_length)
         if len(query.named):
-            recency.add_mixture(pasts, other, weighed.scaled, query, named)
-            named[:, -1] += weighed.ending
+            recency.add_mixture(pasts, other, weighed.scaled, weighed.ending, query, named)
             if self.counts:
                 self.counts.add_mixture(weighed.contexts, by_length, query, named)
 

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from spectrail.jit import kernel
+from spectrail.jit import REORDER, kernel
 from spectrail.solver.core.codes import Codes
 
 REST = -1  # an option that stands for many symbols
@@ -134,19 +134,25 @@ class Dense(Next):
         return Dense(self.codes, chances), shares
 
 
+@kernel(fastmath=REORDER)
+def normalise(chances: np.ndarray) -> None:
+    """Each row, in place."""
+    for row in range(len(chances)):
+        scale = 1 / chances[row].sum()
+        for code in range(np.uint64(chances.shape[1])):
+            chances[row, code] *= scale
+
+
 @kernel()
 def _scaled(
     chances: np.ndarray, classes: np.ndarray, factors: np.ndarray, repeated: np.ndarray
 ) -> np.ndarray:
     scaled = np.empty(chances.shape)
     for row in range(len(chances)):
-        total = 0.0
         for code in range(len(classes)):
             factor = factors[row, -1 if code == repeated[row] else classes[code]]
             scaled[row, code] = chances[row, code] * factor
-            total += scaled[row, code]
-        for code in range(len(classes)):
-            scaled[row, code] /= total
+    normalise(scaled)
     return scaled
 
 

@@ -65,7 +65,7 @@ class Catalogue:
         return self.window.start(started)
 
     def move(self, walk: Walk, shown: bool) -> None:
-        self.window.follow(walk)
+        self.window.move(walk)
 
     def scan(self, walk: Walk, query: Query, shown: bool) -> Chances:
         asked, named = np.empty(query.asked.shape), np.empty((len(query.asked), len(query.named)))

@@ -43,10 +43,13 @@ def look_up(
 
 
 def add_mixture(
-    pasts: Pasts, other: int, scaled: np.ndarray, query: Query, into: np.ndarray
+    pasts: Pasts, other: int, scaled: np.ndarray, ending: np.ndarray, query: Query, into: np.ndarray
 ) -> None:
-    """Add the chances of the named codes. `scaled` is each cache's share over its total weight."""
-    _add_mixture(*pasts.arrays, other, _WEIGHTS, scaled, query.place, into)
+    """Add the chances of the named codes. `scaled` is each cache's share over its total weight.
+
+    The last named code is the end, which gets `ending`.
+    """
+    _add_mixture(*pasts.arrays, other, _WEIGHTS, scaled, ending, query.place, into)
 
 
 @kernel(forceinline=True)
@@ -122,6 +125,7 @@ def _add_mixture(
     other: int,
     weights: np.ndarray,
     scaled: np.ndarray,
+    ending: np.ndarray,
     place: np.ndarray,
     into: np.ndarray,
 ) -> None:
@@ -135,6 +139,7 @@ def _add_mixture(
             for each in range(CACHES):
                 chance += weights[each, age] * scaled[position, each] * (counts[age] >> each & 1)
             by_age[age] = chance
+        into[position, -1] += ending[position]
         for event in range(events):
             if place[codes[event]] >= 0:
                 into[position, place[codes[event]]] += by_age[event]

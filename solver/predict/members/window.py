@@ -27,17 +27,52 @@ class Window:
     def last_codes(self, states: np.ndarray) -> np.ndarray:
         return states[:, self.column + self.size - 1].astype(np.int32)
 
+    def move(self, walk: Walk) -> None:
+        _move(*walk[:4], self.column, self.size)
+
     def follow(self, walk: Walk) -> Pasts:
-        """Move the windows along the walk, and give the past of each distinct position."""
-        return Pasts(*_follow(*walk, self.column, self.size, self.codes.end))
+        """As `move`, and give the past of each distinct position."""
+        symbols, offsets, states, trail, shared = walk
+        found = _pasts(symbols, offsets, states, shared, self.column, self.size, self.codes.end)
+        if len(symbols) or len(trail):
+            self.move(walk)
+        return Pasts(*found)
 
 
 @kernel()
-def _follow(
+def _move(
     symbols: np.ndarray,
     offsets: np.ndarray,
     states: np.ndarray,
     trail: np.ndarray,
+    column: int,
+    size: int,
+) -> None:
+    for episode in range(len(offsets) - 1):
+        window = states[episode, column : column + size]
+        own = symbols[offsets[episode] : offsets[episode + 1]]
+        for step in range(len(own) + 1 if len(trail) else 0):
+            into = trail[offsets[episode] + episode + step, column : column + size]
+            _shift(window, own[:step], into)
+        _shift(window, own, window)
+
+
+@kernel(forceinline=True)
+def _shift(window: np.ndarray, symbols: np.ndarray, into: np.ndarray) -> None:
+    """The window after these symbols. It may be written in place."""
+    new = min(len(symbols), len(window))
+    kept = np.uint64(len(window) - new)
+    for slot in range(kept):
+        into[slot] = window[slot + np.uint64(new)]
+    for slot in range(np.uint64(new)):
+        into[kept + slot] = symbols[np.uint64(len(symbols) - new) + slot]
+
+
+@kernel()
+def _pasts(
+    symbols: np.ndarray,
+    offsets: np.ndarray,
+    states: np.ndarray,
     shared: np.ndarray,
     column: int,
     size: int,
@@ -45,10 +80,8 @@ def _follow(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     count, stop = len(offsets) - 1, column + size
     text = np.empty(count * (size + 1) + len(symbols), np.int32)  # room for full windows
-    places, depths = (
-        np.empty(count + len(symbols), np.int64),
-        np.empty(count + len(symbols), np.int64),
-    )
+    places = np.empty(count + len(symbols), np.int64)
+    depths = np.empty_like(places)
     at = row = 0
     for episode in range(count):
         first, known, length = at, 0, offsets[episode + 1] - offsets[episode]
@@ -57,13 +90,7 @@ def _follow(
         for back in range(known, 0, -1):
             text[at], at = states[episode, stop - back], at + 1
         for step in range(length + 1):
-            depth = min(at - first, size)
             if step >= shared[episode]:
-                places[row], depths[row], row = at, depth, row + 1
-            for age in range(size if len(trail) else 0):
-                code = text[at - 1 - age] if age < depth else -1
-                trail[offsets[episode] + episode + step, stop - 1 - age] = code
-            for age in range(depth if length and step == length else 0):
-                states[episode, stop - 1 - age] = text[at - 1 - age]
+                places[row], depths[row], row = at, min(at - first, size), row + 1
             text[at], at = symbols[offsets[episode] + step] if step < length else end, at + 1
     return text, places[:row], depths[:row]

@@ -14,7 +14,6 @@ from spectrail.solver.core.holdout import first_events, is_better
 from spectrail.solver.core.network import (
     BATCH,
     FEWEST_EXAMPLES,
-    FEWEST_STEPS,
     FOLDS,
     Choices,
     Network,
@@ -33,6 +32,7 @@ INPUTS_PER_POSITION = 400
 MOST_TIMES = 4  # `Effort.head_positions`, where the inputs are few
 HIDDEN = 48  # units; 32 gained a twentieth less on the shop
 ATTRIBUTE_HIDDEN = 8  # units that see only the attributes; each can carry one effect of theirs
+ATTRIBUTE_STEPS = 1_000  # of Adam; 500 learnt only half of a rare symbol's doubled chance
 STEP_SHARE = 0.4  # of a head's steps; the symbol model has left it little to learn
 COST = 5e-4  # nats a position, since an adjustment makes every step slower
 STRENGTHS = (0.5, 0.75, 1.0, 1.25, 1.5)  # factors of the logit adjustment; held-out loss chooses
@@ -101,7 +101,7 @@ def _of_attributes(summary: Summary, choices: Choices, owners: np.ndarray, seed:
     alone, rows = replace(choices, inputs=choices.inputs.take(own, axis=1)), np.arange(len(owners))
     is_checked = owners % FOLDS == 0
     train, check = (rows, None) if is_checked.all() else (rows[~is_checked], rows[is_checked])
-    fitted = fit_network(alone, train, check, (ATTRIBUTE_HIDDEN,), FEWEST_STEPS, 4 * BATCH, seed)
+    fitted = fit_network(alone, train, check, (ATTRIBUTE_HIDDEN,), ATTRIBUTE_STEPS, 4 * BATCH, seed)
     first = np.zeros((summary.n_features + 1, ATTRIBUTE_HIDDEN), np.float32)
     first[np.append(own, -1)] = fitted.layers[0]
     return Network((first, fitted.layers[1]))

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-# Chances are binned by their log odds, to a two-hundredth. That moves an AUC by under 0.0001.
+# Chances are binned by their log odds, to a two-hundredth. For the AUC, those in a bin are tied.
 BINS, WIDEST_LOGIT = 8_000, 20.0
 CALIBRATION_EDGES = (
     0.001,

@@ -16,7 +16,7 @@ PAGES = ["home", "list", "item", "cart", "buy"]
 BROWSING = ["home", "list", "item", "list"] * 3
 WITH_CART = 0.04 / (0.04 + 0.1)  # at each step the chance to buy, against that to buy or leave
 WITHOUT_CART = 0.03 / (0.03 + 0.1) * WITH_CART
-NOON = 1_800_000_000
+NOON = 1_700_000_000
 
 
 def visits(count, seed):
@@ -82,12 +82,14 @@ def test_a_backtest_is_that_of_asking_after_every_event(buyers, within, monkeypa
     found = spectrail.evaluate(buyers, long_table(episodes), **asked)["outcome"]
     expected = {
         "events": len(said),
-        "auc": (np.sign(said[came, None] - said[~came]).mean() + 1) / 2,
         "log_loss": -np.log(np.where(came, said, 1 - said)).mean(),
         "predicted_rate": said.mean(),
         "observed_rate": came.mean(),
     }
-    assert {name: found[name] for name in expected} == pytest.approx(expected, abs=2e-3)
+    assert {name: found[name] for name in expected} == pytest.approx(expected, abs=1e-5)
+    # Chances within half a percent of each other may share a bin, and then count as tied.
+    least, most = (np.mean(said[came, None] > said[~came] * ratio) for ratio in (1.005, 0.995))
+    assert least <= found["auc"] <= most < least + 0.05
     assert found["log_loss"] < found["baseline_log_loss"]
     assert sum(row["events"] for row in found["calibration"]) == len(said)
     spectrail.score(buyers, long_table(episodes), tmp_path, events=True, **asked)
@@ -119,17 +121,16 @@ def test_silence_lowers_the_chance_as_bayes_rule_says(buyers):
         buyers.reach(history, "buy", times=times, now=NOON)
 
 
-def test_scores_count_the_silence_and_give_an_ended_episode_nothing(buyers, tmp_path):
-    history, lasts = ["home", "cart", "list"], [NOON - 3_600, NOON - 30, NOON]
+@pytest.mark.parametrize("now", [NOON, 2 * NOON], ids=["past", "future"])
+def test_scores_count_the_silence_and_give_an_ended_episode_nothing(buyers, tmp_path, now):
+    history, lasts = ["home", "cart", "list"], [now - 3_600, now - 30, now]
     times = [[last - 20, last - 10, last] for last in lasts]
     log = long_table([history] * 3).set_column(1, "time", pa.array(np.ravel(times).astype("M8[s]")))
     spectrail.score(buyers, log, tmp_path, target="buy", idle="30m")
     gone, quiet, busy = read_scores(tmp_path, "episode")
     assert gone["ended"] and gone["reach"] == gone["expected_steps"] == gone["time_left"] == 0
     for row, own in zip((quiet, busy), times[1:], strict=True):
-        assert row["reach"] == pytest.approx(
-            buyers.reach(history, "buy", times=own, now=NOON), 1e-3
-        )
+        assert row["reach"] == pytest.approx(buyers.reach(history, "buy", times=own, now=now), 1e-3)
     assert quiet["reach"] < busy["reach"] / 2
 
 

@@ -127,12 +127,14 @@ def test_oddness_weighs_the_markov_and_refined_models_equally():
 
 
 def test_a_cart_is_remembered_however_long_ago_it_was():
-    predictor, browsing = predictor_for("shop"), [0, 1, 2, 1] * 5
-    with_cart, without = (
-        distributions(predictor, walk(predictor, [0, second, *browsing])[-1])[BUY]
-        for second in (CART, 1)
-    )
-    assert with_cart == pytest.approx(0.04, rel=0.3) and without < 0.004
+    predictor, visits = predictor_for("shop"), lists(shop(2_000, seed=8))
+    late = [
+        each[:n] for each in visits for n in range(12, len(each)) if CART not in each[n - 10 : n]
+    ]
+    states = predictor.last_states(Episodes.from_lists(late))
+    buying, had_cart = distributions(predictor, states)[:, BUY], np.array([CART in h for h in late])
+    assert buying[had_cart].mean() == pytest.approx(0.04, rel=0.3)
+    assert buying[~had_cart].mean() < 0.004
 
 
 def test_an_attribute_counts_from_the_event_at_which_it_is_first_known():

@@ -10,6 +10,8 @@ import numpy as np
 
 from spectrail.data.symbols.alphabet import Alphabet
 from spectrail.data.symbols.vocabulary import Bins, TimeBins
+from spectrail.data.values.canonical import canonical
+from spectrail.data.values.findings import Finding, Remedy
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -46,6 +48,26 @@ def choose_alphabet(
         edges = Bins.of_equal_counts(distinct, counts, RANGES).edges
     # The code of an unknown value follows the highest range, and would be taken for a higher one.
     return Alphabet([Bins(edges, null_strays=True)])
+
+
+def taken_for_labels(name: str, alphabet: Alphabet) -> Finding | None:
+    """Whether a saved alphabet lists many dates or numbers, as one of version 0.2 may."""
+    from spectrail.data.symbols import numeric, times
+    from spectrail.data.values import arrays
+
+    if alphabet.is_binned or alphabet.size <= FEW_NUMBERS:
+        return None
+    texts = [arrays.from_texts(list(map(canonical, alphabet.values)))]
+    if numeric.has_leading_zeros(texts):
+        return None
+    if not (numeric.numbers_in(texts) or times.spelling_of(name, texts, None)):
+        return None
+    return Finding(
+        "old-attribute",
+        f"The store takes the values of attribute {name!r}, such as {texts[0][0].as_py()!r}, for "
+        "unrelated labels, as an earlier Spectrail did.",
+        (Remedy("To group them by their size", {"rebase": "now"}, rereads=False),),
+    )
 
 
 def encode(alphabet: Alphabet, values: "pa.Array") -> np.ndarray:

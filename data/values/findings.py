@@ -293,6 +293,11 @@ _LIST = {
             "**Stops**: write plain numbers. In CSV, one currency's sign is passed over.",
         ),
         (
+            "old-attribute",
+            "A store of version 0.2 lists an attribute's many dates or numbers as labels.",
+            "**Stops**: give `--rebase now`.",
+        ),
+        (
             "stray-cells",
             "A table's column, an attribute or a field holds numbers, and some cells are words.",
             "They are missing, and **counted**.",

@@ -1,6 +1,7 @@
 """One build: plan, execute and commit, again if need be, and then the solve."""
 
 import logging
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -25,6 +26,7 @@ from spectrail.workers.task.spans import ChangedFileError
 
 log = logging.getLogger("spectrail")
 
+_REREADING_FLAG = re.compile("--(quote|escape|encoding|date-format)")
 _TRIES_ON_A_CHANGING_FILE = 3  # one that changes so often is still being written
 
 
@@ -110,6 +112,8 @@ class Attempts:
         if not self._request.skip_bad_files or faults[0].url in self._skipped:
             others = f" {len(faults) - 1:,} other files cannot be read either." * (len(faults) > 1)
             advice = "Finished work is kept, and --skip-bad-files goes on without unreadable files."
+            if self._number and _REREADING_FLAG.search(faults[0].cause):
+                advice += " With another way to read them, give --rebase now too."
             raise BadFileError(faults[0].url, f"{faults[0].cause}{others}\n{advice}") from None
         for fault in faults:
             log.warning("Skipped, to be tried again next time: %s", fault)

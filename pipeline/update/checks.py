@@ -10,9 +10,14 @@ from spectrail.data.checks.before import findings_in, settled_flags
 from spectrail.data.checks.ids import lone_events
 from spectrail.data.checks.lists import lists_as_text
 from spectrail.data.checks.preview import Part, Preview, preview_of
+from spectrail.data.infer.cells import check_cells
+from spectrail.data.infer.survey import Survey
+from spectrail.data.symbols.attributes import taken_for_labels
 from spectrail.data.values.findings import Finding, report
 from spectrail.data.values.layout import Layout
 from spectrail.runner.runner import Runner
+from spectrail.state.manifest import Manifest
+from spectrail.update.basis import job_for
 from spectrail.update.plan import Plan
 from spectrail.workers.ingest.suspicions import Suspicions, look_at_spill
 from spectrail.workers.spill.probe import UnitRanges
@@ -37,6 +42,7 @@ def check_reading(plan: Plan, runner: Runner) -> dict[str, Any]:
         return flags
     _report(found, plan)
     if plan.before and (units := _rechecked(plan)):
+        _report(_misread_columns(plan, plan.before), plan)
         spilled, sketched = [unit for unit in units if unit.spilled], plan.before.sketched
         ranges = key_ranges([(unit, unit.spilled) for unit in spilled], runner.threads)
         saved = UnitRanges.of(spilled), plan.place, plan.layout
@@ -69,7 +75,19 @@ def check_read(
     _report(found, plan)
 
 
-def _report(findings: Sequence[Finding], plan: Plan) -> None:
+def _misread_columns(plan: Plan, before: Manifest) -> list[Finding | None]:
+    """What an earlier release chose for good, and a first build would not."""
+    layout = plan.layout
+    if layout.settings.is_table:
+        units = filter(None, map(plan.inventory.unit_of, _rechecked(plan)))
+        files = list(dict.fromkeys(span.file for unit in units for span in unit.spans))
+        samples = Survey(files, layout.settings, layout.columns).samples(layout.columns)
+        return [each for each in check_cells(samples, True) if each and not each.is_small]
+    coder = job_for(plan.place, plan.settings, before.sketched.basis, layout).coder
+    return [taken_for_labels(name, alphabet) for name, alphabet in coder.attributes.items()]
+
+
+def _report(findings: Sequence[Finding | None], plan: Plan) -> None:
     report(findings, plan.settings.accept, needs_rebase=plan.before is not None)
 
 

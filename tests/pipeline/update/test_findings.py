@@ -21,7 +21,7 @@ from support.funnel import (
     visits,
 )
 from support.input_logs import batches, columns, csv_text, write
-from support.stores import QUICK, fresh_digest
+from support.stores import QUICK, fresh_digest, job_of
 
 import spectrail
 from spectrail.data.checks import preview
@@ -666,6 +666,34 @@ def test_the_docs_list_every_finding():
     assert findings.tables() in page
 
 
+def read_as_version_0_2(patch):
+    patch.setattr("spectrail.update.checks.findings_in", lambda *_: [])
+    patch.setattr("spectrail.update.mirror.check_read", lambda *_: None)
+    patch.setattr("spectrail.workers.episodes.read.note_signs", lambda *_: None)
+    patch.setattr("spectrail.data.formats.delimited._NULL", "no such cell")
+    patch.setattr("spectrail.data.infer.resolve.check_cells", lambda *_: [])
+    patch.setattr("spectrail.data.symbols.numeric.numbers_in", lambda *_: None)
+    noted = SpanCounts.of
+    patch.setattr(SpanCounts, "of", lambda span: replace(noted(span), signs=None))
+
+
+def test_an_earlier_store_stops_for_numbers_that_it_took_for_labels(build, tmp_path, monkeypatch):
+    rows = export(visits(300), amount=lambda r: str(7 * (r["visit"] // 2)))
+    with monkeypatch.context() as patch:
+        read_as_version_0_2(patch)
+        build({"log.jsonl": rows}, attribute="amount", basis_from=None)
+    assert follow(build)[1] == ["old-attribute"]
+    assert job_of(tmp_path / "store").coder.attributes["amount"].is_binned
+
+
+def test_an_earlier_store_stops_for_a_table_with_no_header(build, monkeypatch):
+    with monkeypatch.context() as patch:
+        read_as_version_0_2(patch)
+        build({"t.csv": "red,1.5\n" + "red,2.5\nblue,3\n" * 9}, family="tree", basis_from=None)
+    with pytest.raises(spectrail.InputError, match="--accept no-header"):
+        build()
+
+
 @pytest.mark.parametrize(
     ("files", "kind"),
     [
@@ -676,13 +704,8 @@ def test_the_docs_list_every_finding():
     ],
 )
 def test_a_store_of_an_earlier_release_is_checked_once(build, tmp_path, monkeypatch, files, kind):
-    with monkeypatch.context() as patch:  # as version 0.2 read a log
-        patch.setattr("spectrail.update.checks.findings_in", lambda *_: [])
-        patch.setattr("spectrail.update.mirror.check_read", lambda *_: None)
-        patch.setattr("spectrail.workers.episodes.read.note_signs", lambda *_: None)
-        patch.setattr("spectrail.data.formats.delimited._NULL", "no such cell")
-        noted = SpanCounts.of
-        patch.setattr(SpanCounts, "of", lambda span: replace(noted(span), signs=None))
+    with monkeypatch.context() as patch:
+        read_as_version_0_2(patch)
         build(files)
     assert follow(build)[1] == [kind] * bool(kind)
     assert_holds(tmp_path, RIGHT)

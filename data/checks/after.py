@@ -25,6 +25,7 @@ _FEWEST_ODD_TIMES = 20  # rows. A log in which fewer matter is small, and the pr
 _FEWEST_OF_A_FILE = 20  # events
 _NEARLY_ALL_UNKNOWN = 0.95  # of the events. With fewer, the log may be the right one on a bad day.
 _FEWEST_UNKNOWN = 100  # events
+_LONG_PAUSE = 3  # times --idle, which one pause in a hundred exceeds
 _PLACEHOLDERS = 5 * 10**18  # sort keys beyond 2128, as that of 9999-12-31
 
 
@@ -187,16 +188,28 @@ def _stray_time(read: Read) -> Finding | None:
     days = last_days((day for each in _signs(parts, "latest") for day in each), layout)
     silences = [later[0] - earlier[1] for earlier, later in pairwise(days)]
     is_time, events = layout.order_kind == "time", sum(part.events for part in parts)
+    few = min(SMALL_SHARE * events, MOST_STRAYS)
     for place in range(len(days) - 1, 0, -1):
         rows, silence = sum(day[2] for day in days[place:]), silences[place - 1]
         is_future = is_time and days[place - 1][1] <= time.time_ns() + DAY < days[place][0]
-        if rows > min(SMALL_SHARE * events, MOST_STRAYS) and not is_future:
+        if (rows > few or _has_dwindled(days[:place], silence, layout.idle, few)) and not is_future:
             continue
         # The first night of a log has no other to be compared with.
         usual = max([DAY / 2 * is_time, *silences[: place - 1]])
         if silence >= layout.idle / 4 and silence > 2 * usual:
             return _strays(read, days[place:], days[place - 1][1], silence)
     return None
+
+
+def _has_dwindled(days: list[list[float]], silence: float, idle: float, few: float) -> bool:
+    """Whether these days are the thin tail of a log's slowest episodes, where silences are usual.
+
+    The last two days have few rows. And either the silence is like a slow episode's pause, or too
+    few episodes were running before it to matter.
+    """
+    running = sum(rows for _, last, rows in days if last > days[-1][1] - idle)
+    is_thin = sum(rows for *_, rows in days[-2:]) <= few
+    return is_thin and (silence <= _LONG_PAUSE * idle or running <= few)
 
 
 def _strays(read: Read, days: list[list[float]], end: float, silence: float) -> Finding:

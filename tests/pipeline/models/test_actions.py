@@ -123,7 +123,8 @@ def test_reach_takes_a_first_action(thermostat, timing):
     for action in (0, 1):
         once = thermostat.reach(history, "hot", 1, action=ACTIONS[action])
         assert once == pytest.approx(true_chance_of_hot(HISTORIES[0], [action]), abs=0.02)
-        later = thermostat.reach([*history, (ACTIONS[action], "cold")], "hot", 2, precise=True)
         for precise in (False, True):
+            cold = [*history, (ACTIONS[action], "cold")]
+            later = thermostat.reach(cold, "hot", 2, precise=precise)
             found = thermostat.reach(history, "hot", 3, action=ACTIONS[action], precise=precise)
             assert found == pytest.approx(once + (1 - once) * later, abs=1e-3)

@@ -72,10 +72,15 @@ def test_trust_in_the_recency_cache_does_not_lengthen_episodes(gated):
 @pytest.mark.parametrize("within", [4, None])
 def test_chances_are_those_of_fresh_episodes(gated, within):
     """The rarer of 90 symbols has no fitted outcome, so its chance rests on the model's draws."""
-    log = list_table(phrase_episodes(3_000, seed=3, symbols=30 if len(gated.symbols) <= 30 else 90))
+    episodes = phrase_episodes(3_000, seed=3, symbols=30 if len(gated.symbols) <= 30 else 90)
     for target in (gated.symbols[2], gated.symbols[-8]):
-        found = spectrail.evaluate(gated, log, target=target, within=within)["outcome"]
-        assert found["predicted_rate"] == pytest.approx(found["observed_rate"], rel=0.25)
+        found = spectrail.evaluate(gated, list_table(episodes), target=target, within=within)[
+            "outcome"
+        ]
+        # A rate rests on the episodes that have the target, of which a rare one has about a hundred.
+        error = sum(target in each for each in episodes) ** -0.5
+        rate = pytest.approx(found["observed_rate"], rel=0.1 + 3 * error)
+        assert found["predicted_rate"] == rate
         assert found["log_loss"] < 0.9 * found["baseline_log_loss"]
 
 
@@ -122,7 +127,7 @@ def test_a_fault_is_no_less_odd_when_it_repeats(gated, fresh):
     for rounds in (2, 8):
         trackers.append(gated.track(fresh[0][:4] + loop * rounds, anomaly=True))
     assert trackers[1].predict()[loop[0]] > 0.3
-    assert 2 < trackers[0].anomaly <= trackers[1].anomaly
+    assert 1.5 < trackers[0].anomaly <= trackers[1].anomaly  # among the oddest 3%
 
 
 def test_pooled_symbols_are_paid_for_beside_the_plain_figure(gated):

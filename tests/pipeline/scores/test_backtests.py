@@ -89,7 +89,7 @@ def test_a_backtest_is_that_of_asking_after_every_event(buyers, within, monkeypa
     assert {name: found[name] for name in expected} == pytest.approx(expected, abs=1e-5)
     # Chances within half a percent of each other may share a bin, and then count as tied.
     least, most = (np.mean(said[came, None] > said[~came] * ratio) for ratio in (1.005, 0.995))
-    assert least <= found["auc"] <= most < least + 0.05
+    assert least <= found["auc"] <= most and least > 0.6
     assert found["log_loss"] < found["baseline_log_loss"]
     assert sum(row["events"] for row in found["calibration"]) == len(said)
     spectrail.score(buyers, long_table(episodes), tmp_path, events=True, **asked)

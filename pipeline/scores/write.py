@@ -90,6 +90,9 @@ def score(
             "--false-alarm-rate are about whole episodes. Score twice, and join on the episode."
         )
     until = math.nan if now is None else time_value(now, contents.layout)
+    steps_left = None
+    if loaded.family == "sequence" and not (contents.layout.has_symbols or events):
+        steps_left = contents.predictor.codes.has_end and loaded.shared.forecaster.steps_left()
     looks_ahead = goal or (loaded.family == "sequence" and contents.predictor.time_left)
     if states and loaded.contents.info.get("states_aligned_to", 0) is None:
         logger.warning(
@@ -116,7 +119,7 @@ def score(
             contents.alignment,
             folder.mode_within(log.mode),
         )
-        output = Output(folder.url, names, contents.calibration, *wanted, *own, lists_only)
+        output = Output(folder.url, names, contents.calibration, *wanted, *own, lists_only, steps_left)
         log.work.check(output)
         tasks = list(enumerate(log.sources))
         with folder.replacing(log.runner, output.mode):

@@ -47,6 +47,7 @@ class Output:
     alignment: np.ndarray | None = None  # from the model's own state vectors to those written
     mode: int = OPEN  # the most that a part may allow
     lists_only: bool = False  # no event is scored, so there is no `log_prob` or `anomaly`
+    steps_left: Any = None  # the question, solved, where events have no symbol to be a target
 
     @property
     def ranked_by(self) -> list[str]:

@@ -28,8 +28,8 @@ class Outlook:
     @property
     def is_wanted(self) -> bool:
         output = self.output
-        is_asked = output.top or output.states or output.target or self.predictor.time_left
-        return bool(is_asked) and not output.events
+        looks_ahead = output.target or output.steps_left or self.predictor.time_left
+        return bool(output.top or output.states or looks_ahead) and not output.events
 
     def add(self, states: np.ndarray, numbers: np.ndarray) -> None:
         """For the episodes with these numbers."""
@@ -61,16 +61,17 @@ class Outlook:
 
     def _far_future(self, states: np.ndarray, is_open: np.ndarray) -> Columns:
         predictor, target = self.predictor, self.output.target
-        names = ["reach", "expected_steps"] * bool(target) + ["time_left"] * bool(
-            predictor.time_left
-        )
+        questions = {"expected_steps": self.output.steps_left} if self.output.steps_left else {}
+        if target:
+            questions = dict(zip(("reach", "expected_steps"), target.questions(), strict=False))
+        names = [*questions, *["time_left"] * bool(predictor.time_left)]
         values = {name: np.zeros(len(states)) for name in names}
         if names and is_open.any():
             situation = predictor.situation(states[is_open])
             silence = np.nan_to_num(self.output.now - predictor.now(situation.states)).clip(0)
-            if target:
+            if questions:
                 following = times.after_silence(situation, silence)
-                for name, question in zip(names, target.questions(), strict=False):
+                for name, question in questions.items():
                     values[name][is_open] = question(situation, following)
             if predictor.time_left:
                 values["time_left"][is_open] = times.time_left(situation, silence).mean()

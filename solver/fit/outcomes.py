@@ -36,6 +36,7 @@ MASKED_SHARE = 0.15  # of the episodes come again without some of their times an
 DECAYS = (0.15, 0.6, 2.0)
 HIDDEN = 32  # for each USUAL_GOALS, or part of that
 STEP_SHARE = 0.15  # of a head's steps, for each network
+REFITS = 4  # of a target, whose mean is served: one alone owes much to the luck of its descent
 LEAST_LOSS = 0.05  # nats; goals weigh more as their loss is smaller, down to here
 _ROWS_FOR_WEIGHTS = 10_000  # enough to estimate each goal's loss, which only scales it
 
@@ -53,6 +54,9 @@ def fit_outcomes(problem: Problem, trial: Predictor) -> tuple[Outcomes, Outcomes
     light = replace(trial, symbols=Blend(trial.codes, (member,), np.ones(1)))
     left = train.position_offsets[1:][train.owners] - np.arange(len(train.owners))
     edges = edges_for(np.quantile(left, 0.99))
+    # Where lives end by a certain age, the prior's long tail would overstate the longest of them.
+    if trial.codes.has_end and edges[-1] < left.max() < 2 * edges[-1]:
+        edges = np.append(edges, left.max())
     groups = [[goal] for goal in goals[:named]] + [goals[named:]] * bool(goals[named:])
     pairs = [_fitted(problem, light, group, edges, (train, held_out)) for group in groups]
     tried, served = (Network.side_by_side(each) for each in zip(*pairs, strict=True))
@@ -94,21 +98,23 @@ def _fitted(
     hidden = HIDDEN * -(-len(goals) // USUAL_GOALS)
     steps = steps_for(len(examples.inputs), int(STEP_SHARE * effort.head_steps * scale**0.5))
 
-    def fitted(taught: Passages, steps: int, decay: float) -> Network:
-        rows, seed = np.arange(len(taught.inputs)), problem.options.seed + DECAYS.index(decay)
-        return fit_network(taught, rows, None, (hidden,), steps, BATCH, seed, decay)
+    def fitted(taught: Passages, steps: int, decays: Sequence[float]) -> list[Network]:
+        rows, seed = np.arange(len(taught.inputs)), problem.options.seed
+        fit = partial(fit_network, taught, rows, None, (hidden,), steps, BATCH)
+        return list(each(lambda n: fit(seed + n, decays[n]), range(len(decays))))
 
-    networks = list(each(partial(fitted, examples, steps), DECAYS))
+    networks = fitted(examples, steps, DECAYS)
     judged, owners = passages_of(
         held_out, prior, goals, edges, most / HELD_OUT_ONE_IN, random, each
     )
     shares = _shares(networks, judged, owners)
     tried = _weighed(networks, shares)
-    if target is None or not (kept := np.flatnonzero(shares[0]).tolist()):
+    if target is None or not (total := shares.sum()):
         return tried, tried
     # A target's episodes are few, so it is worth learning from the held-out ones too.
-    refit = partial(fitted, examples.followed_by(judged), 2 * steps)
-    return tried, _weighed(list(each(refit, [DECAYS[n] for n in kept])), shares[:, kept])
+    picked = shares[0].cumsum().searchsorted(total * (np.arange(REFITS) + 0.5) / REFITS)
+    networks = fitted(examples.followed_by(judged), 2 * steps, [DECAYS[n] for n in picked])
+    return tried, _weighed(networks, np.full((1, REFITS), total / REFITS))
 
 
 def _sources(problem: Problem, parts: Sequence[Episodes], target: int | None) -> list[Source]:

@@ -119,7 +119,9 @@ def score(
             contents.alignment,
             folder.mode_within(log.mode),
         )
-        output = Output(folder.url, names, contents.calibration, *wanted, *own, lists_only, steps_left)
+        output = Output(
+            folder.url, names, contents.calibration, *wanted, *own, lists_only, steps_left
+        )
         log.work.check(output)
         tasks = list(enumerate(log.sources))
         with folder.replacing(log.runner, output.mode):

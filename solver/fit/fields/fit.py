@@ -100,6 +100,7 @@ def _gap_scale(gaps: np.ndarray) -> np.ndarray:
 
 def _without_numbers() -> tuple[Constants, list[Regressions]]:
     indicators, lags = np.zeros((0, 2), np.int64), np.zeros(0, np.int64)
-    constants = Constants(indicators, lags, np.zeros((1, 0)), np.zeros(0), np.zeros((1, 0)))
+    row, none = np.zeros((1, 0)), np.zeros(0)
+    constants = Constants(indicators, lags, row, none, none, row)
     shapes = (1, 1, 0), (1, 0, 0), (1, 0)
     return constants, 2 * [Regressions(np.zeros(1, np.int64), *map(np.zeros, shapes))]

@@ -20,6 +20,7 @@ RIDGES = (1e-9, 1e-6, 1e-5, 1e-4, 3e-4, 1e-3, 3e-3, 1e-2, 3e-2, 0.1, 0.3, 1.0, 1
 CAUTION = 2.0  # c above. Plain GCV has 1, but neighbouring windows are not independent
 LEAST_GAIN = 1e-3  # of the squared error, that a longer window must save
 FUTURE, MOST_RANK = 8, 12  # rows that the predictive state is to foresee, and its size at most
+_LEAST_SPREAD = 64 / ONE  # so that the sums' rounding is not blown up into a feature
 _LEAST_DEVIATION = 2 / ONE  # two steps of the fixed point in which the moments are summed
 
 
@@ -65,12 +66,15 @@ class Moments:
         """For a memory whose regressions look no further back than this."""
         numbers, lags = np.arange(self.numbers), self.statistic.lags
         lags = lags[(lags > 0) & (lags <= longest)]
-        usual = self._tier(self._fit(0))[0][: 1 + self.width - self.numbers]
+        weights, chain, deviations = self._tier(self._fit(0))
+        usual = weights[: 1 + self.width - self.numbers]
+        spreads = np.maximum(np.linalg.norm(chain * deviations, axis=1), _LEAST_SPREAD)
         variances, lagged = self.covariance.diagonal(), numbers + self.width
         squares = variances[numbers] + variances[lagged] - 2 * self.covariance[numbers, lagged]
         changes = np.sqrt(np.maximum(2 / np.pi * squares, _LEAST_DEVIATION**2))
         recent = int(np.count_nonzero(lags == np.arange(1, len(lags) + 1)))
-        return Constants(self.statistic.indicators, lags, usual, changes, self._projection(recent))
+        projection = self._projection(recent)
+        return Constants(self.statistic.indicators, lags, usual, spreads, changes, projection)
 
     def _fit(self, lags: int) -> _Fit:
         """On the event's own indicators and the rows at so many lags."""

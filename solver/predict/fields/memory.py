@@ -54,7 +54,7 @@ class Slots(NamedTuple):
     stop: int
 
 
-@stored_as("indicators lags usual changes projection")
+@stored_as("indicators lags usual spreads changes projection")
 @dataclass(frozen=True, eq=False)
 class Constants:
     """What was fitted of the memory. A model and its holdout model share it, as their heads do."""
@@ -62,6 +62,7 @@ class Constants:
     indicators: np.ndarray  # as in `FieldMoments`
     lags: np.ndarray  # those of its lags that are in use, without 0
     usual: np.ndarray  # (1 + indicators, numbers): each number's mean given the indicators
+    spreads: np.ndarray  # (numbers,): each one's deviation from that mean
     changes: np.ndarray  # (numbers,): the usual size of a change
     projection: np.ndarray  # (1 + recent rows' entries, rank): to the linear predictive state
 
@@ -187,9 +188,10 @@ class FieldMemory:
         shown = np.repeat(np.arange(len(self._shown)), self._shown)
         values = np.concatenate([np.arange(size) for size in [0, *self._shown]])
         means = part(blocks, "means").reshape(count, numbers, N_MEANS)
+        means = means / self.constants.spreads[:, None]  # regimes may dwarf what wear adds
         parts = [
             _softened(part(blocks, "last")),
-            _softened(part(blocks, "means")),
+            _softened(means.reshape(count, numbers * N_MEANS)),
             _softened(means[:, :, 1] - means[:, :, -1]),  # the drift since the episode began
             np.log(part(blocks, "change") / self.constants.changes + 0.1),
             np.arcsinh(part(blocks, "sums") / typical),

@@ -1,9 +1,9 @@
 """The second moments of the numbers over a window of events, in fixed point.
 
-An event's *row* has its standard numbers, and then a 0 or 1 for each *indicator*: a symbol or a
-category that moves the numbers. Its *window* z is a 1 and then the rows at the chosen lags, lag 0
-first. The statistic is the sum of z z' over the events that have a whole window in their episode.
-Every regression of later rows on earlier ones can be solved from it.
+An event's *row* has its standard numbers, and then a 0 or 1 for each *indicator*: a symbol, a
+category or a setting that moves the numbers. Its *window* z is a 1 and then the rows at the chosen
+lags, lag 0 first. The statistic is the sum of z z' over the events that have a whole window in
+their episode. Every regression of later rows on earlier ones can be solved from it.
 
 Rows are rounded to multiples of 2^-16. A null, or a number outside the range, takes the last good
 value of the 16 events before it, or else 0.

@@ -14,6 +14,7 @@ from spectrail.solver.statistics.fields.schema import (
 
 MOST_SPIKES = 24
 _SPIKE_SHARE, _SPIKE_COUNT = 0.01, 10  # the least of the values that one must be
+_MOST_SETTINGS = 8  # values of a number that has no others, such as a machine's set speeds
 _SPIKE_RATIO = 4  # times as common as the values beside it; rounding alone gives about 1
 _HELD_SHARE = 0.05  # of the values, the least that must be repeats
 _OUTER_SHARE = 0.005  # of the values on each side have no say in the scale
@@ -80,6 +81,7 @@ def _spikes(distinct: np.ndarray, counts: np.ndarray) -> tuple[float, ...]:
     steps = np.diff(distinct)
     if is_common.sum() > 2 and (steps[is_common[1:]] > 4 * np.quantile(steps, 0.1)).mean() > 0.5:
         stands_out[:] = True  # a list of prices, whose steps are anything but even
+    stands_out |= len(distinct) <= _MOST_SETTINGS and is_common.all()
     chosen = np.flatnonzero(is_common & stands_out)
     chosen = chosen[np.argsort(-counts[chosen], kind="stable")[:MOST_SPIKES]]
     return tuple(distinct[np.sort(chosen)].tolist())

@@ -6,7 +6,7 @@ import numpy as np
 
 from spectrail.solver.core.episodes import Episodes
 from spectrail.solver.statistics.fields.moments import ONE, FieldMoments
-from spectrail.solver.statistics.fields.schema import SYMBOL, Schema, depths_of
+from spectrail.solver.statistics.fields.schema import ORDINARY, SYMBOL, Schema, depths_of
 
 MOST_INDICATORS = 16  # each widens the window, whose sums grow with the square of its width
 MOST_RECENT = 32  # lags
@@ -54,7 +54,10 @@ def choose_moments(pilot: Episodes, schema: Schema, events: int) -> FieldMoments
 def _indicators(
     pilot: Episodes, schema: Schema, numbers: np.ndarray, depths: np.ndarray
 ) -> np.ndarray:
-    """The codes at which some number is most surely off what its previous value would suggest."""
+    """The codes at which some number is most surely off what its previous value would suggest.
+
+    They are the symbol's, a category's, or those of a *setting*: a number that has only spikes.
+    """
     previous = np.roll(numbers, 1, axis=1) * (depths > 0)
     previous -= previous.mean(axis=1, keepdims=True)
     errors = numbers - numbers.mean(axis=1, keepdims=True)
@@ -62,9 +65,12 @@ def _indicators(
     errors -= slopes[:, None] * previous
     errors /= np.maximum(errors.std(axis=1, keepdims=True), 1e-9)
 
-    columns = [SYMBOL, *(1 + place for place in schema.categories)]
+    spiked = {1 + place for place, number in schema.numbers.items() if number.spikes[1:]}
+    columns = [SYMBOL, *(1 + place for place in schema.categories), *sorted(spiked)]
     codes, found = schema.codes(pilot.symbols, pilot.events, {}, columns), []
-    for column in columns:
+    settings = {column for column in spiked if (codes[column] != ORDINARY).all()}
+    errors[[1 + place in settings for place in schema.numbers]] = 0  # their codes say all
+    for column in (each for each in columns if each not in spiked - settings):
         counts = np.bincount(codes[column])
         sums = np.array([np.bincount(codes[column], each) for each in errors])
         squares = (sums**2).max(axis=0) / np.maximum(counts * (1 - counts / len(depths)), 1)
@@ -73,8 +79,11 @@ def _indicators(
             scores[counts.argmax()] = 0  # the constant stands for the commonest
         found += [(-score, column, code) for code, score in enumerate(scores.tolist())]
     bar = 2 * np.log(len(found) * len(numbers)) + 9  # a squared z-score that chance will not give
-    chosen = [each[1:] for each in sorted(found)[:MOST_INDICATORS] if -each[0] > bar]
-    return np.array(sorted(chosen), np.int64).reshape(-1, 2)
+    chosen: dict[bytes, tuple[int, int]] = {}  # by the events that have it, as columns may agree
+    for score, column, code in sorted(found):
+        if -score > bar and len(chosen) < MOST_INDICATORS:
+            chosen.setdefault(np.packbits(codes[column] == code).tobytes(), (column, code))
+    return np.array(sorted(chosen.values()), np.int64).reshape(-1, 2)
 
 
 def _seasons(

@@ -192,3 +192,25 @@ def test_records_carry_times_attributes_and_actions(tmp_path):
     for found in (tracker, model.track(records)):
         assert found.predict() == pytest.approx(plain.predict())
         assert found.time_to_next().mean == pytest.approx(plain.time_to_next().mean)
+
+
+def engines(count, seed):
+    """Each runs at one of three loads, which move its one sensor far more than its wear does."""
+    random = np.random.default_rng(seed)
+    lives = random.integers(40, 80, count)
+    steps = np.concatenate([np.arange(life) for life in lives])
+    left, load = lives.repeat(lives) - 1 - steps, random.integers(3, size=len(steps))
+    heat = np.take([300, 900, 500], load) + 8 * np.exp(-left / 15) + random.normal(size=len(left))
+    columns = {"episode": np.arange(count).repeat(lives), "step": steps, "heat": heat}
+    return pd.DataFrame(columns | {"load": np.take([0.25, 0.62, 0.84], load), "left": left})
+
+
+def test_the_steps_left_are_read_through_regimes_that_only_a_setting_shows():
+    model = spectrail.fit(engines(150, 0), observation="none", field="heat,load", effort="quick")
+    fresh = engines(100, 1)
+    for least, error in ((8, 3), (38, 12)):  # by its age alone, the error is 11 or more
+        running = fresh[fresh["left"] >= least]
+        said = model.score(running, ends="open")["expected_steps"]
+        assert np.abs(said - least).mean() < error
+    young = model.score(fresh[fresh["step"] == 0], ends="open")["expected_steps"]
+    assert young.mean() == pytest.approx(58.5, abs=4)

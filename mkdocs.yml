@@ -72,6 +72,7 @@ nav:
       - reference/python.md
       - reference/outputs.md
       - reference/server.md
+      - reference/input.md
       - reference/findings.md
       - reference/builds.md
       - reference/tables.md

@@ -24,7 +24,13 @@ COMMANDS = "<!-- docs/hooks.py lists the commands here. -->"
 # What `build` does with a flag, by its `Option.effect`.
 EFFECTS = {"read": "rebase", "basis": "rebase", "solve": "yes", "upkeep": "yes", "run": "no"}
 MOST_LINKS = 2  # for each flag, to the pages that speak of it most
-EXPLAINED_IN = ("guides/*.md", "concepts/*.md", "reference/builds.md", "reference/findings.md")
+EXPLAINED_IN = (
+    "guides/*.md",
+    "concepts/*.md",
+    "reference/builds.md",
+    "reference/input.md",
+    "reference/findings.md",
+)
 
 
 def on_files(files: Files, config: MkDocsConfig) -> Files:

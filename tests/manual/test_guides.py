@@ -94,6 +94,13 @@ def test_the_reference_names_every_key_and_column(after_the_tutorial):
     assert keys(results) - set(named) == set()
 
 
+def test_the_guide_to_reading_mends_its_export(empty_folder):
+    followed("guides/input.md")
+    status = spectrail.status("visits")
+    assert (status["episodes"], status["settings"]["unique"]) == (1000, "event_id")
+    assert spectrail.load("visits").reach(["home"], "receipt") == pytest.approx(0.25, abs=0.03)
+
+
 def test_using_a_model(after_the_tutorial):
     assert "Recall@3" in followed("guides/using.md")
     assert max(row["reach"] for row in read_scores("chances")) > 0.5

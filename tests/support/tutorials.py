@@ -60,7 +60,8 @@ def follow(page, until="\0", places=None):
 
 def _run(line, words):
     """A plain `spectrail` command runs in this process, which has the kernels loaded already."""
-    if words[0] == "spectrail" and not {"|", ">", "&&", "||"} & set(words):
+    is_refused = "# exits with 2" in line  # only the real command turns an error into its code
+    if words[0] == "spectrail" and not {"|", ">", "&&", "||"} & set(words) and not is_refused:
         done = CliRunner().invoke(create_app(), words[1:], catch_exceptions=False)
         code = done.exit_code
     else:

@@ -12,8 +12,8 @@ from spectrail.data.values import arrays, names
 from spectrail.data.values.findings import SMALL_SHARE, Finding, Remedy
 from spectrail.data.values.times import spelt_duration
 
-_NEARLY_ALL = 0.9
-_MOSTLY = 0.8
+_NEARLY_ALL = 0.9  # short of all, so that some dirty rows hide no pattern
+_MOSTLY = 0.8  # short of all, since filters and lost rows leave holes in a numbering
 _FEWEST_PARTS = 20  # that do not open their id
 _MOST_NUMBERS = 1_000  # of one user's sessions
 # Mean nats by which a part's first symbol is likelier as an opening than as the next symbol.

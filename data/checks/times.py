@@ -15,7 +15,7 @@ from spectrail.data.values import arrays, dates, numerals, typed
 from spectrail.data.values.findings import SMALL_SHARE, Finding, Remedy
 from spectrail.data.values.times import DAY, SECOND
 
-_YEAR = 365 * DAY
+_YEAR = 365 * DAY  # in nanoseconds
 _FEWEST_TIMES = 20  # that show how long the log is
 
 

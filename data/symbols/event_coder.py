@@ -25,6 +25,9 @@ log = logging.getLogger("spectrail")
 DEFAULT_SYMBOLS = 10_000
 MAX_SYMBOLS = 65_000  # with actions, (action, observation) pairs
 MAX_ITEMS = 2_000_000  # in a catalogue
+# A long tail makes a catalogue of fewer than DEFAULT_SYMBOLS. Its commonest symbols take a smaller
+# share than a language's do, and so many came once that more must be on their way.
+_FEWEST_ITEMS, _HEAD, _HEAD_SHARE, _ONCE = 1_000, 100, 0.7, 0.05
 NEW_CODES = 1 << 30  # for the hashes of new items: as many as an int32 has room for above the known
 MAX_ACTIONS = 1000  # more suggest a wrong column, and would leave each action few observations
 _EVENTS_TO_JUDGE_UNIQUENESS = 50  # in fewer, an honest column may well not repeat
@@ -210,8 +213,8 @@ def _is_catalogue(counts: np.ndarray, max_symbols: int | None) -> bool:
     """Too many symbols for the dense sketch, or a long tail that is still being discovered."""
     if len(counts) > _NEARLY_UNIQUE * counts.sum() and max_symbols is None:
         return False  # nothing repeats, so there is nothing to rank
-    is_spread = counts[:100].sum() < 0.7 * counts.sum() and (counts == 1).mean() > 0.05
-    return len(counts) > DEFAULT_SYMBOLS or (len(counts) > 1_000 and bool(is_spread))
+    is_spread = counts[:_HEAD].sum() < _HEAD_SHARE * counts.sum() and (counts == 1).mean() > _ONCE
+    return len(counts) > DEFAULT_SYMBOLS or (len(counts) > _FEWEST_ITEMS and bool(is_spread))
 
 
 def _choose_actions(columns: list[Any], weights: np.ndarray | None) -> Alphabet | None:

@@ -32,6 +32,7 @@ _FEWEST_TIMES = 13  # distinct ones; a year's months, or fewer, are as well left
 _YEAR_1, _YEAR_10000, _DAY = -62_135_596_800, 253_402_300_800, 86_400  # in seconds
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _EPOCH_SECONDS = (631_152_000, 2_524_608_000)  # 1990 to 2050, in which a number may be a time
+# A table's times seldom cover more, where ids of that size scatter over decades.
 _FEW_YEARS = 10 * 365 * _DAY
 _MANY_TIMES = 1_000  # rows; in so many, numbers that never repeat would be left out as ids
 _END_OF_INT64 = 9.22e18  # pandas' first and last timestamps lie beyond it
@@ -90,8 +91,8 @@ def epoch_spelling_of(name: str, chunks: Sequence[pa.Array]) -> Spelling | None:
             is_counter = np.median(np.abs(steps)) == 1 == np.abs(steps).min()
             spelling = {"zone": None, "format": None, "day_first": None, "unit": unit}
             is_varied = len(np.unique(numbers)) >= _FEWEST_TIMES
-            span = np.ptp(np.quantile(numbers, [MOST_STRAYS, 1 - MOST_STRAYS]))
-            is_scattered = 2 * len(numbers) < span < _FEW_YEARS * per_second
+            extent = np.ptp(np.quantile(numbers, [MOST_STRAYS, 1 - MOST_STRAYS]))
+            is_scattered = 2 * len(numbers) < extent < _FEW_YEARS * per_second
             is_scattered &= len(numbers) >= _MANY_TIMES and is_whole(numbers)
             is_likely = names.is_timely(name) or (is_ordered and not is_counter) or is_scattered
             return spelling if is_varied and is_likely else None

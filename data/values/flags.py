@@ -98,13 +98,13 @@ class ReadSettings(Flags):
     )
     gap: str | None = _rows(
         "Cut an id's events into episodes wherever it pauses for longer than this, such as 30m.",
-        "SPAN",
+        "DURATION",
         families=_SEQUENCE,
     )
     idle: str | None = _rows(
         "An episode is still running until it has been silent this long. It cuts nothing. "
         "Inferred by default; none takes every episode as ended.",
-        "SPAN|auto|none",
+        "DURATION|auto|none",
         keeps_none=True,
         parse=lambda text: {"auto": None, "none": "none"}.get(text.lower(), text),
         families=_SEQUENCE,

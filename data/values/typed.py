@@ -21,7 +21,7 @@ _CODE = r"^(-?0[0-9]|\+|[0-9]+[eE][0-9]+$|-?[0-9]{19})"  # looks like a number, 
 _WITH_UNIT = r"^(\p{Sc} ?-?[0-9][0-9.,]*|-?[0-9][0-9.,]*( ?[\p{Sc}%]| [^0-9 ]{1,4}))$"
 YEAR_1990 = 63 * 10**16  # nanoseconds since 1970
 _UNSET_CLOCK = 10**8  # a device that never learnt the time counts seconds from 1970, up to 1973
-_MOST_UNITS = 5
+_MOST_UNITS = 5  # different endings; a column of amounts has few, and one of codes many
 _MOSTLY = 0.75  # short of all, so that placeholders and unset clocks hide no column of times
 _MANY = 50  # distinct numbers, above which a column surely holds measurements
 

@@ -14,6 +14,7 @@ from spectrail.cli.wording import counted
 from spectrail.errors import InputError
 
 SHOWN = 10  # outcomes printed for a person, unless --top says otherwise
+LEAST_SHOWN = 0.0005  # a smaller chance would round to 0.0%
 BAR = 30  # characters for a chance of one, which leaves a line room for the symbol
 
 Symbols = Annotated[
@@ -204,7 +205,7 @@ def forecast(
 
 def _described(field: dict[str, Any], top: int) -> str:
     if "values" in field:
-        listed = [each for each in field["values"][:top] if each["probability"] >= 0.0005]
+        listed = [each for each in field["values"][:top] if each["probability"] >= LEAST_SHOWN]
         named = ("(null)" if each["value"] is None else each["value"] for each in listed)
         return ", ".join(
             f"{n} {percent(e['probability'])}" for n, e in zip(named, listed, strict=True)
@@ -213,7 +214,7 @@ def _described(field: dict[str, Any], top: int) -> str:
     said = (
         f"mean {field['mean']:.6g}, median {field['median']:.6g}; 90% from {low:.6g} to {high:.6g}"
     )
-    return said + (f"; null {percent(field['null'])}" if field["null"] >= 0.0005 else "")
+    return said + (f"; null {percent(field['null'])}" if field["null"] >= LEAST_SHOWN else "")
 
 
 def _known(model: Any, times: str | None, given: list[str] | None) -> dict[str, Any]:
@@ -322,7 +323,7 @@ def _show(chances: dict[Any, float], top: int | None) -> None:
     rows = [("(end)" if o["symbol"] is None else o["symbol"], o["probability"]) for o in shown]
     if rest:
         rows.append((f"({len(rest):,} more)", sum(o["probability"] for o in rest)))
-    if outcome["other"] >= 0.0005:
+    if outcome["other"] >= LEAST_SHOWN:
         rows.append(("(other)", outcome["other"]))
     say_table((name, percent(p).rjust(6), "#" * min(BAR, round(BAR * p))) for name, p in rows)
 

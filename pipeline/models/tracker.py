@@ -26,7 +26,7 @@ _FORMAT = "1"
 _ONE = np.ones(1)
 
 
-class Oddness(NamedTuple):
+class Nonconformity(NamedTuple):
     """What the anomaly score needs of the steps so far."""
 
     squares: float = 0.0
@@ -42,16 +42,18 @@ class Tracker:
         shared: Shared,
         states: np.ndarray,
         events: int,
-        oddness: Oddness | None,
+        nonconformity: Nonconformity | None,
         action: Any = None,
     ) -> None:
         self._shared, self._book, self._predictor = shared, shared.book, shared.predictor
         self._states = states  # one row, which moves in place
-        self._events, self._oddness = events, oddness
+        self._events, self._nonconformity = events, nonconformity
         self._action = action  # under --action-timing after, that of the last record
 
     def __copy__(self) -> "Tracker":
-        return Tracker(self._shared, self._states.copy(), self._events, self._oddness, self._action)
+        return Tracker(
+            self._shared, self._states.copy(), self._events, self._nonconformity, self._action
+        )
 
     @property
     def events(self) -> int:
@@ -70,9 +72,9 @@ class Tracker:
     @property
     def anomaly(self) -> float:
         """How strange the episode is so far, among unfinished ones: 3 is one in a thousand."""
-        if self._oddness is None:
+        if self._nonconformity is None:
             raise InputError("This tracker keeps no score. Get it from `track(anomaly=True)`.")
-        steps, squares, peak = (np.array([each]) for each in (self._events, *self._oddness))
+        steps, squares, peak = (np.array([each]) for each in (self._events, *self._nonconformity))
         evidence = evidence_of(self._predictor.codes, steps, squares, peak, np.ones(1, bool))
         return float(self._shared.contents.calibration.anomaly(evidence)[0])
 
@@ -86,7 +88,7 @@ class Tracker:
         symbols, when = np.array([self._book.code(event, self._events == 0)], np.int32), None
         if time is not None:
             when = self._book.time_values([time], self._predictor.now(self._states)[0])
-        if self._oddness is None:
+        if self._nonconformity is None:
             self._predictor.advance(self._states, Events(symbols, when))
             self._events, self._action = self._events + 1, None
         else:
@@ -209,23 +211,23 @@ class Tracker:
         """ASCII text from which `SequenceModel.restore` goes on exactly, in any process."""
         numbers = base64.b64encode(self._states.astype("<f8").tobytes()).decode()
         body = f"{_FORMAT}:{self._shared.fingerprint}:{self._events}:{numbers}"
-        if self._oddness is not None:
-            body += f":{self._oddness.squares!r}:{self._oddness.peak!r}"
+        if self._nonconformity is not None:
+            body += f":{self._nonconformity.squares!r}:{self._nonconformity.peak!r}"
         if self._action is not None:
             body += f":{self._book.action_codes([self._action], False)[0]}"
         return f"{body}:{_checksum(body)}"
 
     def _follow(self, history: History, episode: Episodes) -> None:
         events = history.events
-        if self._oddness is None:
+        if self._nonconformity is None:
             self._predictor.follow(episode, self._states)
         else:  # judged just as `score` judges it
             new, coder = self._book.new_events(events, episode.symbols), self._shared.contents.coder
             sums = sum_steps(
                 self._predictor, coder, episode, new, self._states, self._take_states, True
             )
-            squares, peak = self._oddness
-            self._oddness = Oddness(
+            squares, peak = self._nonconformity
+            self._nonconformity = Nonconformity(
                 squares + float(sums.squares[0]), max(peak, float(sums.peak[0]))
             )
         self._events, self._action = self._events + len(events), history.next_action
@@ -261,7 +263,7 @@ def track(
     read, states = shared.book.records.read(history), shared.predictor.start()
     if given := shared.book.attribute_codes(attributes):
         shared.predictor.set_attributes(states, given)
-    tracker = Tracker(shared, states, 0, Oddness() if anomaly else None)
+    tracker = Tracker(shared, states, 0, Nonconformity() if anomaly else None)
     if read.events or times is not None:
         tracker._follow(read, shared.book.episode(read, False, times))
     return tracker
@@ -284,7 +286,7 @@ def restore(shared: Shared, saved: str | bytes) -> Tracker:
     states = np.frombuffer(base64.b64decode(numbers), "<f8").astype(np.float64)[None]
     action = [*shared.book.actions, None][int(sums.pop())] if len(sums) % 2 else None
     return Tracker(
-        shared, states, int(events), Oddness(*map(float, sums)) if sums else None, action
+        shared, states, int(events), Nonconformity(*map(float, sums)) if sums else None, action
     )
 
 

@@ -122,7 +122,7 @@ class SavedOptions(ReadSettings):
         choices=("quick", "standard", "thorough"),
     )
 
-    window: str | None = _upkeep("Keep only the newest days, such as 30d.", "SPAN")
+    window: str | None = _upkeep("Keep only the newest days, such as 30d.", "DURATION")
     keep_missing: bool = _upkeep(
         "Keep what was counted of a date partition after its files are deleted.", default=False
     )

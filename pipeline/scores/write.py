@@ -29,8 +29,8 @@ from spectrail.scores.flags import LogFlags, as_model, solved, target_of
 from spectrail.scores.logs import SPILL_PREFIX, Prepared, apply_to_log, as_sources
 from spectrail.storage.objects import TEMPORARY, Objects, absolute, open_objects
 from spectrail.storage.permissions import mode_after
-from spectrail.workers.scores.clock import Clock, is_credible
 from spectrail.workers.scores.parts import PART, Output, highest, write_scores
+from spectrail.workers.scores.sources import Clock, is_credible
 
 logger = logging.getLogger("spectrail")
 

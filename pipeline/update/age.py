@@ -5,7 +5,7 @@ from typing import Any
 
 from spectrail.state.catalog import Catalog
 from spectrail.state.manifest import Manifest
-from spectrail.storage.upgrade.hashes import stranger_key
+from spectrail.storage.upgrade.hashes import unknown_key
 from spectrail.workers.task.receipts import Counts
 
 # Times the log that the basis was chosen from. All such rebases together then read only a seventh
@@ -42,8 +42,8 @@ def parts_of_the_night(manifest: Manifest, catalog: Catalog) -> list[Counts]:
 def facts_of_the_log(facts: dict[str, Any], catalog: Catalog) -> dict[str, Any]:
     """A new basis's facts, with what the whole log showed of it. Later nights are held to these."""
     total = catalog.counts()
-    commonest = _strangers(catalog).most_common(MOST_USUAL)
-    usual = {stranger_key(label): n / total.events for label, n in commonest}
+    commonest = _unknowns(catalog).most_common(MOST_USUAL)
+    usual = {unknown_key(label): n / total.events for label, n in commonest}
     share = max(total.unknown_share, facts["unknown_share"])
     return facts | {
         "unknown_share": share,
@@ -66,10 +66,10 @@ def reason_to_rebase(facts: dict[str, Any], catalog: Catalog, fresh: frozenset[s
     is_new = night.unknown >= FEWEST_UNKNOWN and night.unknown_share > 2 * expected + NIGHT_MARGIN
     if is_new and total.unknown_share > 1.5 * usual + LOG_MARGIN:
         return f"{night.unknown_share:.1%} of the new data has symbols that the basis lacks"
-    # One common stranger is lost in the share of a long tail, or of a table's many columns.
-    overall = _strangers(catalog)
-    for label, events in _strangers(catalog, fresh).most_common(MOST_USUAL):
-        own = facts["strangers"].get(stranger_key(label), facts["unlisted_share"])
+    # One common unknown value is lost in the share of a long tail, or of a table's many columns.
+    overall = _unknowns(catalog)
+    for label, events in _unknowns(catalog, fresh).most_common(MOST_USUAL):
+        own = facts["strangers"].get(unknown_key(label), facts["unlisted_share"])
         is_common = events >= FEWEST_UNKNOWN and events > (2 * own + COMMON_MARGIN) * night.events
         if is_common and overall[label] > (1.5 * own + LOG_MARGIN) * total.events:
             return f"{events / night.events:.0%} of the new data has {label}, which the basis lacks"
@@ -90,9 +90,9 @@ def _new_item_share(catalog: Catalog) -> float:
     return sum(span.new for span in catalog.spans) / catalog.counts().events
 
 
-def _strangers(catalog: Catalog, files: frozenset[str] | None = None) -> Counter[str]:
+def _unknowns(catalog: Catalog, files: frozenset[str] | None = None) -> Counter[str]:
     counts: Counter[str] = Counter()
     for span in catalog.spans:
-        if span.strangers and (files is None or span.name in files):
-            counts.update(span.strangers)
+        if span.unknowns and (files is None or span.name in files):
+            counts.update(span.unknowns)
     return counts

@@ -19,8 +19,7 @@ from spectrail.storage.layout import generation_folder
 from spectrail.storage.upgrade.hashes import choice_of
 from spectrail.workers.episodes.idle import with_inferred_idle
 from spectrail.workers.families.registry import FAMILIES
-from spectrail.workers.fit.census import count_unit
-from spectrail.workers.fit.pilot import RowGroup, choose_basis, no_events
+from spectrail.workers.fit.pilot import RowGroup, choose_basis, count_unit, no_events
 from spectrail.workers.task.family import PilotOptions
 from spectrail.workers.task.job import Job, Place
 

@@ -12,7 +12,7 @@ from spectrail.storage.groups import Ref
 from spectrail.storage.layout import fresh_path
 from spectrail.storage.upgrade.models import released_edges
 from spectrail.workers.sums import shards
-from spectrail.workers.sums.listing import Term
+from spectrail.workers.sums.total import Term
 from spectrail.workers.task.job import Job
 
 SMALL_LAYER_BYTES = 1 << 20  # rewriting so little costs less than keeping it apart

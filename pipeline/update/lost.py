@@ -10,7 +10,7 @@ from spectrail.state.catalog import Catalog
 # On ordinary days of a real shop, no symbol fell below a fifth of its usual share. So one that
 # never does is steady, and a steady one that falls to half of that is lost.
 STEADY_SHARE = 1 / 5
-LOST_SHARE = 1 / 10
+LOST_SHARE = 1 / 10  # half of STEADY_SHARE, so that a usual lull is not taken for a loss
 # Events that a part of the log should have had of a symbol. By Poisson, one or none then come by
 # chance once in 500,000 times, and once in 300 if the day was only half as busy for it.
 FEWEST_EXPECTED = 16
@@ -19,7 +19,7 @@ FEWEST_USUAL = 30  # events behind a usual share, which is then right to about a
 FEWEST_TO_SHOW_A_LULL = 3  # expected events; of fewer, none come by chance too often
 REMEMBERED_PARTS = 28  # four weeks of days, so that a symbol that rests at weekends is not steady
 MOST_LULLS = 1 / 5  # of the symbols, in a file that is like the rest of the log
-_MOST_NAMED = 3
+_MOST_NAMED = 3  # lost symbols in the message, which stays one sentence
 
 
 def lost_symbols(catalog: Catalog, served_generation: int, alphabet: Any) -> str | None:

@@ -14,8 +14,13 @@ from spectrail.workers.ingest.suspicions import Suspicions
 from spectrail.workers.spill.probe import UnitRanges, probe
 from spectrail.workers.spill.ranges import key_ranges
 from spectrail.workers.spill.runs import HIGHEST, KeyRange
-from spectrail.workers.sums.listing import Term, sparse_statistics
-from spectrail.workers.sums.total import Total, sum_to_partial, sum_to_total
+from spectrail.workers.sums.total import (
+    Term,
+    Total,
+    sparse_statistics,
+    sum_to_partial,
+    sum_to_total,
+)
 from spectrail.workers.task.job import Job
 from spectrail.workers.task.receipts import Receipt
 

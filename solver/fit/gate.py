@@ -22,13 +22,13 @@ from spectrail.solver.predict.gate import Gate
 from spectrail.solver.predict.predictor import Predictor
 from spectrail.solver.statistics.ngrams import NgramCounts
 
-FEWEST_POSITIONS = 2_000  # to fit on and to judge on; with fewer, a gain cannot be told from luck
+FEWEST_POSITIONS = 2_000  # to fit on and to judge on; with fewer, a gain cannot be told from noise
 COST = 1e-3  # nats a position, since the gate makes every step slower
 HIDDEN = (32,)  # wider gates were no better on the public logs
-BATCH = 512
-MOST_PASSES = 24
+BATCH = 512  # positions a step; twice a head's, since the gate has few weights and each is cheap
+MOST_PASSES = 24  # over the positions, so that a small log is not learnt by heart
 PRIOR_EVENTS = 20  # in a symbol's rate of ends
-_POSITIONS_AT_ONCE = 16_384
+_POSITIONS_AT_ONCE = 16_384  # bounds the memory of the members' chances
 
 
 def with_gate(problem: Problem, solution: Solved) -> Solved:

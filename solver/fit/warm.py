@@ -3,7 +3,7 @@
 Whatever is counted is counted again, under the settings that the last fresh solve chose. The
 hidden Markov models take a step of EM. The networks are kept: each only corrects the counts and
 the members that it reads, and those have moved. So a night costs little, and answers move with
-the data and not with the luck of a new search.
+the data and not with the randomness of a new search.
 """
 
 import math

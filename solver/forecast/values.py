@@ -204,12 +204,12 @@ def _table(
     lows, highs = np.append(1, edges), np.append(edges, 2 * edges[-1])
     if goal.is_end:
         never = np.zeros(len(masses))
-        worths, evenly = np.diff(passage.steps[:, :-1], axis=1, prepend=0), (lows + highs - 1) / 2
+        values, evenly = np.diff(passage.steps[:, :-1], axis=1, prepend=0), (lows + highs - 1) / 2
     else:
         never = np.maximum(passage.open - by_then[:, -1], 0) + LEAST_MASS
-        worths = np.diff(np.minimum(by_then, by_horizon), axis=1, prepend=0)
+        values = np.diff(np.minimum(by_then, by_horizon), axis=1, prepend=0)
         evenly = np.clip((horizon - lows) / (highs - lows), 0, 1)
-    parts = masses + LEAST_MASS, never, worths.clip(0) + LEAST_MASS * evenly, 0 * never
+    parts = masses + LEAST_MASS, never, values.clip(0) + LEAST_MASS * evenly, 0 * never
     return np.column_stack(parts)
 
 

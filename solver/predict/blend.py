@@ -93,7 +93,7 @@ class Blend:
 
     @property
     def judges_apart(self) -> bool:
-        """Whether a step's oddness comes from the members alone."""
+        """Whether a step's nonconformity comes from the members alone."""
         return bool(self._judges)
 
     def start(self, started: bool = True) -> np.ndarray:

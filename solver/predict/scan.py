@@ -27,7 +27,7 @@ from spectrail.solver.statistics.fields.schema import FIELD
 from spectrail.solver.statistics.time_bins import TimeBins
 
 POSITIONS_AT_ONCE = 4_096  # their features and chances stay in the second-level cache
-USUAL_RARITY = 2.0  # nats of a gap's two-sided tail that add nothing to a step's oddness
+USUAL_RARITY = 2.0  # nats of a gap's two-sided tail that add nothing to a step's nonconformity
 _NONE = np.zeros(0, np.int64)
 
 OnStates = Callable[[np.ndarray, np.ndarray], None]
@@ -37,12 +37,12 @@ class Steps(NamedTuple):
     """A value for each position; zero at an end that was not seen."""
 
     surprisal: np.ndarray  # nats of the symbol, given its action
-    oddness: np.ndarray  # nats, for the anomaly score; see docs/guides/anomalies.md
+    nonconformity: np.ndarray  # nats that the anomaly score ranks, as in conformal prediction
     log_density: np.ndarray  # of the gap; NaN where there is none
 
 
 class FieldSteps(NamedTuple):
-    """The same of the fields, where the episodes have any. They count in `Steps.oddness` too."""
+    """The same of the fields, if there are any. They count in `Steps.nonconformity` too."""
 
     surprisal: np.ndarray  # nats of them all, given the symbol and the gap
     worst: np.ndarray  # the strangest one's number
@@ -72,8 +72,8 @@ class Scan:
         return self.distinct.surprisal[self._positions]
 
     @property
-    def oddness(self) -> np.ndarray:
-        return self.distinct.oddness[self._positions]
+    def nonconformity(self) -> np.ndarray:
+        return self.distinct.nonconformity[self._positions]
 
     @property
     def log_density(self) -> np.ndarray:
@@ -122,7 +122,7 @@ def scan(
         )
         _score(reading, into)
         if lifted is not None:
-            into.oddness[:] = np.maximum(into.oddness - (into.surprisal - lifted), 0)
+            into.nonconformity[:] = np.maximum(into.nonconformity - (into.surprisal - lifted), 0)
             into.surprisal[:] = lifted
         if fields:
             _score_fields(reading, into, fields, starts[rows.start])
@@ -258,7 +258,7 @@ def _score(reading: Reading, into: Steps) -> None:
         return nats(given_actions(asked, reading.query, predictor.codes))
 
     judges = reading.chances.judges
-    into.oddness[:] = sum(map(plain_nats, judges)) / len(judges)
+    into.nonconformity[:] = sum(map(plain_nats, judges)) / len(judges)
     if not (predictor.adjustment and predictor.summary):
         into.surprisal[:] = plain_nats(reading.chances.asked)
     else:
@@ -269,7 +269,7 @@ def _score(reading: Reading, into: Steps) -> None:
             masked = reading.features.copy()
             masked[:, predictor.summary.of_symbols :] = 0
             explained = nats(reading.adjusted(masked)) - into.surprisal
-            into.oddness[:] = np.maximum(into.oddness - explained, 0)
+            into.nonconformity[:] = np.maximum(into.nonconformity - explained, 0)
     if predictor.gaps and TIME in reading.episodes.events and reading.summaries is not None:
         timed = np.flatnonzero(~np.isnan(gaps := reading.gaps()))
         inputs = predictor.duration_inputs(reading.features, reading.masses)
@@ -279,7 +279,7 @@ def _score(reading: Reading, into: Steps) -> None:
             start = predictor.gap_start(reading.summaries[some], inputs[some], symbols)
             chances = predictor.gaps.chances(start)
             into.log_density[some], rarity = _judged(predictor.gaps.bins, chances, gaps[some])
-            into.oddness[some] += rarity
+            into.nonconformity[some] += rarity
 
 
 def _lifted_surprisal(predictor: Predictor, episodes: Episodes, states: np.ndarray) -> np.ndarray:
@@ -299,9 +299,9 @@ def _score_fields(reading: Reading, steps: Steps, into: FieldSteps, first: int) 
     at = np.flatnonzero(episodes.at_positions(np.ones(len(episodes.symbols), bool), False))
     found = model.surprise(summary.field_blocks(reading.summaries)[at], episodes)
     into.surprisal[first + at], into.worst[first + at] = found.nats.sum(axis=1), found.worst
-    into.is_to_blame[first + at] = found.oddness > steps.oddness[at]
+    into.is_to_blame[first + at] = found.nonconformity > steps.nonconformity[at]
     into.totals[:] += found.nats.sum(axis=0)
-    steps.oddness[at] += found.oddness
+    steps.nonconformity[at] += found.nonconformity
 
 
 def _judged(bins: TimeBins, chances: np.ndarray, gaps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -74,7 +74,7 @@ def released_shard_digest(*columns: Any) -> bytes:
     return digest.digest()
 
 
-def stranger_key(label: str) -> str:
+def unknown_key(label: str) -> str:
     """Stands for a value that the basis lacks, in a manifest, which outlives the log's rows."""
     return _hashed([label])[:12]
 

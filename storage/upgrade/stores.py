@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from spectrail.storage.remote import without_credentials
-from spectrail.storage.upgrade.hashes import stranger_key
+from spectrail.storage.upgrade.hashes import unknown_key
 
 Json = dict[str, Any]
 
@@ -51,7 +51,7 @@ def current_manifest(saved: Json, format: int) -> Json:
         facts |= {"strangers": {}, "unlisted_share": facts["unknown_share"]}
     if facts["sparse"]:  # the total's group held the sparse counts too
         sketched = sketched | {"layers": [sketched["total"]]}
-    facts["strangers"] = {stranger_key(label): n for label, n in facts["strangers"].items()}
+    facts["strangers"] = {unknown_key(label): n for label, n in facts["strangers"].items()}
     settings = saved["settings"] | {
         "logs": list(map(without_credentials, saved["settings"]["logs"]))
     }

@@ -16,7 +16,12 @@ from spectrail.workers.task.receipts import Counts
 
 FEWEST_TO_JUDGE = 200  # events or rows
 MOST_COMPARED = 50_000  # which show the differences that hold a version back many times over
-BROKEN_SHARE = 0.5
+# The rules of docs/reference/builds.md. A hold stops a nightly job, so each margin is wide enough
+# that only a broken night should pass it.
+BROKEN_SHARE, BROKEN_RISE = 0.5, 0.3  # null or unknown: most of the night, and far above the usual
+DRIFT_TIMES, DRIFT_NATS = 1.5, 0.2  # over the usual loss; the nats protect a log of very low loss
+STUCK_SHARE = 0.95  # of the night that is one value
+WORSE_SHARE, WORSE_NATS = 0.05, 0.035  # over the served model's loss; the second is 0.05 bits
 
 
 @dataclass(frozen=True)
@@ -38,7 +43,7 @@ def broken_by_counts(days: Sequence[Counts], usual: Counts) -> str | None:
             ("is null", day.null_share, usual.null_share),
             ("has values that the model does not know", day.unknown_share, usual.unknown_share),
         ):
-            if share > max(BROKEN_SHARE, usual_share + 0.3):
+            if share > max(BROKEN_SHARE, usual_share + BROKEN_RISE):
                 return (
                     f"{share:.0%} of a night's new data {what}, against {usual_share:.0%} as a rule"
                 )
@@ -143,7 +148,7 @@ class Judge:
             min(self._known.scored.sum(), self._incumbent.usual.events // 10) >= FEWEST_TO_JUDGE
         )
         # After a symbol that it does not know, any model is lost for a while.
-        if not is_enough or self._novelty > 0.02 or not self._scores_over(1.5, 0.2):
+        if not is_enough or self._novelty > 0.02 or not self._scores_over(DRIFT_TIMES, DRIFT_NATS):
             return None
         return (
             f"the served model scores {self._shown(self._known.mean)} on the new data, against "
@@ -154,7 +159,7 @@ class Judge:
         if len(self._fresh) < FEWEST_TO_JUDGE or not len(self._trial.held_out):
             return None
         now, usual = map(self._measure.blank_share, (self._fresh, self._trial.held_out))
-        if now <= max(BROKEN_SHARE, usual + 0.3):
+        if now <= max(BROKEN_SHARE, usual + BROKEN_RISE):
             return None
         return f"{now:.0%} of the new data's cells are null, against {usual:.0%} as a rule"
 
@@ -162,7 +167,7 @@ class Judge:
         if min(self._fresh.scored, self._trial.held_out.scored) < FEWEST_TO_JUDGE:
             return None
         now, usual = map(self._measure.sameness, (self._fresh, self._trial.held_out))
-        if now < 0.95 or 1 - now > (1 - usual) / 8 or usual > 0.97:
+        if now < STUCK_SHARE or 1 - now > (1 - usual) / 8 or usual > 0.97:
             return None
         return f"{now:.0%} of the new data repeats one value, against {usual:.0%} as a rule"
 
@@ -173,13 +178,13 @@ class Judge:
             return None
         before, after, error = compared
         excused = 3 * self._novelty  # new symbols rightly take probability from the old ones
-        if after - before - excused <= max(0.05 * before, 0.035, 3 * error):
+        if after - before - excused <= max(WORSE_SHARE * before, WORSE_NATS, 3 * error):
             return None
         # If the new data is as usual, the earlier data may be the bad part, since removed.
         today = _Tried(self._measure, new, self._new_coder).against(
             self._trial.predictor, self._coder
         )
-        if today and today[0] <= today[1] and not self._scores_over(1.05, 0):
+        if today and today[0] <= today[1] and not self._scores_over(1 + WORSE_SHARE, 0):
             return None
         return (
             f"it scores {self._shown(after)} on earlier held-out data, where version "

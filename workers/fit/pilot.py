@@ -1,6 +1,9 @@
-"""Choosing a basis from a pilot: a small part of the log, drawn evenly over it."""
+"""Choosing a basis from a pilot: a small part of the log, drawn evenly over it.
 
-from collections.abc import Callable, Iterator, Sequence
+Where a pilot would get the vocabulary wrong, a *census* first counts the symbols of the whole log.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
@@ -9,18 +12,21 @@ import numpy as np
 import pyarrow as pa
 
 from spectrail.data.read import batches as reading
+from spectrail.data.read.batches import EventBatch, read_events
+from spectrail.data.symbols.event_coder import MAX_ACTIONS, MAX_ITEMS, Census
 from spectrail.data.symbols.naming import Naming
+from spectrail.data.symbols.tally import ValueTally
 from spectrail.data.values import arrays, ids
 from spectrail.data.values.layout import Layout
 from spectrail.errors import InputError
 from spectrail.solver.core.statistic import SparseStatistic
 from spectrail.storage.groups import Ref
-from spectrail.workers.fit.census import join_counts
+from spectrail.workers.episodes.read import owners_of
 from spectrail.workers.sample.keep import ALL_HASHES, sample_hash
 from spectrail.workers.task.coders import pack_coder
 from spectrail.workers.task.family import Family, PilotOptions
 from spectrail.workers.task.job import Place
-from spectrail.workers.task.spans import Span
+from spectrail.workers.task.spans import Span, Unit
 
 PILOT_EVENTS = 2_000_000  # read in about a second; a context of one event in 100,000 shows 20 times
 PILOT_BYTES = 160 << 20  # of the values that it holds, so that long symbols cannot fill the memory
@@ -28,6 +34,9 @@ _PLACES = 32  # row groups drawn on, at least, so that no one day or shard shape
 _OVERREAD = 6  # rows read for each one kept, at most, which bounds the time that it takes
 _BATCH = 32_768  # rows: enough to hold whole episodes, and to show whether ids take turns
 _READERS = 4  # threads, each of which holds a decoded batch
+_SLACK = 1.25  # a log only this much larger than a pilot is read whole, which misses no symbol
+# Ids take turns if most rows start a run of their own, and there are many of them.
+_TURNS_SHARE, _FEWEST_TAKING_TURNS = 0.7, 500
 
 RowGroup = tuple[Span, int]  # one row group, and its events
 _Drawn = tuple[Span, Any]  # and a batch of it
@@ -76,7 +85,7 @@ def draw_events(
     groups: Sequence[RowGroup], layout: Layout, wanted: int, threads: int
 ) -> list[_Drawn]:
     drawn = []
-    if sum(size for _, size in groups) > wanted * 1.25 and _is_interleaved(groups, layout):
+    if sum(size for _, size in groups) > wanted * _SLACK and _is_interleaved(groups, layout):
         drawn = _by_id(groups, layout, wanted, threads)
     return drawn or draw(
         groups, layout, lambda *how: map(_compact, reading.read_events(*how)), wanted
@@ -112,7 +121,9 @@ def draw(
     """Whole batches, from many row groups, and from all along those that are large."""
     total = sum(size for _, size in groups)
     chosen = _evenly(groups, max(_PLACES, -(-wanted * len(groups) * 5 // (4 * max(total, 1)))))
-    share = min(wanted / max(sum(size for _, size in chosen), 1), 1) if total > wanted * 1.25 else 1
+    share = (
+        min(wanted / max(sum(size for _, size in chosen), 1), 1) if total > wanted * _SLACK else 1
+    )
     stride = min(1 / share, _OVERREAD) if len(chosen) < _PLACES else 1
     rows = min(_BATCH, max(wanted // (4 * _PLACES), 64))
     drawn, kept = [], 0
@@ -154,7 +165,7 @@ def _is_interleaved(groups: Sequence[RowGroup], layout: Layout) -> bool:
         if batch.ids is not None and batch.offsets is None:
             starts = ids.run_starts(batch.ids)
             distinct = len(np.unique(ids.id_keys(batch.ids, starts)[0]))
-            return len(starts) > 0.7 * len(batch) and distinct > 500
+            return len(starts) > _TURNS_SHARE * len(batch) and distinct > _FEWEST_TAKING_TURNS
     return False
 
 
@@ -194,5 +205,38 @@ def _hashes_of(logged: pa.Array) -> np.ndarray:
 
 def is_whole(groups: Sequence[RowGroup], drawn: Sequence[_Drawn], wanted: int) -> bool:
     """Whether the pilot is the whole log. The size of a text file is only an estimate."""
-    is_small = sum(size for _, size in groups) <= wanted * 1.25
+    is_small = sum(size for _, size in groups) <= wanted * _SLACK
     return is_small and sum(len(batch) for _, batch in drawn) < 3 * wanted
+
+
+def count_batches(batches: Iterable[tuple[EventBatch, np.ndarray]]) -> Census:
+    """Each batch comes with the owners of its events."""
+    census = _empty()
+    for batch, owners in batches:
+        census.observations.add(batch.observation, owners=owners)
+        if batch.action is not None:
+            census.actions.add((batch.action,))
+    return census
+
+
+def count_unit(unit: Unit, place: Place, layout: Layout, ids_per_file: bool) -> Ref:
+    census = count_batches(
+        (batch, owners_of(batch, span.file.name, layout, ids_per_file))
+        for span in unit.spans
+        for batch in read_events(span.file, layout, span.groups, span.days)
+    )
+    arrays = census.observations.to_arrays("observations") | census.actions.to_arrays("actions")
+    return place.writer("scratch").finish({}, arrays)
+
+
+def join_counts(refs: Sequence[Ref], place: Place) -> Census:
+    census = _empty()
+    for group in map(place.open, refs):
+        census.observations.add_stored(group.read_all("observations_"))
+        census.actions.add_stored(group.read_all("actions_"))
+    return census
+
+
+def _empty() -> Census:
+    """With room to spare, so that only symbols too rare to be kept are miscounted."""
+    return Census(ValueTally(2 * MAX_ITEMS), ValueTally(100 * MAX_ACTIONS))

@@ -27,8 +27,8 @@ from spectrail.workers.fit.vocabulary import vocabulary_for
 from spectrail.workers.sample.gather import SamplePlan
 from spectrail.workers.sample.targets import gather_strata
 from spectrail.workers.sums.counts import PartialCounts
-from spectrail.workers.sums.listing import sparse_statistics
 from spectrail.workers.sums.shards import ShardPlan, Tables, check_total
+from spectrail.workers.sums.total import sparse_statistics
 from spectrail.workers.task.job import Job
 
 

@@ -19,7 +19,7 @@ from spectrail.storage.groups import Group, GroupWriter, Ref
 from spectrail.storage.shards import Shard
 from spectrail.storage.upgrade.hashes import released_shard_digest
 from spectrail.workers.sums import counts
-from spectrail.workers.sums.listing import Term, open_sum, sparse_statistics
+from spectrail.workers.sums.total import Term, open_sum, sparse_statistics
 from spectrail.workers.task.job import Job, Place
 
 SOLVED_KEYS = 1_500_000  # in a shard that the solver condenses, which takes about 300 MB

@@ -1,4 +1,7 @@
-"""Sketches with their counts: adding events, adding each other, and storing."""
+"""Sketches with their counts: adding events, adding each other, and storing.
+
+A stored sum lists its statistics, so that one that is missing never counts as zero.
+"""
 
 import hashlib
 import threading
@@ -10,9 +13,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from spectrail.errors import SpectrailError
 from spectrail.solver.core.episodes import Episodes
-from spectrail.solver.core.statistic import Adder, BufferedStatistic, CarriedStatistic
-from spectrail.storage.groups import GroupWriter, Ref
+from spectrail.solver.core.statistic import (
+    Adder,
+    BufferedStatistic,
+    CarriedStatistic,
+    SparseStatistic,
+)
+from spectrail.storage.groups import Group, GroupWriter, Ref
 from spectrail.workers.episodes.columns import Columns, concatenated
 from spectrail.workers.episodes.ending import to_learn_from
 from spectrail.workers.episodes.pieces import Pieces
@@ -20,12 +29,29 @@ from spectrail.workers.episodes.rule import EpisodeRule
 from spectrail.workers.episodes.stream import episodes_of
 from spectrail.workers.sums import zigzag
 from spectrail.workers.sums.counts import PartialCounts
-from spectrail.workers.sums.listing import Term, open_sum, sparse_statistics
-from spectrail.workers.task.job import Job
+from spectrail.workers.task.job import Job, Place
+
+Listing = dict[str, list[str]]  # each statistic's dense arrays
+Term = tuple[Ref, int]  # a stored sum, and the sign that it is added with
 
 # Events, for a statistic that holds none back itself. Two batches of a million rows fit.
 KERNEL_BATCH = 2_500_000
 _READERS = 2  # of the last sum, which is a build's only task while it runs
+
+
+def open_sum(place: Place, ref: Ref, needed: Listing) -> Group:
+    group = place.open(ref)
+    for name, arrays in needed.items():
+        if group.meta["statistics"].get(name) != arrays:
+            raise SpectrailError(
+                f"{place.store}/{group.path} lacks the statistic {name!r}, which its basis counts. "
+                "Build once with --rebase now."
+            )
+    return group
+
+
+def sparse_statistics(job: Job) -> dict[str, SparseStatistic]:
+    return {each.name: each for each in job.basis.statistics if isinstance(each, SparseStatistic)}
 
 
 class Total(NamedTuple):

@@ -11,7 +11,7 @@ from spectrail.storage.groups import Group, Ref
 from spectrail.workers.task.spans import Span
 
 QUANTILES = 8  # of its keys: enough to balance ranges of keys, and short in the catalog
-FAR_NUMBERS = "numbers outside the range of "  # begins the label of such strangers
+FAR_NUMBERS = "numbers outside the range of "  # begins the label of such unknowns
 OPENING = 4_096  # codes; so many are alike only in a copy, and cost nothing to sum
 
 
@@ -32,7 +32,7 @@ class SpanCounts:
     opening: int = 0  # a checksum of the first codes, by which a copy of the file shows
     # The commonest unknown values and their events or rows, under labels that fit a sentence:
     # "the symbol 'x'", or "an unseen value in the column 'c'".
-    strangers: dict[str, int] = field(default_factory=dict)
+    unknowns: dict[str, int] = field(default_factory=dict)
     new: int = 0  # events of a catalogue's items that came after its basis
     latest: int | None = None  # with an idle duration, the greatest order key
     symbols: list[int] = field(default_factory=list)  # the events of each of the commonest

@@ -24,7 +24,7 @@ CONCENTRATION = (0.3, 1.0, 4.0, 16.0)  # a above, as tried
 MOST_STEPS = 2_000_000  # of the sample that are counted
 COMPARED_STEPS = 300_000  # and that the fields are compared on
 MOST_CELLS = 4_000_000  # of each table: 16 MB
-JUDGED_POSITIONS = 20_000
+JUDGED_POSITIONS = 20_000  # held-out; they bound the cost of choosing a field and its concentration
 COST = 5e-3  # nats a position, since scoring then needs every position's whole distribution
 
 

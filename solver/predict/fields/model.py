@@ -35,7 +35,9 @@ class Surprise(NamedTuple):
     """Of the fields of each event."""
 
     nats: np.ndarray  # (events, fields): -log of the chance, or of the density in the log's units
-    oddness: np.ndarray  # (events,): of the strangest field, in nats from 0, whatever its unit
+    nonconformity: (
+        np.ndarray
+    )  # (events,): of the strangest field, in nats from 0, whatever its unit
     worst: np.ndarray  # (events,): which field that is
 
 
@@ -64,7 +66,7 @@ class FieldModel:
         columns, previous = memory.columns(episodes), memory.part(before, "logged")
         codes = memory.codes(episodes.symbols, columns, previous)
         contexts = self._contexts(codes, before)
-        nats, oddness = np.empty((2, len(before), len(self.schema.fields)))
+        nats, nonconformity = np.empty((2, len(before), len(self.schema.fields)))
         for place in range(len(self.schema.fields)):
             nodes = self.forest.descend(place, contexts) - self.forest.roots[place]
             chances = self._tables[place][nodes, codes[:, 1 + place]]
@@ -72,12 +74,12 @@ class FieldModel:
                 chances[barred] /= 1 - self._tables[place][nodes[barred], REPEAT]
             nats[:, place] = -np.log(chances)
             # Among many values each is unlikely, and none is strange for that.
-            oddness[:, place] = np.maximum(nats[:, place] - self._entropies[place][nodes], 0)
+            nonconformity[:, place] = np.maximum(nats[:, place] - self._entropies[place][nodes], 0)
         is_lacking = [name not in episodes.events for name in columns]
-        nats[:, is_lacking] = oddness[:, is_lacking] = 0
-        of_codes = oddness.copy()
+        nats[:, is_lacking] = nonconformity[:, is_lacking] = 0
+        of_codes = nonconformity.copy()
         if not self.schema.numbers:
-            return Surprise(nats, oddness.max(axis=1), oddness.argmax(axis=1))
+            return Surprise(nats, nonconformity.max(axis=1), nonconformity.argmax(axis=1))
 
         logged = memory.numbers(columns, len(before))
         standard = memory.standard(logged)
@@ -99,10 +101,10 @@ class FieldModel:
             strain = np.maximum(np.abs(z) - self.shapes.extremes[number, situations], 0)
             strain = np.minimum(strain + chain.unfamiliarity[:, number] / 2, _MOST_STRAIN)
             below_peak = np.maximum(self.shapes.peaks[number, situations] - of_z, 0)
-            oddness[:, place] += is_ordinary * (below_peak + strain)
+            nonconformity[:, place] += is_ordinary * (below_peak + strain)
             unbelieved[:, number] = np.abs(z) * np.isnan(usable[:, number])
-        worst, places = oddness.argmax(axis=1), np.array([*self.schema.numbers])
-        greatest = oddness[rows, worst]
+        worst, places = nonconformity.argmax(axis=1), np.array([*self.schema.numbers])
+        greatest = nonconformity[rows, worst]
         blame = np.maximum(chain.blame(), np.sqrt(chain.unfamiliarity))
         blame *= codes[:, 1 + places] == ORDINARY
         blamed = places[np.where(unbelieved > 0, unbelieved, blame).argmax(axis=1)]

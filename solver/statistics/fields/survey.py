@@ -12,7 +12,7 @@ from spectrail.solver.statistics.fields.schema import (
     Number,
 )
 
-MOST_SPIKES = 24
+MOST_SPIKES = 24  # exact values with a chance of their own; each is a code in every table of counts
 _SPIKE_SHARE, _SPIKE_COUNT = 0.01, 10  # the least of the values that one must be
 _MOST_SETTINGS = 8  # values of a number that has no others, such as a machine's set speeds
 _SPIKE_RATIO = 4  # times as common as the values beside it; rounding alone gives about 1
@@ -22,7 +22,7 @@ _INNER_WIDTH = 5.15  # of the other 99%, in deviations of a normal distribution
 _ABSURD = 1e4  # times the spread of the middle nine tenths; no natural tail is that long
 _LOPSIDED = 3  # the upper tail over the lower, from which a warp is tried
 _WARP_GAIN = 0.05  # nats a value that it must earn
-_MOST_DECIMALS = 4
+_MOST_DECIMALS = 4  # a column with more is taken as continuous
 
 
 def survey_number(

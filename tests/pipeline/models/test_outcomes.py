@@ -31,7 +31,7 @@ def test_episodes_that_begin_alike_score_as_they_do_alone(gated):
     lists += [[], [], [1], [1, 1]]
     together = scan(predictor, Episodes.from_lists(lists))
     alone = [scan(predictor, Episodes.from_lists([each])) for each in lists]
-    for name in ("surprisal", "oddness"):
+    for name in ("surprisal", "nonconformity"):
         expected = np.concatenate([getattr(each, name) for each in alone])
         np.testing.assert_allclose(getattr(together, name), expected, atol=1e-5)
 

@@ -89,7 +89,7 @@ def test_the_strange_field_is_named(linear, place, error):
     episodes.events[f"field{place}"][50::100] += error
     found = surprise(linear, episodes)
     assert np.isfinite(found.nats).all()
-    assert np.median(found.oddness[50::100]) > np.quantile(usual.oddness, 0.999)
+    assert np.median(found.nonconformity[50::100]) > np.quantile(usual.nonconformity, 0.999)
     assert (found.worst[50::100] == place).mean() >= 0.75
 
 
@@ -109,7 +109,7 @@ def test_a_fault_that_lasts_does_not_come_to_be_expected():
 
     model, values = model_of(episodes_with([noisy(5)], [200] * 30)), noisy(6)
     values.reshape(30, 200)[:, 100:] += 5
-    found = surprise(model, episodes_with([values], [200] * 30)).oddness.reshape(30, 200)
+    found = surprise(model, episodes_with([values], [200] * 30)).nonconformity.reshape(30, 200)
     assert np.median(found[:, 150:]) > np.quantile(found[:, :100], 0.99)
 
 

@@ -62,8 +62,8 @@ def test_an_episode_in_pieces_scores_as_a_whole(predictor):
     head = scan(predictor, first := Episodes.from_lists([codes[:3]], ended=False))
     tail = scan(predictor, Episodes.from_lists([codes[3:]]), last_states(predictor, first))
     whole = scan(predictor, Episodes.from_lists([codes]))
-    assert head.surprisal[-1] == head.oddness[-1] == 0
-    for name in ("surprisal", "oddness"):
+    assert head.surprisal[-1] == head.nonconformity[-1] == 0
+    for name in ("surprisal", "nonconformity"):
         pieces = np.append(getattr(head, name)[:-1], getattr(tail, name))
         np.testing.assert_allclose(pieces, getattr(whole, name), atol=CLOSE)
 
@@ -116,14 +116,14 @@ def test_members_of_no_weight_do_not_affect_predictions():
     np.testing.assert_array_equal(distributions(predictor, full), distributions(predictor, lean))
 
 
-def test_oddness_weighs_the_markov_and_refined_models_equally():
+def test_nonconformity_weighs_the_markov_and_refined_models_equally():
     best = predictor_for("best")
     blend, halves = best.symbols, []
     for kind in (Markov, Refined):
         weights = blend.weights * [isinstance(member, kind) for member in blend.members]
         half = replace(blend, weights=weights / weights.sum())
         halves.append(surprisal(replace(best, symbols=half, adjustment=None), TEST))
-    np.testing.assert_allclose(scan(best, TEST).oddness, np.mean(halves, axis=0), atol=1e-6)
+    np.testing.assert_allclose(scan(best, TEST).nonconformity, np.mean(halves, axis=0), atol=1e-6)
 
 
 def test_a_cart_is_remembered_however_long_ago_it_was():

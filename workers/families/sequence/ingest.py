@@ -25,10 +25,10 @@ from spectrail.workers.episodes.read import owners_of, pieces_of, read_pieces
 from spectrail.workers.episodes.rule import EpisodeRule
 from spectrail.workers.episodes.stream import episodes_of, id_numbers
 from spectrail.workers.families.sequence.steps import codes_of
-from spectrail.workers.families.sequence.strangers import Strangers
+from spectrail.workers.families.sequence.unknowns import Unknowns
 from spectrail.workers.families.sequence.usage import Usage
 from spectrail.workers.fit import pilot
-from spectrail.workers.fit.census import count_batches
+from spectrail.workers.fit.pilot import count_batches
 from spectrail.workers.ingest.exclusions import note_excluded
 from spectrail.workers.ingest.route import Router
 from spectrail.workers.ingest.unit import UnitSink
@@ -142,12 +142,12 @@ def read(unit: Unit, job: Job, sink: UnitSink) -> dict[str, Any]:
     codes = target_codes(job.layout.settings.target, job.coder.observations)
     targets = [TargetSample(code, job.coder, sink.sample_rate * unit.events) for code in codes]
     router = Router(rule, sink, PieceSample(sink.sample_rate, sink.filtered), targets)
-    strangers, waiting, weight = Strangers(rule, sink.counts), [], 0
+    unknowns, waiting, weight = Unknowns(rule, sink.counts), [], 0
     counted = job.basis.find(FieldCounts)
     usage, dropped = Usage(job.coder, sink.counts, counted.schema.numbers if counted else {}), []
 
     def watch(source: int, batch: EventBatch, codes: np.ndarray) -> None:
-        strangers.note(source, batch, codes)
+        unknowns.note(source, batch, codes)
         usage.note(source, codes)
         if batch.excluded:
             dropped.append(batch.excluded)
@@ -155,14 +155,14 @@ def read(unit: Unit, job: Job, sink: UnitSink) -> dict[str, Any]:
     for pieces in read_pieces(unit.spans, sink.counts, rule, watch=watch):
         usage.note_columns(pieces)
         if counted:
-            strangers.note_fields(pieces, counted.schema)
+            unknowns.note_fields(pieces, counted.schema)
         waiting.append(pieces)
         if (weight := weight + pieces.weight * job.layout.event_weight) >= SMALLEST_BLOCK:
             router.add(Pieces.concatenate(waiting))
             waiting, weight = [], 0
     if waiting:
         router.add(Pieces.concatenate(waiting))
-    strangers.finish(sink.writer)
+    unknowns.finish(sink.writer)
     usage.finish(sink.writer)
     if job.layout.excluded:
         note_excluded(sink.writer, job.layout, dropped, [span.file.name for span in unit.spans])

@@ -96,18 +96,18 @@ def figures(
 
 
 def evidence(predictor: Predictor, coder: EventCoder, batch: Episodes) -> Evidence:
-    sums = held_out_episodes(_for_oddness(predictor, batch), coder, batch)
+    sums = held_out_episodes(_for_nonconformity(predictor, batch), coder, batch)
     # Stretches of long episodes stand in for whole ones, and so does all that has no ends.
     whole = sums.evidence.take(batch.ended | ~batch.started | ~batch.ended.any())
-    return whole.with_beginnings(beginnings(batch, sums.scan.oddness))
+    return whole.with_beginnings(beginnings(batch, sums.scan.nonconformity))
 
 
 def as_scored(predictor: Predictor, coder: EventCoder, batch: Episodes) -> Evidence:
-    return held_out_episodes(_for_oddness(predictor, batch), coder, batch).evidence
+    return held_out_episodes(_for_nonconformity(predictor, batch), coder, batch).evidence
 
 
-def _for_oddness(predictor: Predictor, batch: Episodes) -> Predictor:
-    """Without the parts that have no say in a step's oddness, and take most of a scan's time."""
+def _for_nonconformity(predictor: Predictor, batch: Episodes) -> Predictor:
+    """Without the parts that have no say in nonconformity, and take most of a scan's time."""
     if with_covariates_only(predictor, batch).events:
         return predictor
     symbols = predictor.symbols

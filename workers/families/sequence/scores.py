@@ -32,9 +32,8 @@ from spectrail.workers.families.sequence.steps import (
 )
 from spectrail.workers.families.sequence.symbols import Symbols
 from spectrail.workers.scores.backtest import Backtest
-from spectrail.workers.scores.clock import Clock
 from spectrail.workers.scores.parts import Asked, Output, column
-from spectrail.workers.scores.sources import Logged, Spilled
+from spectrail.workers.scores.sources import Clock, Logged, Spilled
 from spectrail.workers.scores.totals import Totals
 
 logger = logging.getLogger("spectrail")
@@ -324,8 +323,8 @@ class EpisodeWork:
         ended = steps > column(sums, "events")
         if self.rule.ending:
             columns["ended"] = arrays.from_numpy(ended)
-        oddness = column(sums, "squares"), column(sums, "peak")
-        evidence = evidence_of(self.predictor.codes, steps, *oddness, ~ended)
+        nonconformity = column(sums, "squares"), column(sums, "peak")
+        evidence = evidence_of(self.predictor.codes, steps, *nonconformity, ~ended)
         blamed = column(sums, "worst_field")
         return columns | {
             "events": sums["events"],

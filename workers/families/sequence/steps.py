@@ -23,7 +23,7 @@ class StepSums:
 
     steps: np.ndarray
     surprisal: np.ndarray  # of the symbols and their fields
-    squares: np.ndarray  # of the oddness
+    squares: np.ndarray  # of the nonconformity
     peak: np.ndarray
     worst: np.ndarray  # the first step at the peak; the number of events if that is the end
     worst_field: np.ndarray  # the field that makes that step so odd; -1 if none does
@@ -70,12 +70,19 @@ def sum_steps(
     scanned = scan(
         predictor, episodes, carry, on_states, shown, np.union1d(owners, apart).astype(np.int64)
     )
-    (surprisal, oddness, _), starts, rows = scanned.distinct, scanned.starts[:-1], scanned.rows
+    (surprisal, nonconformity, _), starts, rows = (
+        scanned.distinct,
+        scanned.starts[:-1],
+        scanned.rows,
+    )
     new = starts[rows[owners]] + new_events - episodes.offsets[owners]
-    oddness[new] += novelty(coder.observations)
-    peak = np.maximum.reduceat(oddness, starts)
-    at_peak = np.flatnonzero(oddness == np.repeat(peak, np.diff(scanned.starts)))
-    steps, squares = episodes.lengths + episodes.ended, np.add.reduceat(oddness**2, starts)[rows]
+    nonconformity[new] += novelty(coder.observations)
+    peak = np.maximum.reduceat(nonconformity, starts)
+    at_peak = np.flatnonzero(nonconformity == np.repeat(peak, np.diff(scanned.starts)))
+    steps, squares = (
+        episodes.lengths + episodes.ended,
+        np.add.reduceat(nonconformity**2, starts)[rows],
+    )
     worst, worst_field = at_peak[np.searchsorted(at_peak, starts)], np.full(len(starts), -1)
     if fields := scanned.fields:
         surprisal = surprisal + fields.surprisal
@@ -102,7 +109,7 @@ def held_out_episodes(predictor: Predictor, coder: EventCoder, episodes: Episode
     return sum_steps(predictor, coder, episodes, others[is_new])
 
 
-def beginnings(episodes: Episodes, oddness: np.ndarray) -> Evidence:
+def beginnings(episodes: Episodes, nonconformity: np.ndarray) -> Evidence:
     """The episodes as they were while running, each at one length in every band of sizes."""
     lengths, starts = episodes.lengths, episodes.position_offsets[:-1]
     owner = np.repeat(np.arange(len(episodes)), lengths + 1)
@@ -110,7 +117,7 @@ def beginnings(episodes: Episodes, oddness: np.ndarray) -> Evidence:
     phase = np.random.default_rng(0).random(len(episodes))[owner]
     before, after = (np.floor(np.log(size + n) / math.log(BAND_RATIO) + phase) for n in (0, 1))
     at = np.flatnonzero((after > before) & (size <= lengths[owner]))
-    squares = np.append(0, np.cumsum(oddness**2))
-    lift = owner * (np.ptp(oddness) + 1)  # so that the running maximum begins again
-    peak = np.maximum.accumulate(oddness + lift) - lift
+    squares = np.append(0, np.cumsum(nonconformity**2))
+    lift = owner * (np.ptp(nonconformity) + 1)  # so that the running maximum begins again
+    peak = np.maximum.accumulate(nonconformity + lift) - lift
     return Evidence.of(size[at], squares[at + 1] - squares[starts[owner[at]]], peak[at])

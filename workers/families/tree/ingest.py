@@ -66,26 +66,26 @@ def read(unit: Unit, job: Job, sink: UnitSink) -> dict[str, Any]:
     size = min(batches.BATCH_ROWS, _BATCH_NUMBERS // max(len(job.coder.numeric), 1))
     used = {n: np.zeros(a.size, bool) for n, a in enumerate(job.coder.alphabets) if not a.is_binned}
     for source, (span, count) in enumerate(zip(unit.spans, sink.counts, strict=True)):
-        strangers: Counter[str] = Counter()
+        unknowns: Counter[str] = Counter()
         for batch in batches.read_rows(span.file, job.layout, span.groups, span.days, size):
             if len(batch):
                 cells = job.coder.cells(batch)
                 codes, unseen = job.coder.codes(cells)
                 count.note(codes, len(cells), int(unseen.sum()) / len(codes))
-                strangers.update(_strangers(job.coder, cells, unseen))
+                unknowns.update(_unknowns(job.coder, cells, unseen))
                 for column, mask in used.items():
                     mark_used(mask, codes[column])
                 sink.partial.add_rows(Rows.of(codes))
                 kept.add(cells, codes, source, span.file.name)
-        common = strangers.most_common(_MOST_NAMED)
-        count.strangers = {label: n for label, n in common if n > _LEAST_SHARE * count.events}
+        common = unknowns.most_common(_MOST_NAMED)
+        count.unknowns = {label: n for label, n in common if n > _LEAST_SHARE * count.events}
         check_unchanged(span.file)
     kept.write(sink.writer)
     write_used_names(sink.writer, list(used.values()))
     return {"summary": {"sample_below": kept.below}}
 
 
-def _strangers(coder: TableCoder, cells: batches.RowBatch, unseen: np.ndarray) -> dict[str, int]:
+def _unknowns(coder: TableCoder, cells: batches.RowBatch, unseen: np.ndarray) -> dict[str, int]:
     """The cells of each column that a new basis might know. Among numbers, NA is not one."""
     found = {}
     for column in np.flatnonzero(unseen).tolist():

@@ -23,7 +23,7 @@ _WATCHED = 20_000  # distinct values
 _SHOWN = 60  # characters
 
 
-class Strangers:
+class Unknowns:
     """A catalogue keeps all their names, for the solve. Otherwise the commonest are counted."""
 
     def __init__(self, rule: EpisodeRule, counts: Sequence[SpanCounts]) -> None:
@@ -46,7 +46,7 @@ class Strangers:
 
     def note_fields(self, pieces: Pieces, schema: Schema) -> None:
         """Count, in the pieces of one batch, the values that the sums have no place for."""
-        strangers = self._counts[pieces.source[0]].strangers
+        unknowns = self._counts[pieces.source[0]].unknowns
         for place, name in enumerate(self._coder.fields):
             field, values = schema.fields[place], pieces.events[field_column(place)]
             if isinstance(field, Category):
@@ -54,7 +54,7 @@ class Strangers:
             else:
                 label, count = f"{FAR_NUMBERS}{name!r}", field.count_outside(values)
             if count:
-                strangers[label] = strangers.get(label, 0) + count
+                unknowns[label] = unknowns.get(label, 0) + count
 
     def finish(self, writer: GroupWriter) -> None:
         if not self._coder.takes_new:
@@ -80,5 +80,5 @@ class Strangers:
                     else f"{text[: _SHOWN // 2]}...{text[-_SHOWN // 2 :]}"
                 )
                 label = f"the symbol {shown!r}"
-                count.strangers[label] = count.strangers.get(label, 0) + events
+                count.unknowns[label] = count.unknowns.get(label, 0) + events
         self._tally = ValueTally(_WATCHED)

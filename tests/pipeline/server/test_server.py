@@ -100,7 +100,7 @@ def test_generated_requests_find_no_server_error(server, tmp_path):
     words += ["--suppress-health-check", "too_slow"]
     url = f"http://127.0.0.1:{server.port}/openapi.json"
     done = subprocess.run([*words, url], cwd=tmp_path, capture_output=True, text=True)
-    assert done.returncode == 0 and "Tested: 7" in done.stdout, done.stdout + done.stderr
+    assert done.returncode == 0 and "Tested: 8" in done.stdout, done.stdout + done.stderr
     assert 'status="500"' not in ask(server, "/metrics")[1]
 
 

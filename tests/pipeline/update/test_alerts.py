@@ -111,8 +111,9 @@ def test_a_list_that_cannot_be_read_stops_the_build(build, tmp_path):
         build(exclude=listed, skip_bad_files=True)
     assert "leaves nothing out" in build(exclude=tmp_path / "later" / "*.csv").warnings[0]
     write(listed, [(1, True), (2, False)], names=["episode", "flagged"])
-    result = build(exclude=listed)
-    assert result.episodes == 18 and "--flagged-only" in result.warnings[0]
+    with pytest.raises(spectrail.InputError, match="--flagged-only"):
+        build(exclude=listed)
+    assert build(exclude=listed, accept="unflagged").episodes == 18
 
 
 def test_a_list_may_name_the_logs_own_id_columns_and_all_of_a_file(build, tmp_path):

@@ -56,8 +56,8 @@ class Read:
 
 
 def findings_after(read: Read) -> list[Finding]:
-    found = [_nulls(read), _untimed(read), _large_id(read), *_odd_times(read), _stray_time(read)]
-    return list(filter(None, [*found, _twin_files(read)]))
+    found = [_nulls(read), _untimed(read), _rounded(read) or _large_id(read), *_odd_times(read)]
+    return list(filter(None, [*found, _stray_time(read), _twin_files(read)]))
 
 
 def unknown_symbols(share: float, events: int, whose: str) -> Finding:
@@ -135,6 +135,13 @@ def _untimed(read: Read) -> Finding | None:
     else:
         return None
     return Finding("untimed-events", said, other_orders(read.preview()))
+
+
+def _rounded(read: Read) -> Finding | None:
+    parts = [part for part in read.new if _signs([part], "rounded")]
+    if sum(part.events for part in parts) < max(SMALL_SHARE * read.events, 1):
+        return None
+    return ids.rounded(read.layout.id_columns[-1], _signs(parts, "rounded")[0], parts[0].name)
 
 
 def _large_id(read: Read) -> Finding | None:

@@ -134,25 +134,34 @@ def _mostly_null(preview: Preview) -> Finding | None:
 
 
 def _rounded(column: Column) -> Finding | None:
-    if column.values.type != pa.string() and not arrays.is_number(column.values.type):
+    example = rounded_id(column.values, in_bits_too=True)
+    return None if example is None else rounded(column.name, example)
+
+
+def rounded_id(ids: pa.Array, in_bits_too: bool = False) -> str | None:
+    """An example, if the ids have lost their last digits."""
+    if ids.type != pa.string() and not arrays.is_number(ids.type):
         return None
-    texts = arrays.as_text(column.values.drop_null().unique()[:200])
+    texts = arrays.as_text(ids.drop_null().unique()[:200])
     # A hexadecimal id may be 12e45, but not with a point or a sign.
     is_short = numerals.matches(texts, r"^\d([.,]\d{1,14}[eE]\+?|[eE]\+)\d\d$")
-    digits = [text.lstrip("-") for text in texts.to_pylist() if re.fullmatch(r"-?\d{8,30}", text)]
-    bits = [f"{int(text):b}" for text in digits]
     if is_short.any():
-        example = texts[int(is_short.argmax())].as_py()
-    elif any(_are_cut(digits, *each) for each in _DIGITS_KEPT.items()) or (
-        any(_are_cut(bits, kept, 20) for kept in (24, 53)) and math.gcd(*map(int, digits)) % 3
-    ):  # days in seconds end in zero bits too
-        example = max(digits, key=len)
-    else:
-        return None
+        return texts[int(is_short.argmax())].as_py()
+    is_long = numerals.matches(texts, r"^-?\d{8,30}$")
+    digits = [text.lstrip("-") for text in texts.filter(arrays.from_numpy(is_long)).to_pylist()]
+    is_cut = any(_are_cut(digits, *each) for each in _DIGITS_KEPT.items())
+    if in_bits_too and math.gcd(*map(int, digits)) % 3:  # days in seconds end in zero bits too
+        bits = [f"{int(text):b}" for text in digits]
+        is_cut |= any(_are_cut(bits, kept, 20) for kept in (24, 53))
+    return max(digits, key=len) if is_cut else None
+
+
+def rounded(name: str, example: str, file: str | None = None) -> Finding:
     return Finding(
         "rounded-ids",
-        f"The ids in column {column.name!r} look rounded, such as {example!r}, as by a spreadsheet "
-        "or a floating-point type, so different episodes may have merged.",
+        f"The ids in column {name!r}{f' of {file}' if file else ''} look rounded, such as "
+        f"{example!r}, as by a spreadsheet or a floating-point type, so different episodes may "
+        "have merged.",
         (Remedy("Export them again as text, or choose another --episode"),),
     )
 

@@ -7,6 +7,7 @@ read. Each takes a few passes over a batch at most, and a sound log leaves littl
 |---|---|
 | `checksum` | Of the first events, by which a copy of the file shows |
 | `ids` | The events of each id that is far larger than those around it |
+| `rounded` | An id that has lost its last digits |
 | `untimed` | The rows that a null order dropped; `lost` has [dropped, kept] for their symbols |
 | `eras` | A tally by size, for the order and for --time |
 | `latest` | With --idle, [first, last, rows] for each of the last few days |
@@ -23,7 +24,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from spectrail.data.checks import eras
-from spectrail.data.checks.ids import FEWEST_OF_A_GIANT, are_markers
+from spectrail.data.checks.ids import FEWEST_OF_A_GIANT, are_markers, rounded_id
 from spectrail.data.read.batches import TIME, EventBatch
 from spectrail.data.read.order import order_numbers
 from spectrail.data.values import arrays
@@ -49,6 +50,9 @@ def note_signs(signs: Signs, batch: EventBatch, layout: Layout) -> None:
         return
     if "checksum" not in signs:
         signs["checksum"] = _checksum(batch)
+        # A spreadsheet rounds a whole file, so its first ids are enough.
+        if batch.ids is not None and (cut := rounded_id(arrays.decoded(batch.ids[:_OPENING]))):
+            signs["rounded"] = cut
     if batch.ids is not None and batch.offsets is None and (large := _large_ids(batch, layout)):
         signs["ids"] = dict((Counter(signs.get("ids")) + large).most_common(_MOST_KEPT))
     for name, tally in _eras(batch, layout).items():
@@ -91,8 +95,7 @@ def _large_ids(batch: EventBatch, layout: Layout) -> Counter[str]:
         value = arrays.decoded(tally.field("values")[place : place + 1])
         rows = np.flatnonzero(arrays.is_true(pc.is_in(batch.ids, value)))
         text = arrays.as_text(value)
-        # 0 and -1 may well be the ids of long episodes.
-        is_word = are_markers(text)[0] and text[0].as_py() not in ("0", "-1")
+        is_word = are_markers(text)[0] and text[0].as_py() != "0"  # which may be a long episode
         fewest = _FEWEST_OF_A_MARKER if is_word else FEWEST_OF_A_GIANT
         if len(rows) >= fewest and not _counts_steps(batch, rows, layout):
             found[text[0].as_py()] = len(rows)

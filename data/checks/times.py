@@ -23,6 +23,8 @@ def check_times(preview: Preview) -> Finding | None:
     layout = preview.layout
     if layout.time and (found := _digits(preview, preview[layout.time], layout.time_kind)):
         return found
+    if layout.time and (found := _hours_or_minutes(preview, preview[layout.time])):
+        return found
     if layout.order is None:
         return None
     column = preview[layout.order]
@@ -47,6 +49,22 @@ def _digits(preview: Preview, column: Column, kind: str | None) -> Finding | Non
         f"{column.shown(0)!r}.",
         (Remedy("To measure time between them", {"date_format": form}),),
         is_settled=True,
+    )
+
+
+def _hours_or_minutes(preview: Preview, column: Column) -> Finding | None:
+    """5:30 is a time of day, unless the episodes start at 0:00."""
+    if column.values.type != pa.string():
+        return None
+    is_short = numerals.matches(column.values, r"^\d+:\d\d$")
+    is_zero = numerals.matches(column.values, "^0+:00$")
+    if not is_short.all() or is_zero[preview.starts].mean() < 0.5 or is_zero.all():
+        return None
+    return Finding(
+        "short-durations",
+        f"Column {column.name!r} holds durations such as {column.shown(int(is_zero.argmin()))!r}, "
+        "which would be read as hours and minutes.",
+        (Remedy("If they are minutes and seconds, write them as 0:05:30 or as plain seconds"),),
     )
 
 

@@ -77,6 +77,11 @@ _LIST = {
             "or only the full read shows them.",
         ),
         (
+            "short-durations",
+            "`--time` holds durations such as `5:30`, which may be hours or minutes.",
+            "**Stops**: write `0:05:30`. `--accept` reads them as hours and minutes.",
+        ),
+        (
             "no-date",
             "The order is a time of day.",
             "**Stops** if episodes pass midnight: give `--order DATE,TIME`.",
@@ -108,6 +113,11 @@ _LIST = {
             "open-ends",
             "The order is a plain number, and many episodes touch the end of the log.",
             "**Counted**, since the number may be no clock. Give `--idle` or `--end-symbol`.",
+        ),
+        (
+            "few-ends",
+            "Over 85% of the episodes count as still running.",
+            "**Counted**, since a young log is like that.",
         ),
         (
             "unknown-end",
@@ -280,6 +290,16 @@ _LIST = {
             "unknown-symbols",
             "The model, or a basis that was copied, lacks the symbols of many events.",
             "**Stops** from 95% of 100 events or more. Fewer are pooled as other, and **counted**.",
+        ),
+        (
+            "unknown-cells",
+            "A table that is scored has values that the tree never saw.",
+            "They are missing, and **counted**.",
+        ),
+        (
+            "absent-columns",
+            "A log that is scored lacks one of the model's attributes or fields.",
+            "The model answers without it, and it is **counted**.",
         ),
         (
             "near-twins",

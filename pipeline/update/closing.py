@@ -1,16 +1,14 @@
 """What --idle adds to a build: as the log's end moves, time alone closes or reopens episodes."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import replace
 
+from spectrail.data.values.findings import Finding, Remedy
 from spectrail.workers.episodes.ending import cutoff_of
 from spectrail.workers.episodes.idle import FEWEST_EPISODES
 from spectrail.workers.sums.total import Total
 from spectrail.workers.task.job import Job
 from spectrail.workers.task.receipts import Receipt
-
-log = logging.getLogger("spectrail")
 
 MOST_RUNNING = 0.85  # of the episodes; with more, under a sixth of them teach an end
 
@@ -39,10 +37,13 @@ def crossed(units: Sequence[Receipt], before: Job, now: Job) -> tuple[list[Recei
     return sides
 
 
-def warn_if_few_ended(total: Total) -> None:
-    if total.episodes >= FEWEST_EPISODES and total.running > MOST_RUNNING * total.episodes:
-        log.warning(
-            "%s of %s episodes count as still running, so the model learns little of how they end. "
-            "Is --idle too long for this log, or do episodes also stop without an --end-symbol?",
-            *(f"{count:,}" for count in (total.running, total.episodes)),
-        )
+def few_ended(total: Total) -> Finding | None:
+    if total.episodes < FEWEST_EPISODES or total.running <= MOST_RUNNING * total.episodes:
+        return None
+    return Finding(
+        "few-ends",
+        f"{total.running:,} of {total.episodes:,} episodes count as still running, so the model "
+        "learns little of how they end.",
+        (Remedy("Check that --idle suits this log, and that every end has an --end-symbol"),),
+        is_small=True,
+    )

@@ -23,7 +23,7 @@ from spectrail.update.age import (
 )
 from spectrail.update.basis import check_serves, job_for, obtain_basis
 from spectrail.update.changes import find_changes
-from spectrail.update.closing import warn_if_few_ended
+from spectrail.update.closing import few_ended
 from spectrail.update.mirror import Mirror, Tally
 from spectrail.update.plan import Plan
 from spectrail.workers.episodes.ending import check_end_symbols
@@ -127,7 +127,7 @@ def _mirror(
     plan.check_shrinking(events)
     with tally.timing("reduce"):
         mirrored = Mirrored(basis, facts, *mirror.add_up(added, total))
-    warn_if_few_ended(mirrored.total)
+    report([few_ended(mirrored.total)], plan.settings.accept)
     return mirrored
 
 

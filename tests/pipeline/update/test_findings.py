@@ -501,6 +501,21 @@ def test_what_lies_deep_in_a_file_shows_in_the_full_read(
     assert (result["events"], stops) == (len(ROWS), [kind])
 
 
+@pytest.mark.parametrize(("value", "kind"), [("1.77E+12", "rounded-ids"), (-1, "placeholder-id")])
+def test_one_spoilt_file_shows_in_the_full_read(build, monkeypatch, value, kind):
+    monkeypatch.setattr(preview, "PLACES", 1)
+    files = each_day() | {"day-1.csv": export(DAYS[1][:60], session_id=lambda r: value)}
+    assert build(files, dry_run=True).warnings == []
+    with pytest.raises(spectrail.InputError, match=f"--accept {kind}"):
+        build()
+
+
+def test_minutes_are_not_taken_for_hours(build):
+    rows = export(ROWS, timestamp=None, t=lambda r: _clock(r["elapsed"] / 4)[2:])
+    with pytest.raises(spectrail.InputError, match="--accept short-durations"):
+        build(rows, time="t", basis_from=None)
+
+
 def test_score_goes_on_with_a_runaway_episode(store, logs, tmp_path):
     robot = [late(ROWS[0], n) | {"visit": 777} for n in range(400)]
     result = spectrail.score(store, logs(export(ROWS + robot)), tmp_path / "scores")

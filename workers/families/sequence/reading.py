@@ -1,18 +1,16 @@
 """How `evaluate` and `score` read a log of events: as the model's own, unless flags differ."""
 
-import logging
 from dataclasses import replace
 
 from spectrail.data.infer.resolve import resolve_layout
 from spectrail.data.infer.survey import Survey
 from spectrail.data.values import names
+from spectrail.data.values.findings import Finding, report
 from spectrail.data.values.layout import Layout
 from spectrail.errors import InputError
 from spectrail.workers.episodes.ending import check_end_symbols
 from spectrail.workers.episodes.rule import EpisodeRule
 from spectrail.workers.scores.parts import Asked
-
-logger = logging.getLogger("spectrail")
 
 
 def rule_for(asked: Asked) -> EpisodeRule:
@@ -88,7 +86,6 @@ def _present(asked: Asked, wanted: tuple[str, ...], kind: str) -> tuple[str, ...
     """Those of the model's attributes or fields that this log has. It can do without others."""
     found = set(map(names.key, Survey(asked.files, asked.read, wanted).names))
     if missing := [name for name in wanted if names.key(name) not in found]:
-        logger.warning(
-            "The log lacks the %s %s, which count as not known.", kind, names.listed(missing)
-        )
+        said = f"The log lacks the {kind} {names.listed(missing)}, which count as not known."
+        report([Finding("absent-columns", said, is_small=True)], asked.read.accept)
     return tuple(name for name in wanted if name not in missing)

@@ -1,6 +1,5 @@
 """Table rows in; totals, or one row of scores for each, out."""
 
-import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,6 +10,7 @@ import pyarrow as pa
 from spectrail.data.infer.resolve import resolve_layout
 from spectrail.data.read.batches import RowBatch, read_rows
 from spectrail.data.values import arrays, names
+from spectrail.data.values.findings import Finding, report
 from spectrail.data.values.layout import Layout
 from spectrail.errors import InputError
 from spectrail.solver.core.rows import MISSING, Rows
@@ -22,8 +22,6 @@ from spectrail.workers.scores.parts import Asked, Output
 from spectrail.workers.scores.sources import Logged
 from spectrail.workers.scores.totals import Totals
 from spectrail.workers.task.spans import check_unchanged
-
-logger = logging.getLogger("spectrail")
 
 BATCH_CELLS = 2_000_000  # so that memory does not grow with the table's width
 _FOR_SEQUENCES = ("order", "action_timing", "ends")  # though the build of a tree takes them
@@ -64,10 +62,8 @@ class RowWork:
 
     def counts(self, totals: Totals) -> dict[str, int]:
         if totals.unknown:
-            logger.warning(
-                "%s cells hold values that the model never saw, and count as missing.",
-                f"{totals.unknown:,}",
-            )
+            said = f"{totals.unknown:,} cells hold values that the model never saw"
+            report([Finding("unknown-cells", f"{said}, and count as missing.", is_small=True)], ())
         return {"rows": totals.events, "unknown_cells": totals.unknown}
 
     def figures(self, totals: Totals) -> dict[str, Any]:

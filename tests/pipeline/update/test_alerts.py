@@ -142,7 +142,7 @@ def test_a_vanished_day_is_not_given_up_for_a_list(build, tmp_path):
 def test_a_small_night_and_a_long_silence_get_a_warning(build, tmp_path, monkeypatch, backlog):
     def warnings_on(day):
         now = start + day * DAY
-        monkeypatch.setattr("spectrail.update.checks.time", lambda: now)
+        monkeypatch.setattr("spectrail.update.arrivals.time", lambda: now)
         return " ".join(build().warnings)
 
     start = time.time()

@@ -76,7 +76,7 @@ def test_a_snapshot_ordered_by_numbers_gets_a_warning_and_a_finished_log_none(cu
     )
     assert "touch the end of the log" in said and "--idle" in said
     assert not warnings(cut_off[1], "finished")
-    assert "--idle too long" in warnings(cut_off[0], "long", idle="7d")[0]
+    assert "Check that --idle" in warnings(cut_off[0], "long", idle="7d")[0]
     assert not warnings(cut_off[0], "open", ends="open")
     steps = {"episode": np.repeat(range(50), 4), "step": [*range(4)] * 50}
     assert not warnings(pa.table(steps | {"observation": [*"abcd"] * 50}), "steps")

@@ -12,6 +12,7 @@ from spectrail.data.symbols.naming import SHARED, joint_owners
 from spectrail.data.values import arrays
 
 MOST_BYTES = 96 << 20  # of the values that are kept
+_MOST_WAITING = 24 << 20  # bytes beside those; a merge takes five times the sum of both
 
 Values = tuple[pa.Array, ...]  # a symbol's parts
 
@@ -43,7 +44,7 @@ class ValueTally:
             self._parts[tuple(each.type for each in part.values)].append(part)
             self._waiting += len(part.counts)
             self._bytes += sum(each.nbytes for each in part.values)
-        if self._waiting > self._most or self._bytes > MOST_BYTES:
+        if self._waiting > self._most or self._bytes > _MOST_WAITING:
             self._merged()
 
     def parts(self) -> list[tuple[Values, np.ndarray]]:
@@ -82,12 +83,7 @@ class ValueTally:
 
     def _merged(self) -> list[_Counted]:
         for kind, parts in self._parts.items() if self._waiting else ():
-            columns = zip(*(part.values for part in parts), strict=True)
-            values, counts, owners = _distinct(
-                tuple(map(pa.concat_arrays, columns)),
-                np.concatenate([part.counts for part in parts]),
-                np.concatenate([part.owners for part in parts]),
-            )
+            values, counts, owners = _distinct(*_emptied(parts))
             order = np.argsort(-counts, kind="stable")[: self._most]
             order = order[np.cumsum(_sizes(values)[order]) <= MOST_BYTES]
             self.forgotten += int(counts.sum() - counts[order].sum())
@@ -95,6 +91,14 @@ class ValueTally:
             self._parts[kind] = [_Counted(kept, counts[order], owners[order])]
         self._waiting = self._bytes = 0
         return [parts[0] for parts in self._parts.values()]
+
+
+def _emptied(parts: list[_Counted]) -> _Counted:
+    """All that the list held, in one. It lets go of them, since long values fill the memory."""
+    columns, counts, owners = zip(*parts, strict=True)
+    parts.clear()
+    values = tuple(map(pa.concat_arrays, zip(*columns, strict=True)))
+    return _Counted(values, np.concatenate(counts), np.concatenate(owners))
 
 
 def _distinct(
@@ -110,6 +114,7 @@ def _distinct(
         )
         keys = keys * (len(coded.dictionary) + 1) + indices
         keys = np.unique(keys, return_inverse=True)[1] if number else keys
+        del coded  # its dictionary is a copy of the values
     rows = np.flatnonzero(is_valid)
     keys, counts = keys[rows], None if counts is None else counts[rows]
     totals = np.bincount(keys, counts).astype(np.int64)

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 from harness import scratch, table
 
@@ -169,6 +170,20 @@ def simulated(events: int, effort: str | None, seed: int) -> None:
     print(f"GridWorld's best reflex, found in the true maze: {best_reflex(GridWorld()):.4g}")
 
 
+def indifferent(episodes: int, effort: str | None, seed: int) -> None:
+    """Six steps through 200 pages. A twentieth of the steps pay 1, whichever action is taken."""
+    rows, truth = [], 0.05 * (1 - DISCOUNT**6) / (1 - DISCOUNT)
+    for each in range(seed, seed + 3):
+        rng, shape = np.random.default_rng(each), (episodes, 6)
+        pages = rng.integers(40, size=(episodes, 1)) + rng.integers(2, size=shape).cumsum(axis=1)
+        seen = np.where(np.arange(6) < 5, pages % 40 + 40 * np.arange(6), -1)
+        steps = {"action": rng.integers(5, size=shape), "reward": rng.random(shape) < 0.05}
+        steps |= {"observation": seen, "episode": np.indices(shape)[0]}
+        policy = learnt(pa.table({name: a.ravel() for name, a in steps.items()}), effort)[0]
+        rows.append((each, f"{truth:.4g}", *estimates(policy)))
+    table(("Seed", "Any policy's true value", "`value`", "`logged_value`"), rows)
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path)
@@ -180,3 +195,4 @@ if __name__ == "__main__":
     if arguments.data:
         classic(arguments.data / "control", episodes, effort, arguments.seed)
     simulated(30 * episodes, effort, arguments.seed)
+    indifferent(episodes, effort, arguments.seed)

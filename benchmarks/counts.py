@@ -12,6 +12,7 @@ from pathlib import Path
 import numba
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from harness import measure, scratch, table
 
@@ -183,11 +184,29 @@ RANKING += ("`recommend`, µs", "Episodes scored a second")
 
 def catalogues(options):
     rows = []
-    for name in ("diginetica", "nowplaying"):
+    for name in ("diginetica", "nowplaying", "yoochoose1_64", "tmall", "retailrocket"):
         folder = options.data / "catalogues" / name
         with scratch() as work:
             rows.append(ranking_row(name, folder / "train.parquet", folder / "test.parquet", work))
     table(RANKING, rows)
+
+
+def naming(options):
+    """What it costs to name no item of a single episode. Numbers are always named, so use text."""
+    rows, folder = [], options.data / "catalogues" / "tmall"
+    logs = []
+    for part in ("train", "test"):
+        lists = pq.read_table(folder / f"{part}.parquet")["observations"].combine_chunks()
+        names = pc.binary_join_element_wise("sku", lists.values.cast(pa.string()), "-")
+        logs.append(pa.table({"observations": pa.ListArray.from_arrays(lists.offsets, names)}))
+    for flags in ({}, {"name_rare": True}):
+        with scratch() as work:
+            build(logs[0], work / "store", effort="quick" if options.quick else None, **flags)
+            found = spectrail.evaluate(work / "store", logs[1], top=20)
+            items = len(spectrail.load(work / "store").symbols)
+        figures = (f"{found[key]:.4f}" for key in ("recall_at_k", "mrr_at_k"))
+        rows.append(("`--name-rare`" if flags else "None", f"{items:,}", *figures))
+    table(("Flag", "Items named", "Recall@20", "MRR@20"), rows)
 
 
 def every_token(options):
@@ -217,7 +236,7 @@ def million(options):
 
 
 def main():
-    every = (curve, rich, far_future, long_symbols, catalogues, every_token, million)
+    every = (curve, rich, far_future, long_symbols, catalogues, naming, every_token, million)
     sections = {section.__name__: section for section in every}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--data", type=Path, help="the folder of sequences/ and catalogues/")

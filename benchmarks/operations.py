@@ -1,4 +1,4 @@
-"""Unattended operation: a month of nights, small files, and 100,000 units."""
+"""Unattended operation: a month of nights, small files, 100,000 units, and outsize input."""
 
 import pickle
 import shutil
@@ -7,6 +7,7 @@ import sys
 import time
 from pathlib import Path
 
+import numpy as np
 import peers
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -115,5 +116,68 @@ def _stand_ins(folder: Path, count: int) -> list[tuple[str, str]]:
     ]
 
 
+def outsize(scale: float) -> None:
+    """Files that are small on disk and huge once decoded. Each is read, or else refused quickly."""
+    rows = []
+    for name, write in (
+        ("One symbol of 64 kB, in every third of 100,000 rows", _long_symbol),
+        ("2M different URLs of 300 bytes", _long_urls),
+        ("A CSV of 100,000 columns", _wide_csv),
+        ("One list of 100M events", _long_list),
+    ):
+        with scratch() as folder:
+            log = measure(write, folder, scale).result
+            done = measure(_sketch_or_refusal, log, folder / "store")
+        rows.append((name, done.result[0], f"{done.result[1]:.1f}", f"{done.peak_mb:,.0f}"))
+    table(("Log", "Outcome", "Core-seconds", "Peak MB"), rows)
+
+
+def _sketch_or_refusal(log: Path, store: Path) -> tuple[str, float]:
+    started = time.process_time()
+    try:
+        outcome = f"{spectrail.build(log, store, no_solve=True).events:,} events"
+    except spectrail.InputError as error:
+        outcome = str(error)
+    return outcome, time.process_time() - started
+
+
+def _symbols_log(folder: Path, codes: np.ndarray, names: list[str]) -> Path:
+    symbols = pa.DictionaryArray.from_arrays(codes.astype(np.int32), names)
+    symbols = symbols if len(names) < 100 else symbols.dictionary_decode()
+    log = pa.table({"episode": np.arange(len(codes)) // 10, "observation": symbols})
+    pq.write_table(log, folder / "log.parquet", store_schema=False)
+    return folder / "log.parquet"
+
+
+def _long_symbol(folder: Path, scale: float) -> Path:
+    codes = np.random.default_rng(0).integers(3, size=int(100_000 * scale))
+    return _symbols_log(folder, codes, ["a", "b", "x" * 65_536])
+
+
+def _long_urls(folder: Path, scale: float) -> Path:
+    """Between them come a few common pages, or there would be nothing to learn."""
+    count = int(2e6 * scale)
+    names = [f"https://shop.example/{number:0279}" for number in range(count + 10)]
+    codes = np.column_stack(
+        [np.arange(count) + 10, np.random.default_rng(0).integers(10, size=count)]
+    )
+    return _symbols_log(folder, codes.ravel(), names)
+
+
+def _wide_csv(folder: Path, scale: float) -> Path:
+    extra = range(int(100_000 * scale))
+    lines = [",".join(["episode", "observation", *(f"c{n}" for n in extra)])]
+    lines += [f"{row // 5},{'abc'[row % 3]}" + ",0" * len(extra) for row in range(50)]
+    (folder / "log.csv").write_text("\n".join(lines))
+    return folder / "log.csv"
+
+
+def _long_list(folder: Path, scale: float) -> Path:
+    events = np.random.default_rng(0).integers(5, size=int(100e6 * scale), dtype=np.int8)
+    lists = pa.ListArray.from_arrays([0, len(events)], events)
+    pq.write_table(pa.table({"observations": lists}), folder / "log.parquet")
+    return folder / "log.parquet"
+
+
 if __name__ == "__main__":
-    run_sections(__doc__, nights, small_files, many_units)
+    run_sections(__doc__, nights, small_files, many_units, outsize)

@@ -13,7 +13,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
-from numba.core.caching import FunctionCache
+from numba.core.caching import CompileResultCacheImpl, FunctionCache, IndexDataCacheFile
 from numba.core.runtime import rtsys
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -23,6 +23,7 @@ Index = Any  # an integer of any width
 REORDER = {"reassoc", "contract", "nsz"}  # lets sums vectorise, and keeps NaN and infinity intact
 
 _CONSTANTS = (int, float, str, bytes, type, np.generic, np.dtype)
+_kernels: list[Any] = []  # of the modules that have been imported
 
 
 def kernel(**options: Any) -> Callable[[Function], Function]:
@@ -30,26 +31,58 @@ def kernel(**options: Any) -> Callable[[Function], Function]:
 
     def compile_lazily(function: Function) -> Function:
         compiled = numba.njit(**{"nogil": True, "error_model": "numpy", **options})(function)
-        for _ in range(2):
-            try:
-                compiled._cache = _KernelCache(function, compiled)
-                break
-            except RuntimeError:  # neither the install nor the home folder is writable
-                if not _cache_in_temporary_folder():
-                    break
+        compiled._cache = _cache_for(function, compiled)
+        _kernels.append(compiled)
         return cast(Function, compiled)
 
     return compile_lazily
 
 
+def cache_beside_the_code() -> None:
+    """From now on, whatever NUMBA_CACHE_DIR says. Every later process looks there too."""
+    numba.config.CACHE_DIR = ""
+    for compiled in _kernels:
+        compiled._cache = _cache_for(compiled.py_func, compiled)
+
+
+def compiled_and_missed() -> tuple[list[str], list[str]]:
+    """The kernels that this process has called, by themselves or within another, and the rest."""
+    reached: set[Any] = set()
+    for compiled in _kernels:
+        if compiled.signatures:
+            list(_facts(compiled, reached))
+    functions = [compiled.py_func for compiled in _kernels]
+    names = {function: f"{function.__module__}.{function.__name__}" for function in functions}
+    return (
+        [name for function, name in names.items() if function in reached],
+        [name for function, name in names.items() if function not in reached],
+    )
+
+
+def _cache_for(function: Callable[..., Any], compiled: Any) -> "_KernelCache":
+    with suppress(RuntimeError):  # if neither the install nor the home folder is writable
+        return _KernelCache(function, compiled)
+    if _cache_in_temporary_folder():
+        with suppress(RuntimeError):
+            return _KernelCache(function, compiled)
+    return _ReadOnlyCache(function, compiled)
+
+
 class _KernelCache(FunctionCache):
-    """numba's own cache looks only at the kernel's file, and trusts whatever it finds."""
+    """numba's own cache looks only at the kernel's file, and trusts whatever it finds.
+
+    It also passes over a folder that it cannot write to, such as the install in a container.
+    """
 
     def __init__(self, function: Callable[..., Any], compiled: Any) -> None:
         super().__init__(function)
-        self._compiled = compiled
-        _digest(function.__code__.co_filename)  # now, for an upgrade may come before the first call
-        self._cache_file: Any = _CheckedFiles(self._cache_file)
+        self._compiled, installed = compiled, _InstalledLocator(function)
+        # Taken now, for an upgrade may come before the first call. An image changes a file's time.
+        stamp, name = installed.get_source_stamp(), self._impl.filename_base
+        folders = dict.fromkeys([self._cache_path, installed.get_cache_path()])
+        self._cache_file: Any = _FirstOf(
+            [_CheckedFiles(IndexDataCacheFile(folder, name, stamp)) for folder in folders]
+        )
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         """numba would first import all that it can compile, and SciPy, which takes half a second.
@@ -66,6 +99,46 @@ class _KernelCache(FunctionCache):
     def _code(self) -> str:
         """Taken at the first call, by when every callee is defined. It holds no path or time."""
         return hashlib.sha256("\n".join(_facts(self._compiled, set())).encode()).hexdigest()
+
+
+class _InstalledLocator:
+    """Where numba caches a function if it can write there: in `__pycache__`, beside its file."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._py_file, self._line = function.__code__.co_filename, function.__code__.co_firstlineno
+
+    @classmethod
+    def from_function(cls, function: Callable[..., Any], file: str) -> "_InstalledLocator":
+        return cls(function)
+
+    def get_cache_path(self) -> str:
+        return os.path.join(os.path.dirname(self._py_file), "__pycache__")
+
+    def ensure_cache_path(self) -> None:
+        pass
+
+    def get_source_stamp(self) -> str:
+        return _digest(self._py_file)
+
+    def get_disambiguator(self) -> str:
+        return str(self._line)
+
+
+class _ReadOnlyCache(_KernelCache):
+    """For a process that can write nowhere."""
+
+    class _impl_class(CompileResultCacheImpl):
+        _locator_classes = (_InstalledLocator,)
+
+
+class _FirstOf:
+    """Several folders of kernels. All are read, and the first is written."""
+
+    def __init__(self, folders: list["_CheckedFiles"]) -> None:
+        self._folders, self.save, self.flush = folders, folders[0].save, folders[0].flush
+
+    def load(self, key: tuple) -> Any:
+        return next(filter(None, (folder.load(key) for folder in self._folders)), None)
 
 
 class _CheckedFiles:

@@ -11,6 +11,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from spectrail.cli import apply, build, paths, plan, predict, serve, simulate
+from spectrail.cli.compile import compile
 from spectrail.cli.output import say, say_json, tell
 from spectrail.cli.store import clean, export, promote, solve, status, verify
 from spectrail.errors import SpectrailError
@@ -31,6 +32,7 @@ _PANELS = {
         serve.serve,
     ),
     "Look after a store": (solve, status, promote, export, verify, clean),
+    "Install": (compile,),
 }
 
 

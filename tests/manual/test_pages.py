@@ -19,7 +19,7 @@ def test_a_test_follows_every_guide_that_has_code():
     for page in [*DOCS.glob("guides/*.md"), *DOCS.glob("concepts/*.md")]:
         if {"sh", "python"} & {language for language, _ in blocks(page.read_text())}:
             name = re.escape(page.relative_to(DOCS).as_posix())
-            assert re.search(rf'follow(ed)?\("{name}"(\)|, places=)', tests), page
+            assert re.search(rf'follow(ed)?\("{name}"(\)|, places=|, names=)', tests), page
 
 
 def test_the_guides_and_the_reference_speak_only_of_flags_that_exist():

@@ -1,6 +1,7 @@
 """A cached kernel is used only while it is what the code says."""
 
 import importlib
+import os
 import shutil
 import subprocess
 import sys
@@ -54,6 +55,20 @@ def test_a_kernel_is_compiled_again_only_when_what_it_reaches_changes(call, tmp_
     assert call() == (90, True)
     shutil.copytree(tmp_path / "code", tmp_path / "copy")
     assert call("copy") == (90, True)
+
+
+@pytest.mark.parametrize("has_home", [True, False])
+def test_a_read_only_install_compiles_nothing(call, tmp_path, monkeypatch, has_home):
+    def refuse(locator):  # in place of modes, which do not hold root back
+        if not has_home or "__pycache__" in locator.get_cache_path():
+            raise PermissionError
+
+    call()
+    for path in (tmp_path / "code").rglob("*"):
+        os.utime(path, (0, 0))  # as an image's layers may
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "home"))
+    monkeypatch.setattr("numba.core.caching._CacheLocator.ensure_cache_path", refuse)
+    assert call() == (22, True)
 
 
 def test_a_cached_kernel_loads_without_the_compilers_libraries(call, tmp_path, monkeypatch):

@@ -30,15 +30,18 @@ def blocks(text):
     return re.findall(r"^```(\w+)\n(.*?)^```", text, re.S | re.M)
 
 
-def follow(page, until="\0", places=None):
-    """Returns what each command printed. `places` maps the page's addresses to the test's own."""
+def follow(page, until="\0", places=None, names=None):
+    """Returns what each command printed, and leaves the Python blocks' variables in `names`.
+
+    `places` maps the page's addresses to the test's own.
+    """
     text = (DOCS / page).read_text("utf-8").partition(until)[0]
     for script in re.findall(r"\]\(([\w./-]+\.py)\)", text):
         shutil.copy((DOCS / page).parent / script, ".")
     port = free_port()
     for written, real in {"localhost:8000": f"localhost:{port}", **(places or {})}.items():
         text = text.replace(written, real)
-    outputs, names = [], {}
+    outputs, names = [], {} if names is None else names
     with ExitStack() as servers:
         for language, block in blocks(text):
             if file := re.match(r"# ([\w-]+\.(py|sh))\n", block):

@@ -42,7 +42,7 @@ def test_an_incident_is_held_back_until_its_flagged_episodes_are_excluded(tmp_pa
     again = spectrail.score(store, list_table(INCIDENT), tmp_path / "again", **wanted)
     assert again["flagged"] == len(INCIDENT)
     spectrail.export(store, tmp_path / "model.zip")
-    assert str(lists) not in str(spectrail.load(tmp_path / "model.zip")._info)
+    assert str(lists) not in str(spectrail.load(tmp_path / "model.zip").contents.info)
 
 
 def test_a_table_reports_its_flagged_share_too(tmp_path, answers):

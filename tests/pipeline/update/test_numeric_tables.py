@@ -82,7 +82,7 @@ def test_nights_are_mirrored_and_judged_whatever_the_unit(tmp_path, unit):
     assert result.served_version == 2
     assert result.drift["loss"] == pytest.approx(first.loss, abs=0.6)
     assert result.digest == fresh_digest(logs, store, tmp_path, family="tree")
-    kept = held_out(store)[0]
+    kept = held_out(store, 2, spectrail.load(store).contents.coder)[0]
     assert np.isin(kept.numbers[0], pd.read_parquet(logs).x0).all()
     spectrail.report(store, out=tmp_path / "report.html")
     bars = re.findall(

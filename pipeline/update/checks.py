@@ -67,8 +67,9 @@ def check_read(
     read = Read(layout, per_file, new, old, length, cache(partial(_preview, plan)))
     suspicions.add_streamed(added)
     found = suspicions.findings(read)
-    # Only the whole log shows this: a part of it has scraps of many long episodes.
-    if episodes >= _LONE_SHARE * events > 1 and (preview := read.preview()):
+    # Only the whole log shows this: a part of it has scraps of many long episodes. More episodes
+    # than events are empty lists, which say nothing of the ids.
+    if events >= episodes >= _LONE_SHARE * events > 1 and (preview := read.preview()):
         # With rewards, one decision an episode is a bandit's log, which a policy can be had from.
         lone = replace(lone_events(preview), is_small=events < _FEWEST_LONE or bool(layout.reward))
         found.append(lists_as_text(preview) or lone)

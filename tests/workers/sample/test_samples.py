@@ -62,7 +62,9 @@ def test_dropping_high_hashes_on_the_way_leaves_it_the_same(small_basis, tmp_pat
 
 def test_a_filter_that_drops_most_rows_does_not_starve_it(small_basis, tmp_path, monkeypatch):
     monkeypatch.setattr("spectrail.solver.core.effort.SAMPLE_EVENTS", 500)
-    sample, _ = sample_of(tmp_path, rows_of(range(900)), small_basis, where="step = 0")
+    sample, _ = sample_of(
+        tmp_path, rows_of(range(900)), small_basis, where="step = 0", accept="lone-events"
+    )
     assert len(sample.symbols) == 500
 
 

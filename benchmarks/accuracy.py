@@ -4,6 +4,7 @@ python benchmarks/accuracy.py --data DIR [--only public machines] [--quick]
 """
 
 import argparse
+import json
 import logging
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -36,6 +37,7 @@ PUBLISHED = {  # NDCG5 of the competition's best entry, and of its 3-gram
     "spice-13": (0.588, 0.436),
     "spice-14": (0.465, 0.339),
 }
+FULL_DIM = 96
 PEER_STATES, PEER_PATIENCE = 32, 10
 _scores = {}  # by data set, so that two sections share one build
 
@@ -171,6 +173,31 @@ def extremes(options):
     table(("Log", "Events", "Excess bits", "Solve s", "MB"), rows)
 
 
+def dimension(options):
+    """The dimension that the pilot chooses, against the widest that a default sketch has."""
+    rows = []
+    with scratch() as work:
+        logs = {"msnbc": options.data / "sequences" / "msnbc"}
+        for symbols in (20, 10_000):
+            logs[f"HMM, {symbols:,} symbols"] = folder = work / str(symbols)
+            for seed, (part, events) in enumerate({"train": 3_000_000, "test": 300_000}.items()):
+                source = {"events": events // (100 if options.quick else 1), "symbols": symbols}
+                spectrail.simulate("hmm", **source, seed=seed, out=folder / f"{part}.parquet")
+        for name, folder in logs.items():
+            for dim in (None, FULL_DIM):
+                store, losses = work / f"{name}-{dim}", []
+                spectrail.build(folder / "train.parquet", store, dim=dim, no_solve=True)
+                for method in options.methods:
+                    spectrail.solve(store, method=method, promote=True)
+                    losses.append(f"{bits(store, folder / 'test.parquet'):.4f}")
+                basis = next(store.glob("groups/*/basis-*/features/zarr.json"))
+                dim = json.loads(basis.read_text())["shape"][1]
+                rows.append((name, dim, *losses))
+                if dim == FULL_DIM:
+                    break
+    table(("Log", "Dimension", *options.methods), rows)
+
+
 def fit_hmmlearn(folder, seconds):
     """Test bits, iterations and seconds after the first iteration to end past the time allowed."""
     from hmmlearn.hmm import CategoricalHMM
@@ -212,17 +239,18 @@ def hmmlearn(options):
     table(("Log", "Bits per event", "Build s", "hmmlearn's bits", "Its s", "Its iterations"), rows)
 
 
-SECTIONS = {f.__name__: f for f in (public, machines, growth, extremes, hmmlearn)}
+SECTIONS = {f.__name__: f for f in (public, machines, growth, extremes, dimension, hmmlearn)}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--data", type=Path, help="the folder that holds sequences/")
     parser.add_argument("--only", nargs="+", choices=SECTIONS, default=list(SECTIONS))
+    parser.add_argument("--methods", nargs="+", default=["cpsr", "best"], help="of `dimension`")
     parser.add_argument("--quick", action="store_true", help="tiny sizes, to try the script")
     options = parser.parse_args()
-    if options.data is None and {"public", "hmmlearn"} & set(options.only):
-        parser.error("the public and hmmlearn sections need --data")
+    if options.data is None and {"public", "dimension", "hmmlearn"} & set(options.only):
+        parser.error("the public, dimension and hmmlearn sections need --data")
     with scratch() as work:  # so that no measured build compiles the kernels
         spectrail.simulate("hmm", events=5_000, out=work / "logs")
         build(work / "logs", work / "store")

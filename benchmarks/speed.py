@@ -17,33 +17,34 @@ import spectrail
 THREADS = 2
 AS_TEXT = "HMM, 20 symbols, as text"
 SOURCES = {
-    "HMM, 20 symbols": {"kind": "hmm"},
-    AS_TEXT: {"kind": "hmm"},
-    "PocMan": {"kind": "pocman"},
-    "HMM, 10,000 symbols": {"kind": "hmm", "symbols": 10_000},
+    "HMM, 20 symbols": {"kind": "hmm", "events": 100_000_000},
+    AS_TEXT: {"kind": "hmm", "events": 100_000_000},
+    "PocMan": {"kind": "pocman", "events": 50_000_000},
+    "HMM, 10,000 symbols": {"kind": "hmm", "symbols": 10_000, "events": 50_000_000},
 }
 
 
-def layouts(scale: float) -> None:
-    events, rows = int(100e6 * scale), []
+def sketching(scale: float) -> None:
+    rows = []
     for name, source in SOURCES.items():
-        for layout in ("long", "list")[: 1 if name == AS_TEXT else 2]:
-            with scratch() as folder:
-                logs = folder / "logs"
-                spectrail.simulate(**source, events=events, out=logs, layout=layout)
-                if name == AS_TEXT:
-                    _respell(logs)
-                ours = measure(peers.sketch, logs, peers.prepare(logs, folder), THREADS)
-                floor = measure(peers.decode, logs, THREADS).result
-                peer = measure(peers.trigrams, logs, THREADS)
-            rates = (f"{events / s / 1e6:.1f}" for s in (ours.result, floor, peer.result))
-            ratios = f"{floor / ours.result:.2f}", f"{peer.result / ours.result:.1f}"
-            rows.append(
-                (name, layout, *rates, *ratios, f"{ours.peak_mb:.0f}", f"{peer.peak_mb:.0f}")
-            )
-    print(f"{events:,} events on {THREADS} threads; rates in millions of events a second\n")
+        events = int(source["events"] * scale)
+        with scratch() as folder:
+            spectrail.simulate(**source | {"events": events}, out=(logs := folder / "logs"))
+            if name == AS_TEXT:
+                _respell(logs)
+            rows.append((name, *side_by_side(logs, peers.prepare(logs, folder), events)))
+    print(f"On {THREADS} threads; rates in millions of events a second\n")
     rates = ("Spectrail", "Decoding", "DuckDB")
-    table(("Log", "Layout", *rates, "Of decoding", "Times DuckDB", "Peak MB", "DuckDB MB"), rows)
+    table(("Log", "Events", *rates, "Of decoding", "Times DuckDB", "Peak MB", "DuckDB MB"), rows)
+
+
+def side_by_side(logs: Path, basis: Path, events: int) -> tuple[str, ...]:
+    ours = measure(peers.sketch, logs, basis, THREADS)
+    floor = measure(peers.decode, logs, THREADS).result
+    peer = measure(peers.trigrams, logs, THREADS)
+    rates = (f"{events / s / 1e6:.1f}" for s in (ours.result, floor, peer.result))
+    ratios = f"{floor / ours.result:.2f}", f"{peer.result / ours.result:.1f}"
+    return f"{events / 1e6:g}M", *rates, *ratios, f"{ours.peak_mb:.0f}", f"{peer.peak_mb:.0f}"
 
 
 def _respell(logs: Path) -> None:
@@ -174,4 +175,4 @@ def _size(folder: Path) -> str:
 
 
 if __name__ == "__main__":
-    run_sections(__doc__, layouts, workers, billions, interleaved, text, start_up)
+    run_sections(__doc__, sketching, workers, billions, interleaved, text, start_up)

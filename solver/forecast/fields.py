@@ -10,6 +10,7 @@ from spectrail.solver.statistics.fields.schema import FIRST_SPIKE, MISSING, ORDI
 
 PARTICLES = 2_000  # for the next event, which places a 90% interval to a twentieth of a deviation
 FEWEST_PARTICLES = 500  # far ahead, where each costs a step for every event on the way
+MOST_SLOTS = 30_000_000  # of all their states: 240 MB, which the widest state fills with 100
 FEWEST_ORDINARY = 30  # draws of a number, below which those that came out null stand in too
 
 
@@ -32,8 +33,11 @@ def forecast_fields(
     model, summary, random = predictor.fields, predictor.summary, np.random.default_rng(0)
     assert model and summary
     count = max(int(PARTICLES / ahead**0.5) // 2 * 2, FEWEST_PARTICLES)
+    count = min(count, MOST_SLOTS // len(state) // 2 * 2) if ahead > 1 else count
     states, weights = state[None], np.ones(1)
     for step in range(1, ahead + 1):
+        if step == ahead:  # no state moves on, so the long seasons' rows need not be copied
+            states = states[:, : predictor.symbols.size + summary.visible]
         rows, events, weights = _next_events(predictor, states, weights, count, random)
         states = states[rows] if len(states) == 1 or (rows != np.arange(count)).any() else states
         blocks = summary.field_blocks(predictor.summaries(states))

@@ -1,5 +1,7 @@
 """The model of the fields, as fitted without the held-out episodes and with them."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from spectrail.solver.core.columns import gaps_of, times_of
@@ -7,6 +9,7 @@ from spectrail.solver.core.episodes import Episodes
 from spectrail.solver.core.holdout import Holdout
 from spectrail.solver.core.statistic import Sketch
 from spectrail.solver.fit.fields.codes import smoothed_chances
+from spectrail.solver.fit.fields.leanings import fit_leanings, no_leanings
 from spectrail.solver.fit.fields.linear import Moments, shortened
 from spectrail.solver.fit.fields.shapes import COMPONENTS, fit_shapes
 from spectrail.solver.predict.fields.memory import Constants, FieldMemory
@@ -52,9 +55,9 @@ def fit_fields(
         sizes = len(counts.schema.numbers), len(constants.indicators), COMPONENTS
         shapes = Shapes.plain(*sizes, _gap_scale(gaps_of(sample)))
         chances = smoothed_chances(counts, sums)
-        models.append(FieldModel(memory, counts.forest, chances, regressions, shapes))
-        if moments and len(sample.symbols):
-            _fit_shapes(models[-1], sample)
+        leanings = no_leanings(counts.schema)
+        model = FieldModel(memory, counts.forest, chances, regressions, shapes, leanings)
+        models.append(_fitted(model, sample) if moments and len(sample.symbols) else model)
     return models[0], models[1]
 
 
@@ -65,7 +68,8 @@ def memories_before(memory: FieldMemory, episodes: Episodes) -> np.ndarray:
     return np.delete(trail, episodes.position_offsets[1:] - 1, axis=0)
 
 
-def _fit_shapes(model: FieldModel, sample: Episodes) -> None:
+def _fitted(model: FieldModel, sample: Episodes) -> FieldModel:
+    """With the shapes and the leanings that the sample shows."""
     memory, before = model.memory, memories_before(model.memory, sample)
     columns, previous = memory.columns(sample), memory.part(before, "logged")
     codes = memory.codes(sample.symbols, columns, previous)
@@ -73,6 +77,7 @@ def _fit_shapes(model: FieldModel, sample: Episodes) -> None:
     standard[codes[:, [1 + place for place in model.schema.numbers]] != ORDINARY] = np.nan
     steps = np.array([_step(each) for each in model.schema.numbers.values()])
     fit_shapes(model.chain(before, codes, times_of(sample)), model.shapes, standard, steps)
+    return replace(model, leanings=fit_leanings(model, before, codes))
 
 
 def _step(number: Number) -> float:

@@ -13,6 +13,7 @@ from scipy.special import ndtri
 
 from spectrail.solver.fit.examples import Positions
 from spectrail.solver.predict.predictor import Predictor
+from spectrail.solver.predict.summary import COUNTS, STEPS
 
 FALSE_FINDS = 0.03  # the chance that a useless field passes
 LAX = 2.0  # standard errors, that a category's value needs once its field has passed
@@ -21,6 +22,8 @@ MOST_FEATURES = 256  # of all the fields together, which keeps the heads narrow
 AFTER_CLASSES = 8  # the commonest, after each of which the next symbol is tested apart
 LATER_CLASSES = 16  # whose coming later in the episode is tested
 RUN = 64  # positions of a long episode that count as one draw, where episodes are few
+AGE_KNOTS = 14  # half a nat apart in the logarithm of the steps so far, up to a thousand
+CERTAIN = 0.01  # an outcome with less deviation left is known, and only rounding would be tested
 FEWEST_RUNS = 100  # independent draws, for the test's normal approximation to hold
 
 
@@ -32,16 +35,18 @@ def with_useful_fields(predictor: Predictor, positions: Positions) -> Predictor:
 
     def work(rows: np.ndarray, sources: np.ndarray) -> tuple[np.ndarray, ...]:
         own = memory.features(summary.field_blocks(rows))
-        return own, summary.features(rows), summary.classes[summary.last_ranks(rows)], sources
+        ages, last = _of_age(rows, summary.n_classes), summary.classes[summary.last_ranks(rows)]
+        return own, summary.features(rows), ages, last, sources
 
     is_wanted = positions.is_scored & (np.random.default_rng(0).random(count) * count < MOST_ROWS)
     if is_wanted.sum() < FEWEST_RUNS:
         return predictor
-    own, others, last, at = positions.gathered(summary, is_wanted, work)
+    own, others, ages, last, at = positions.gathered(summary, is_wanted, work)
     owners, spread = memory.feature_owners, np.maximum(own.std(axis=0), np.float32(1e-3))
     own = (own - own.mean(axis=0)) / spread
     own = np.hstack([own, np.abs(own)])  # a number may matter by being unusual in either way
-    others = np.column_stack([np.ones(len(at), np.float32), others])
+    ages = np.hstack([ages, np.abs(ages - ages.mean(axis=0))])
+    others = np.column_stack([np.ones(len(at), np.float32), others, ages])
     own = _unexplained(own, others)
 
     kinds = list(_scores(predictor, positions, at, own, others, last))
@@ -60,6 +65,13 @@ def with_useful_fields(predictor: Predictor, positions: Positions) -> Predictor:
     kept = np.flatnonzero(is_kept & (spread > 1e-3))
     kept = np.sort(kept[np.argsort(-best[kept], kind="stable")[:MOST_FEATURES]])
     return replace(predictor, summary=replace(summary, field_features=kept))
+
+
+def _of_age(summaries: np.ndarray, classes: int) -> np.ndarray:
+    """What even a useless number gives away: its sums follow the counts, and its means settle."""
+    counts, logs = summaries[:, COUNTS : COUNTS + classes], np.log1p(summaries[:, STEPS, None])
+    hinges = np.maximum(logs - np.linspace(0.5, 7, AGE_KNOTS), 0)
+    return np.hstack([np.arcsinh(counts), hinges], dtype=np.float32)
 
 
 def _scores(
@@ -92,8 +104,9 @@ def _scores(
     for each in range(min(LATER_CLASSES, masses.shape[1] - 2)):
         places = np.append(np.flatnonzero(came == each), len(came))
         later.append(places[places.searchsorted(at)] < stops)
-    if later:
-        yield _of_runs(features, _unexplained(np.column_stack(later), others), runs)
+    errors = _unexplained(np.reshape(later, (len(later), len(at))).T, others)
+    if (is_open := errors.std(axis=0) > CERTAIN).any():
+        yield _of_runs(features, errors[:, is_open], runs)
     if len(ended := np.flatnonzero(episodes.ended[owners])) > 30:
         left = _unexplained(np.log(stops - at)[ended, None], others[ended])
         yield _of_runs(features[ended], left, runs[ended])

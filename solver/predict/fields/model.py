@@ -14,7 +14,7 @@ from spectrail.solver.core.columns import NULL, times_of
 from spectrail.solver.core.contracts import Packed
 from spectrail.solver.core.episodes import Episodes
 from spectrail.solver.predict.fields.memory import FieldMemory
-from spectrail.solver.predict.fields.numbers import Chain, Regressions, Shapes
+from spectrail.solver.predict.fields.numbers import Chain, Leanings, Regressions, Shapes
 from spectrail.solver.statistics.fields.parents import Forest
 from spectrail.solver.statistics.fields.schema import (
     FIRST_SPIKE,
@@ -35,9 +35,7 @@ class Surprise(NamedTuple):
     """Of the fields of each event."""
 
     nats: np.ndarray  # (events, fields): -log of the chance, or of the density in the log's units
-    nonconformity: (
-        np.ndarray
-    )  # (events,): of the strangest field, in nats from 0, whatever its unit
+    nonconformity: np.ndarray  # (events,): the strangest field's, in nats from 0
     worst: np.ndarray  # (events,): which field that is
 
 
@@ -55,6 +53,7 @@ class FieldModel:
     chances: np.ndarray  # of each code at each node, laid out as `Forest.cells` says
     regressions: Regressions
     shapes: Shapes
+    leanings: Leanings
 
     @property
     def schema(self) -> Schema:
@@ -65,13 +64,14 @@ class FieldModel:
         memory, rows = self.memory, np.arange(len(before))
         columns, previous = memory.columns(episodes), memory.part(before, "logged")
         codes = memory.codes(episodes.symbols, columns, previous)
-        contexts = self._contexts(codes, before)
+        contexts, expected = self.contexts(codes, before), self._levels_if_needed(before)
         nats, nonconformity = np.empty((2, len(before), len(self.schema.fields)))
-        for place in range(len(self.schema.fields)):
+        for place, field in enumerate(self.schema.fields):
             nodes = self.forest.descend(place, contexts) - self.forest.roots[place]
-            chances = self._tables[place][nodes, codes[:, 1 + place]]
-            if (barred := self._cannot_repeat(place, contexts)) is not None:
-                chances[barred] /= 1 - self._tables[place][nodes[barred], REPEAT]
+            if isinstance(field, Number) and (field.holds or field.spikes):
+                chances = self.code_chances(place, contexts, expected)[rows, codes[:, 1 + place]]
+            else:
+                chances = self._tables[place][nodes, codes[:, 1 + place]]
             nats[:, place] = -np.log(chances)
             # Among many values each is unlikely, and none is strange for that.
             nonconformity[:, place] = np.maximum(nats[:, place] - self._entropies[place][nodes], 0)
@@ -121,14 +121,10 @@ class FieldModel:
         """The fields of an event after each row of the memory."""
         codes = np.zeros((len(before), len(self.schema.sizes)), np.uint8)
         codes[:, SYMBOL] = self.schema.ranks(symbols)
-        contexts = self._contexts(codes, before)
+        contexts, expected = self.contexts(codes, before), self._levels_if_needed(before)
         drawn = Drawn({}, [], codes, np.empty((len(before), len(self.schema.numbers))))
         for place, field in enumerate(self.schema.fields):
-            nodes = self.forest.descend(place, contexts) - self.forest.roots[place]
-            chances = self._tables[place][nodes]
-            if (barred := self._cannot_repeat(place, contexts)) is not None:
-                chances[barred, REPEAT] = 0
-                chances /= chances.sum(axis=1, keepdims=True)
+            chances = self.code_chances(place, contexts, expected)
             passed = chances.cumsum(axis=1)
             own = (passed[:, :-1] <= random.random((len(codes), 1)) * passed[:, -1:]).sum(axis=1)
             codes[:, 1 + place] = contexts[:, 1 + place] = own
@@ -156,6 +152,32 @@ class FieldModel:
             drawn.columns[field_column(place)] = np.select(*choices, exact)
         return drawn
 
+    def contexts(self, codes: np.ndarray, before: np.ndarray) -> np.ndarray:
+        return np.hstack([codes, self.memory.part(before, "codes").astype(np.uint8)])
+
+    def code_chances(
+        self, place: int, contexts: np.ndarray, expected: np.ndarray | None
+    ) -> np.ndarray:
+        """(events, codes) of one field. Its leaning is applied if `expected_levels` are given."""
+        field, nodes = self.schema.fields[place], self.forest.descend(place, contexts)
+        chances = self._tables[place][nodes - self.forest.roots[place]]
+        if not isinstance(field, Number):
+            return chances
+        if field.holds:  # only an ordinary value can be repeated
+            previous = contexts[:, len(self.schema.sizes) + 1 + place]
+            chances[(previous == MISSING) | (previous >= FIRST_SPIKE), REPEAT] = 0
+            chances /= chances.sum(axis=1, keepdims=True)
+        number = [*self.schema.numbers].index(place)
+        if expected is None or number not in self.leanings.numbers:
+            return chances
+        return self.leanings.applied(number, expected, chances)
+
+    def expected_levels(self, before: np.ndarray) -> np.ndarray:
+        """(events, numbers): the regressions' means, before any of the event's codes is known."""
+        memory, tiers = self.memory, self.regressions.tiers_of(before[:, self.memory.slots.steps])
+        unknown = np.zeros((len(before), len(memory.constants.indicators)))
+        return self.regressions.means(tiers, unknown, memory.part(before, "window"))
+
     def usual_chances(self, place: int) -> np.ndarray:
         """Of a field's codes over the whole log, whatever came before."""
         return self._tables[place][0]
@@ -167,6 +189,7 @@ class FieldModel:
         packed = self.schema.pack()
         arrays = packed.arrays | self.memory.to_arrays() | {"field_chances": self.chances}
         arrays |= to_stored(self.forest, "field_tree_") | to_stored(self.shapes, "field_shape_")
+        arrays |= to_stored(self.leanings, "field_leaning_")
         return Packed(packed.meta, arrays | to_stored(self.regressions, "field_linear_"))
 
     @classmethod
@@ -178,18 +201,11 @@ class FieldModel:
             arrays["field_chances"],
             from_stored(Regressions, arrays, "field_linear_"),
             from_stored(Shapes, arrays, "field_shape_"),
+            from_stored(Leanings, arrays, "field_leaning_"),
         )
 
-    def _contexts(self, codes: np.ndarray, before: np.ndarray) -> np.ndarray:
-        return np.hstack([codes, self.memory.part(before, "codes").astype(np.uint8)])
-
-    def _cannot_repeat(self, place: int, contexts: np.ndarray) -> np.ndarray | None:
-        """For a number that holds, the events that follow no ordinary value."""
-        field = self.schema.fields[place]
-        if not (isinstance(field, Number) and field.holds):
-            return None
-        previous = contexts[:, len(self.schema.sizes) + 1 + place]
-        return (previous == MISSING) | (previous >= FIRST_SPIKE)
+    def _levels_if_needed(self, before: np.ndarray) -> np.ndarray | None:
+        return self.expected_levels(before) if self.leanings.numbers else None
 
     @cached_property
     def _tables(self) -> list[np.ndarray]:

@@ -73,6 +73,30 @@ class Regressions:
         return deviations
 
 
+@stored_as("cuts factors")
+@dataclass(frozen=True, eq=False)
+class Leanings:
+    """How the level that the past leads one to expect of a number changes the chances of its codes.
+
+    The codes' parents go back only a few events, and cannot know that a reading is 0 every night.
+    The regression does. So P(code) ∝ P(code | parents) factor(band of the expected level, code).
+    """
+
+    cuts: np.ndarray  # (numbers, bands - 1): between the bands of standard numbers
+    factors: np.ndarray  # (numbers, bands, codes); all ones for a number that has no leaning
+
+    @cached_property
+    def numbers(self) -> list[int]:
+        """Those that have one."""
+        return np.flatnonzero((self.factors != 1).any(axis=(1, 2))).tolist()
+
+    def applied(self, number: int, expected: np.ndarray, chances: np.ndarray) -> np.ndarray:
+        """To (events, codes) chances, given the (events, numbers) expected levels."""
+        bands = self.cuts[number].searchsorted(expected[:, number])
+        chances = chances * self.factors[number, bands, : chances.shape[1]]
+        return chances / chances.sum(axis=1, keepdims=True)
+
+
 @stored_as("gauge familiar shifts spreads mixtures extremes")
 @dataclass(frozen=True, eq=False)
 class Shapes:

@@ -15,7 +15,7 @@ MOST_SEASONS = 8  # each adds its lags to the window, at the same cost
 MOST_ENTRIES = 768  # of a window, whose square the sums hold twice: 9 MB
 # Multiplications for each event. A large log gets as many as cost about what decoding it does,
 # and a small one what a few seconds allow.
-_LEAST_WORK, _WORK_IN_ALL = 1_200, 1e11
+_LEAST_WORK, _WORK_IN_ALL = 800, 1e11
 _MOST_EVENTS = 400_000  # of the pilot, that are searched for seasons
 _MOST_ROWS = 30_000  # in a regression that tests a candidate
 _MOST_SEARCHED = 32  # numbers

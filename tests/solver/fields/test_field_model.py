@@ -146,3 +146,16 @@ def test_intervals_stay_honest_after_nulls_that_the_log_never_had(unread):
     drawn = [model.draw(*asked, random).columns["field0"] for _ in range(59)]
     low, high = np.nanquantile(drawn, [0.05, 0.95], axis=0, method="weibull")
     assert 0.85 < np.mean((low <= values[:, 50]) & (values[:, 50] <= high)) < 0.95
+
+
+def test_a_reading_that_is_zero_every_night_is_expected_to_be():
+    def sunshine(seed):
+        clouds = np.random.default_rng(seed).lognormal(0, 0.1, 4_800)
+        daylight = np.sin((np.arange(4_800) + 0.5) * np.pi / 12).clip(0)
+        return episodes_with([500 * daylight * clouds], [4_800])
+
+    model, test = FieldModel.unpack(model_of(sunshine(11)).pack()), sunshine(12)
+    asked = memories_before(model.memory, test)[2_400:], test.symbols[2_400:], None
+    drawn = model.draw(*asked, np.random.default_rng(0)).columns["field0"].reshape(-1, 24)
+    assert (drawn[:, 0] > 0).mean() > 0.8  # at dawn, which the last few codes do not foretell
+    assert (drawn[:, 14:] == 0).mean() > 0.98

@@ -8,7 +8,6 @@ Every model is built by the command line, with no flags but those that name the 
 import argparse
 import json
 import math
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -221,21 +220,27 @@ def whole_lives(log):
 
 
 def scale(options):
-    """Of a log in four parts, the last of which is deleted again."""
-    events = 200_000 if options.quick else 200_000_000
-    flags = {"field": list(SENSORS), "end_symbol": "failure"}
+    """Of one simulated file under 40 names, each with episodes of its own. Ten are then deleted."""
+    each = 5_000 if options.quick else 5_000_000
+    flags = {"field": list(SENSORS), "end_symbol": "failure", "ids_per_file": True}
+    flags["accept"] = "copies"
     with scratch() as work:
-        logs, store = work / "logs", work / "store"
-        command("simulate", "wear", "--events", events, "--days", 4, "--out", logs)
-        words = "build", logs, "--store", store, "--field", ",".join(SENSORS)
-        words += "--end-symbol", "failure", *["--effort", "quick"] * options.quick
-        whole = measure([*SPECTRAIL, *words])
+        logs, store, events = work / "logs", work / "store", 40 * each
+        command("simulate", "wear", "--events", each, "--out", work / "one")
+        (simulated,) = peers.files_of(work / "one")
+        logs.mkdir()
+        for number in range(40):
+            (logs / f"part-{number:02}.parquet").hardlink_to(simulated)
+        words = "build", logs, "--store", store, "--field", ",".join(SENSORS), "--ids-per-file"
+        words += "--end-symbol", "failure", "--accept", "copies"
+        whole = measure([*SPECTRAIL, *words, *["--effort", "quick"] * options.quick])
         (work / "warm-up").mkdir()
-        head = next(pq.ParquetFile(peers.files_of(logs)[0]).iter_batches(20_000))
+        head = next(pq.ParquetFile(simulated).iter_batches(20_000))
         pq.write_table(pa.table(head), work / "warm-up" / "head.parquet")
         ours = measure(peers.sketch, logs, store, THREADS, 1, **flags).result
         floor = measure(peers.decode, logs, THREADS).result
-        shutil.rmtree(max(logs.glob("date=*")))
+        for path in logs.glob("part-3*"):
+            path.unlink()
         mirrored = spectrail.build(store=store, no_solve=True, allow_shrink=True, rebase="never")
         fresh = spectrail.build(logs, work / "fresh", basis_from=store, no_solve=True, **flags)
     rates = (f"{events / seconds / 1e6:.1f}" for seconds in (ours, floor))

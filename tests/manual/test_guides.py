@@ -177,6 +177,16 @@ def test_the_guide_to_tables_finds_the_slip(empty_folder):
     assert low < 17 < high and median == pytest.approx(17, abs=1.5)
 
 
+def test_the_guide_to_sensors_forecasts_and_names_the_spoilt_readings(empty_folder):
+    printed = followed("guides/sensors.md")
+    assert re.search(r"worst field\n.*10: \w+ +flow\n.*40: \w+ +pressure", printed)
+    assert read_scores("fleet", "episode")[0]["events"] == 102  # as the page says
+    outcome = spectrail.evaluate("plant", "fresh", target="failure", within=10)["outcome"]
+    assert outcome["log_loss"] < outcome["baseline_log_loss"] / 2
+    page = Path("plant.html").read_text()
+    assert re.search(r"vibration.*?>yes<.*?humidity.*?>no<", page, re.S)
+
+
 def test_in_a_notebook(empty_folder, capsys):
     followed("guides/notebook.md")
     assert float(capsys.readouterr().out.split()[0]) == pytest.approx(0.25, abs=0.04)

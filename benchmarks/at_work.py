@@ -1,10 +1,9 @@
-"""Solved outcomes against simulation, `score` and the solve against a peer, and the server."""
+"""`score`, the solve and a tracker, each beside another version of Spectrail; and the server."""
 
 import argparse
 import json
 import re
 import shutil
-import statistics
 import subprocess
 import sys
 import time
@@ -18,7 +17,6 @@ from harness import measure, scratch, table
 
 import spectrail
 
-SETS = ("sequences/msnbc", "sequences/hdfs", "sequences/spice-13", "catalogues/diginetica")
 SPECTRAIL = [sys.executable, "-m", "spectrail"]
 # The real server, with one more route that does nothing.
 SERVER = """
@@ -35,6 +33,26 @@ def with_empty_route(follower, create=run.create_app):
 run.create_app = with_empty_route
 run.serve(sys.argv[1], "127.0.0.1", int(sys.argv[2]), None)
 """
+# Run by each version's own Python. It prints the processor time of a step, and of a long history.
+STEPS = """
+import json, sys, time, spectrail
+model, episodes = spectrail.load(sys.argv[1]), json.load(open(sys.argv[2]))
+events = [symbol for episode in episodes for symbol in episode]
+
+def steps(trackers):
+    for tracker, episode in zip(trackers, episodes):
+        for symbol in episode:
+            tracker.update(symbol)
+            tracker.predict()
+
+def seconds(work, argument):
+    began = time.process_time()
+    work(argument)
+    return time.process_time() - began
+
+step = min(seconds(steps, [model.track() for _ in episodes]) for _ in range(4)) / len(events)
+print(step, min(seconds(model.predict, (events * 99)[:10_000]) for _ in range(2)))
+"""
 REQUESTS = """
 local bodies, next = {}, 0
 function init(args)
@@ -50,22 +68,19 @@ end
 
 
 def main():
-    sections = {each.__name__: each for each in (outcomes, scoring, solving, server)}
+    sections = {each.__name__: each for each in (scoring, solving, stepping, server)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="the folder of public data sets")
     parser.add_argument("--stores", type=Path, help="keeps the models from run to run")
     parser.add_argument("--only", nargs="+", choices=sections, default=list(sections))
-    parser.add_argument("--sets", nargs="+", default=SETS)
-    parser.add_argument("--histories", type=int, default=30)
-    parser.add_argument("--draws", type=int, default=4_000)
+    parser.add_argument("--log", default="sequences/msnbc", help="a folder of the public data")
     parser.add_argument("--peer", help="the `spectrail` command of another version")
     parser.add_argument("--tries", type=int, default=3, help="of a command; the best counts")
     parser.add_argument("--port", type=int, default=8765)
     parser.add_argument("--quick", action="store_true", help="a tiny log, to try the script")
     options = parser.parse_args()
-    options.large = "sequences/sepsis" if options.quick else "sequences/msnbc"
     if options.quick:
-        options.sets, options.histories, options.draws, options.tries = [options.large], 5, 200, 1
+        options.log, options.tries = "sequences/sepsis", 1
     with scratch() as options.work:
         options.stores = options.stores or options.work
         for name in options.only:
@@ -90,84 +105,8 @@ def histories_of(log, count):
     return [episode[: random.integers(len(episode)) + 1] for episode in drawn]
 
 
-def simulated(model, history, targets, draws, random):
-    """Each target's chance within 10 steps and before the end, and the steps left.
-
-    Every draw adds its chance of the target, not whether it came, and is weighted by its chance of
-    going on. That has the same mean as counting, and less noise.
-    """
-    predictor, codes = (
-        model.contents.predictor,
-        [model.shared.book.target_codes(target) for target in targets],
-    )
-    states, weights = np.tile(model.track(history)._state, (draws, 1)), np.full(draws, 1 / draws)
-    is_open, sums = np.ones((len(codes), draws), bool), [np.zeros(len(codes) + 1)]
-    while len(states) and len(sums) < 1_000:
-        seen = predictor.foresee(states)
-        going_on, drawn = next_symbols(predictor, seen, random)
-        chances = np.array([predictor.chance_of(seen, each) for each in codes])
-        sums.append(sums[-1] + np.vstack([chances * is_open, going_on]) @ weights)
-        is_open &= [~np.isin(drawn, each) for each in codes]
-        weights = weights * going_on
-        kept = random.random(len(states)) < 2 * draws * weights
-        weights, is_open = np.maximum(weights[kept], 0.5 / draws), is_open[:, kept]
-        states = predictor.advance_each(states[kept], drawn[kept])
-    return np.append(sums[:11][-1][:-1], sums[-1])
-
-
-def next_symbols(predictor, seen, random):
-    going_on = 1 - (seen.end if predictor.ranks else seen.chances[:, -1])
-    listed = seen.chances if predictor.ranks else seen.chances[:, :-2]
-    places = (listed.cumsum(axis=1) < (random.random(len(listed)) * going_on)[:, None]).sum(axis=1)
-    if not predictor.ranks:
-        return going_on, places
-    rest, popularity = places == listed.shape[1], predictor.items.popularity
-    drawn = seen.codes[np.arange(len(places)), places * ~rest]
-    while rest.any():
-        drawn[rest] = random.choice(len(popularity), rest.sum(), p=popularity / popularity.sum())
-        rest &= (seen.codes == drawn[:, None]).any(axis=1)
-    return going_on, drawn
-
-
-def outcomes(options):
-    rows = []
-    for name in options.sets:
-        model, random = spectrail.load(built(options, name)), np.random.default_rng(0)
-        histories = histories_of(options.data / name / "test.parquet", options.histories)
-        known = set(model.symbols)
-        targets = [s for s in dict.fromkeys(history[-1] for history in histories) if s in known][:2]
-        draws = options.draws // (1 if len(known) < 100 else 8)
-        first, second = (
-            np.array([simulated(model, h, targets, draws // 2, random) for h in histories])
-            for _ in range(2)
-        )
-        truth, noise = (first + second) / 2, (first - second)[:, :-1] / 2
-        goals, seconds = [(t, within) for within in (10, None) for t in targets], []
-        for goal in goals:
-            began = time.process_time()
-            model.reach([], *goal)
-            seconds.append(time.process_time() - began)
-        trackers, began = [model.track(history) for history in histories], time.process_time()
-        quick = np.array([[tracker.reach(*goal) for goal in goals] for tracker in trackers])
-        each = (time.process_time() - began) / quick.size
-        scores = model.score(histories, target=targets[0])
-        assert np.allclose(scores["reach"], quick[:, len(targets)], atol=1e-4)
-        errors, steps = quick - truth[:, :-1], scores["expected_steps"].to_numpy() / truth[:, -1]
-        rows.append(
-            (
-                Path(name).name,
-                *(f"{np.sqrt(np.mean(e**2)):.4f}, {np.abs(e).max():.3f}" for e in (errors, noise)),
-                f"{np.median(np.abs(steps - 1)):.1%}",
-                f"{statistics.median(seconds):.1f} s",
-                f"{1e6 * each:.0f} µs",
-            )
-        )
-    heads = "Error: RMS, largest", "Noise of the draws", "Steps: median error", "Solving", "A call"
-    table(("Log", *heads), rows)
-
-
 def scoring(options):
-    name = options.large
+    name = options.log
     store, log = built(options, name), options.data / name / "train.parquet"
     target = spectrail.load(store).symbols[2]
     cases = {
@@ -185,7 +124,7 @@ def scoring(options):
 
 
 def solving(options):
-    name, copy = options.large, options.work / "solved"
+    name, copy = options.log, options.work / "solved"
     cases = {"`solve`": (SPECTRAIL, built(options, name))}
     if options.peer:
         cases["The peer"] = [options.peer], built(options, name, [options.peer], "-peer")
@@ -197,6 +136,30 @@ def solving(options):
         return measure([*command, "solve", shutil.copytree(store, copy), "--threads", 2])
 
     side_by_side(options, solve, list(cases))
+
+
+def stepping(options):
+    name, episodes = options.log, options.work / "episodes.json"
+    episodes.write_text(json.dumps(histories_of(options.data / name / "test.parquet", 1_000)))
+    cases = {"Spectrail": (sys.executable, built(options, name))}
+    if options.peer:
+        python = Path(options.peer).with_name("python")
+        cases["The peer"] = python, built(options, name, [options.peer], "-peer")
+    tries = [
+        [
+            measure([python, "-c", STEPS, store, episodes]).result.split()
+            for python, store in cases.values()
+        ]
+        for _ in range(options.tries)
+    ]
+    best = np.array(tries, float).min(axis=0)
+    table(
+        ("A tracker", "Update and predict, µs", "Ratio", "A history of 10,000 events, ms"),
+        [
+            (case, f"{1e6 * step:.0f}", f"{step / best[0, 0]:.1f}", f"{1e3 * long:.0f}")
+            for case, (step, long) in zip(cases, best, strict=True)
+        ],
+    )
 
 
 def side_by_side(options, run, cases):
@@ -214,7 +177,7 @@ def side_by_side(options, run, cases):
 
 
 def server(options):
-    name, script, bodies = options.large, options.work / "wrk.lua", options.work / "bodies"
+    name, script, bodies = options.log, options.work / "wrk.lua", options.work / "bodies"
     script.write_text(REQUESTS)
     drawn = histories_of(options.data / name / "test.parquet", 100_000)
     distinct = list(dict.fromkeys(map(tuple, drawn)))

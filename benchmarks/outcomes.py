@@ -6,6 +6,7 @@ The peer is trained in the same run, once for each question, on hand-made featur
 """
 
 import argparse
+import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,6 +24,7 @@ SHOP_ATTRIBUTES = ["device", "channel", "country", "visit_no"]
 SHARES = (0.5, 0.15, 0.03)  # of the episodes; the targets are the symbols that come nearest
 COUNTED, LAST = 40, 5  # symbols that the peer has counts of, and that it sees in order
 PEER_ROWS, TEST_ROWS = 400_000, 40_000
+DRAWN_MOMENTS, FUTURES = 400, 10  # which give the share that buy to about 0.015
 LEAST = 1e-6  # no chance is scored as nearer to 0 or 1
 
 
@@ -114,9 +116,9 @@ def boosted(log, features, rows, labels, objective):
     return lightgbm.train(options | {"num_threads": 1}, train, 500, [check], callbacks=[stopping])
 
 
-def log_loss(chances, came):
+def nats(chances, came):
     chances = np.clip(chances, LEAST, 1 - LEAST)
-    return -np.log(np.where(came, chances, 1 - chances)).mean()
+    return -np.log(np.where(came, chances, 1 - chances))
 
 
 def average_precision(chances, came):
@@ -139,8 +141,11 @@ def questions(train, test, covariates):
     yield None, moments, test.left[moments], peer.predict(asked.iloc[moments])
 
 
-def loss_of(target, said, truth):
-    return np.sqrt(np.mean((said - truth) ** 2)) if target is None else log_loss(said, truth)
+def compared(ours, theirs, power=1):
+    """From each episode's summed losses: their ratio to this power, and its standard error."""
+    ratio = ours.sum() / theirs.sum()
+    error = np.linalg.norm(ours - ratio * theirs) / theirs.sum()
+    return f"{ratio**power:.3f} ± {power * error:.3f}"
 
 
 def fitted(log, options, **flags):
@@ -166,31 +171,17 @@ def logs(options):
             Log.read(folder / f"{part}.parquet", options.most) for part in ("train", "test")
         )
         model = fitted(train, options, **({"time": "time"} if name in TIMED else {}))
-        chances, steps = [], ""
+        owners = test.episodes.ngroup().to_numpy()
+        losses, squares = np.zeros((2, 2, test.episodes.ngroups))  # ours and theirs, by episode
         for target, moments, truth, peers in questions(train, test, name in TIMED):
-            ours, theirs = (
-                loss_of(target, p, truth) for p in (answers(model, test, moments, target), peers)
-            )
-            if target is None:
-                steps = f"{ours:.3f}", f"{theirs:.3f}", f"{ours / theirs:.3f}"
-            else:
-                chances.append((ours, theirs))
-        (ours, theirs), each = (
-            np.sum(chances, axis=0),
-            ", ".join(f"{a / b:.3f}" for a, b in chances),
-        )
-        rows.append(
-            (
-                name,
-                f"{ours / len(chances):.4f}",
-                f"{theirs / len(chances):.4f}",
-                f"{ours / theirs:.3f}",
-                each,
-                *steps,
-            )
-        )
-    heads = "Log loss", "LightGBM", "Ratio", "By target", "Steps left, RMSE", "LightGBM", "Ratio"
-    table(("Log", *heads), rows)
+            for who, said in enumerate((answers(model, test, moments, target), peers)):
+                if target is None:
+                    np.add.at(squares[who], owners[moments], (said - truth) ** 2)
+                else:
+                    np.add.at(losses[who], owners[moments], nats(said, truth) / len(truth))
+        rows.append((name, compared(*losses), compared(*squares, power=0.5)))
+        print(rows[-1], file=sys.stderr)  # a whole run is long
+    table(("Log", "`reach`: log loss over LightGBM's", "`expected_steps`: RMSE over it"), rows)
 
 
 def shop(options):
@@ -221,15 +212,16 @@ def shop(options):
             peer.predict(test.features(train, flags).iloc[at_clicks]),
         )
         carts = (f"{each[has_cart].mean():.3f}" for each in (*said, bought))
-        rows.append(
-            (name, *(f"{log_loss(each, bought):.4f}" for each in said), *carts, *costs(model))
-        )
+        losses = (f"{nats(each, bought).mean():.4f}" for each in said)
+        futures = drawn(model, test, some(has_cart, DRAWN_MOMENTS), at_clicks, bool(flags))
+        rows.append((name, *losses, *carts, f"{futures:.3f}", *costs(model)))
     heads = (
         "Log loss",
         "LightGBM",
         "With a cart",
         "LightGBM",
         "Truth",
+        "Drawn futures",
         "`reach`",
         "`expected_steps`",
     )
@@ -237,23 +229,25 @@ def shop(options):
     silences(model, test, at_ticks, ticks)
 
 
+def trackers(model, test, moments, covariates=True):
+    for _, rows in test.prefixes(moments).groupby("episode"):
+        known = {"times": list(rows["time"]), "attributes": rows[SHOP_ATTRIBUTES].iloc[0].to_dict()}
+        yield model.track(list(rows["observation"]), **(known if covariates else {}))
+
+
+def drawn(model, test, rows, moments, covariates):
+    """The share of the model's own futures that buy."""
+    futures = (
+        tracker.sample(FUTURES, seed)
+        for seed, tracker in enumerate(trackers(model, test, moments[rows], covariates))
+    )
+    return np.mean([["purchase" in future for future in each] for each in futures])
+
+
 def silences(model, test, moments, ticks):
-    prefixes = test.prefixes(moments)
-    silent_since = (
-        test.rows["time"].iloc[moments] + pd.to_timedelta(ticks["silence"], "s").to_numpy()
-    )
-    said = np.array(
-        [
-            model.reach(
-                list(rows["observation"]),
-                "purchase",
-                times=list(rows["time"]),
-                now=now,
-                attributes=rows[SHOP_ATTRIBUTES].iloc[0].to_dict(),
-            )
-            for (_, rows), now in zip(prefixes.groupby("episode"), silent_since, strict=True)
-        ]
-    )
+    nows = test.rows["time"].iloc[moments] + pd.to_timedelta(ticks["silence"], "s").to_numpy()
+    asked = zip(trackers(model, test, moments), nows, strict=True)
+    said = np.array([tracker.reach("purchase", now=now) for tracker, now in asked])
     bought, is_gone = ticks["bought"].to_numpy(), ticks["silence"].to_numpy() > 300
     figures = (
         f"{average_precision(said, bought):.3f}",

@@ -77,7 +77,7 @@ def test_chances_are_those_of_fresh_episodes(gated, within):
         found = spectrail.evaluate(gated, list_table(episodes), target=target, within=within)[
             "outcome"
         ]
-        # A rate rests on the episodes that have the target, of which a rare one has about a hundred.
+        # A rate rests on the episodes that have the target: about a hundred, for a rare one.
         error = sum(target in each for each in episodes) ** -0.5
         rate = pytest.approx(found["observed_rate"], rel=0.1 + 3 * error)
         assert found["predicted_rate"] == rate

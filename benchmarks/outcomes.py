@@ -88,7 +88,7 @@ class Log:
                 "so_far": seconds - seconds[at - self.step],
                 "hour": self.rows["time"].dt.hour,
             }
-            columns["weekday"] = self.rows["time"].dt.weekday
+            columns["weekday"] = self.rows["time"].dt.day_of_week
             for name in self.rows.columns.intersection(SHOP_ATTRIBUTES):
                 values, known = self.rows[name], train.rows[name].value_counts().index[:40]
                 columns[name] = (

@@ -16,7 +16,7 @@ from spectrail.solver.core.episodes import Episodes
 from spectrail.solver.core.holdout import Holdout, first_events, mean_loss
 from spectrail.solver.fit.blend import fit_blend
 from spectrail.solver.fit.catalogue import fit_catalogue
-from spectrail.solver.fit.fallback import or_counts
+from spectrail.solver.fit.fallback import better_counts
 from spectrail.solver.fit.fields.lifts import with_lifts
 from spectrail.solver.fit.gate import with_gate
 from spectrail.solver.fit.heads import with_heads
@@ -39,25 +39,39 @@ def solve(basis: Basis, sums: Sums, sample: Episodes, options: SolveOptions) -> 
     """
     _check(basis.methods, options)
     codes, dense = basis.codes, basis.find(ContextSums)
-    fit: Callable[[Problem], Solved] = fit_blend if dense else fit_paper
     if dense and not len(sample):
         raise InputError("There are no episodes to learn from.")
-    if dense and dense.pools and options.method == "best":
-        fit, codes = fit_catalogue, replace(codes, n_symbols=codes.n_symbols + len(sums.new_codes))
+    ranks_items = bool(dense and dense.pools and options.method == "best")
+    if ranks_items:
+        codes = replace(codes, n_symbols=codes.n_symbols + len(sums.new_codes))
     elif dense:  # of a catalogue, the other methods have only the commonest items
         codes = replace(codes, n_symbols=dense.n_symbols)
     if not codes.has_end:
         sample = replace(sample, ended=np.zeros(len(sample), bool))
     with threadpool_limits(1, "blas"), ThreadPoolExecutor(max(options.threads, 1)) as pool:
-        problem = Problem(basis, codes, sums, sample, Holdout.of(sample), options, pool)
+        problem = Problem(
+            basis, codes, sums, sample, Holdout.of(sample), options, pool, ranks_items
+        )
         warm = warm_solution(problem, options.start) if options.start else None
         if isinstance(warm, Solution):
             solution, stages = warm, LAST_STAGES
         else:
-            solution, stages = replace(fit(problem), not_warm=warm), STAGES + LAST_STAGES
+            solution, stages = replace(_fit_symbols(problem), not_warm=warm), STAGES + LAST_STAGES
         for stage in stages:
             solution = stage(problem, solution)
     return solution
+
+
+def _fit_symbols(problem: Problem) -> Solved:
+    """The one choice of a kind of symbol model. Plain counts replace one that loses to them."""
+    if not problem.basis.find(ContextSums):
+        return fit_paper(problem)
+    if problem.ranks_items:
+        catalogue = fit_catalogue(problem)
+        counts = better_counts(problem, catalogue)
+        return with_gate(problem, counts) if counts else catalogue
+    blend = fit_blend(problem)
+    return with_gate(problem, better_counts(problem, blend) or blend)
 
 
 def _with_linear_loss(problem: Problem, solution: Solved) -> Solved:
@@ -76,7 +90,7 @@ def _with_policy(problem: Problem, solution: Solved) -> Solved:
 
 
 # Each takes the solution so far, and gives it back as it is where it has nothing to add.
-STAGES: tuple[Stage, ...] = (or_counts, with_gate, with_heads, with_lifts, with_recipe)
+STAGES: tuple[Stage, ...] = (with_heads, with_lifts, with_recipe)
 LAST_STAGES: tuple[Stage, ...] = (with_paths, _with_linear_loss, _with_policy)
 
 

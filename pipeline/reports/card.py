@@ -54,9 +54,7 @@ def _picture(model: Any) -> Markup:
             list(map(label, model.columns)), model.contents.predictor.edges()
         )
         return section("Tree", "Filled dots are columns, and open ones are hidden.", drawing)
-    if model.contents.predictor.is_catalogue:
-        return sequence_sections.items(model)
-    return sequence_sections.states(model)[0]
+    return sequence_sections.structure(model)[0]
 
 
 def _style() -> Markup:

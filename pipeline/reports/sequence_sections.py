@@ -14,7 +14,6 @@ from spectrail.reports.target_sections import target_sections
 from spectrail.solver.core.episodes import Episodes
 from spectrail.solver.core.holdout import first_events
 from spectrail.solver.forecast.state_graph import state_graph
-from spectrail.solver.predict.catalogue.model import Catalogue
 from spectrail.solver.predict.next import REST
 from spectrail.solver.predict.predictor import Predictor
 from spectrail.workers.families.sequence.steps import held_out_episodes
@@ -33,7 +32,7 @@ def sequence_sections(
     own = [
         _reliability(held_out, trial).section(),
         *target_sections(model, held_out, trial),
-        *([items(model)] if trial.is_catalogue else states(model)),
+        *structure(model),
         best_actions(model, held_out),
         *covariate_sections(model),
         *field_sections(model, version),
@@ -43,21 +42,25 @@ def sequence_sections(
     return own, {"episodes": version["episodes"], "symbols": model.contents.coder.observations.size}
 
 
-def items(model: SequenceModel) -> Markup:
-    catalogue = model.contents.predictor.symbols
-    assert isinstance(catalogue, Catalogue)
-    items, rows = catalogue.items, []
+def structure(model: SequenceModel) -> tuple[Markup, ...]:
+    """A table of its items if it keeps one, and else its states. The first can stand alone."""
+    counts = model.contents.predictor.symbols.item_counts
+    return _states(model) if counts is None else (_items(model, counts),)
+
+
+def _items(model: SequenceModel, counts: np.ndarray) -> Markup:
+    commonest, rows = np.argsort(-counts, kind="stable"), []
     ranks = np.unique(np.geomspace(1, max(len(model.symbols) // 4, 1), MOST_STATES).astype(int))
-    for rank, code in zip(ranks.tolist(), items.by_popularity[ranks - 1].tolist(), strict=True):
+    for rank, code in zip(ranks.tolist(), commonest[ranks - 1].tolist(), strict=True):
         item = model.shared.book.event(code)
         listed = [(label(s), p) for s, p in model.recommend([item], top=4, exclude=[item])]
-        rows.append((f"{rank:,}", label(item), f"{items.facts[code, 0]:,.0f}", _chips(listed)))
+        rows.append((f"{rank:,}", label(item), f"{counts[code]:,.0f}", _chips(listed)))
     caption = "From the commonest down into the tail, with what is recommended after each."
     grid = table(("Rank", "Item", "Events", "Followed by"), rows)
     return section("Items", caption, grid)
 
 
-def states(model: SequenceModel) -> tuple[Markup, Markup]:
+def _states(model: SequenceModel) -> tuple[Markup, Markup]:
     graph = state_graph(model.contents.predictor, MOST_STATES)
     start = int(graph.arriving[:, -1].argmax())
     order = drawings.ring_order(graph.occupancy, graph.transitions, start)

@@ -100,9 +100,9 @@ def score(
             "Train any model that takes them again.",
             loaded.contents.version,
         )
-    # To score an event, a catalogue ranks its candidates, which costs as much as the whole list.
-    is_catalogue = loaded.family == "sequence" and contents.predictor.is_catalogue
-    lists_only = bool(is_catalogue and top and false_alarm_rate is None)
+    # Scoring the events would rank candidates at every step, where the list needs only the last.
+    ranks = loaded.family == "sequence" and contents.predictor.symbols.ranks_candidates
+    lists_only = bool(ranks and top and false_alarm_rate is None)
     folder = ScoreFolder.claim(out, overwrite, as_sources(logs))
 
     def write(log: Prepared) -> tuple[dict[str, Any], list[str]]:

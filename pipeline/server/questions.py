@@ -101,7 +101,8 @@ class PredictQuestion(TimedQuestion):
             and len(self.history) <= PLAIN_EVENTS
             and model.contents.coder.n_symbols <= PLAIN_SYMBOLS
             and not any(isinstance(event, dict) for event in self.history)
-            and not (model.contents.predictor.is_catalogue or model.contents.layout.time)
+            and not model.contents.predictor.symbols.ranks_candidates
+            and not model.contents.layout.time
         )
 
     def _of_row(self, model: Any) -> dict[str, Any]:

@@ -100,4 +100,5 @@ def commonest_problem(problem: Problem) -> Problem:
         sample=sample,
         holdout=Holdout.of(sample),
         options=replace(problem.options, method="cpsr", effort="quick"),
+        ranks_items=False,
     )

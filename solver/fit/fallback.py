@@ -17,26 +17,26 @@ from spectrail.solver.predict.predictor import Predictor
 JUDGED_POSITIONS = 20_000  # enough to see a loss of a hundredth of a nat
 
 
-def or_counts(problem: Problem, solution: Solved) -> Solved:
-    """With a count model in its place if its own baselines predict held-out episodes better.
+def better_counts(problem: Problem, solution: Solved) -> Solved | None:
+    """A blend of counts to serve in its place, if its own baselines do better on held-out data.
 
     That happens where a log has a catalogue's long tail but not its habits.
     """
     trial, judged = solution.trial, first_events(solution.held_out, JUDGED_POSITIONS)
     if problem.options.method != "best" or not judged.scored:
-        return solution
+        return None
     own, baselines = losses_on(trial, judged), _baselines(trial, judged)
-    if gate_has_counts(problem) and not trial.is_catalogue:
+    if gate_has_counts(problem) and not problem.ranks_items:
         baselines.pop()  # Kneser-Ney is yet to join the blend
     if not any(is_better(each, own, errors=1) for each in baselines):
-        return solution
+        return None
     samples = problem.holdout.train, problem.sample
     markov = fit_markov(problem.codes, samples, problem.holdout.unchecked, problem.effort)
     rivals = [(markov.trial, markov.final), (trial.bigram, solution.predictor.bigram)]
     tried = [(losses_on(_counting(trial, pair[0]), judged), pair) for pair in rivals]
     losses, (without, whole) = min(tried, key=lambda each: each[0].mean or 0)
     if not is_better(losses, own):
-        return solution
+        return None
     others = [replace(each, weight=0.0) for each in solution.candidates if each.name != "markov"]
     return replace(
         solution,

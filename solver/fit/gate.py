@@ -34,8 +34,9 @@ _POSITIONS_AT_ONCE = 16_384  # bounds the memory of the members' chances
 def with_gate(problem: Problem, solution: Solved) -> Solved:
     """With a gate in place of a blend's fixed weights, if that is clearly better."""
     blend, check, train = solution.trial.symbols, problem.holdout.checked, problem.holdout.unchecked
-    if not (_may_have_gate(problem) and isinstance(blend, Blend)):
+    if not _may_have_gate(problem):
         return solution
+    assert isinstance(blend, Blend)
     end_rates, votes = _end_rates(train, problem.codes.n_symbols), blend.weights[blend.weights > 0]
     is_counted = gate_has_counts(problem)
 

@@ -35,9 +35,10 @@ def with_heads(problem: Problem, solution: Solved) -> Solved:
     has_covariates = bool(gaps or attributes or counts)
     if not has_covariates and (problem.options.method != "best" or train.scored < FEWEST_POSITIONS):
         return solution
-    is_catalogue = solution.trial.is_catalogue
-    summary = _summary(problem, gaps, attributes, is_catalogue)
-    sees_masses = not (is_catalogue or is_paper) and problem.codes.n_symbols <= WIDEST_FOR_MASSES
+    symbols = solution.trial.symbols
+    summary = _summary(problem, gaps, attributes, names_symbols=not symbols.has_long_memory)
+    is_narrow = problem.codes.n_symbols <= WIDEST_FOR_MASSES and not symbols.ranks_candidates
+    sees_masses = is_narrow and not is_paper
     trial = replace(solution.trial, summary=summary, durations_see_masses=sees_masses)
     figures: dict[str, float] = {}
     if counts:
@@ -47,7 +48,7 @@ def with_heads(problem: Problem, solution: Solved) -> Solved:
         solution = replace(solution, predictor=replace(solution.predictor, fields=fields))
     if gaps:
         trial = replace(trial, gaps=counted_gaps(gaps, problem.sums.sketch, solution.held_out))
-    if has_covariates or not is_catalogue:  # whose ranker has a long memory of its own
+    if has_covariates or not symbols.has_long_memory:
         trial, figures = _with_next_event(problem, trial, solution.held_out, attributes)
     outcomes = None if is_paper else fit_outcomes(problem, trial)
     trial = replace(trial, outcomes=outcomes and outcomes[0])
@@ -90,16 +91,21 @@ def _with_next_event(
 
 
 def _summary(
-    problem: Problem, gaps: GapCounts | None, attributes: AttributeCounts | None, is_catalogue: bool
+    problem: Problem,
+    gaps: GapCounts | None,
+    attributes: AttributeCounts | None,
+    names_symbols: bool,
 ) -> Summary:
-    """With a class for each common symbol and for each target, and as yet no attribute."""
+    """As yet with no attribute. `names_symbols` gives a class to each common symbol and target."""
     codes, train = problem.codes, first_events(problem.holdout.train, problem.effort.head_positions)
     counted = gaps or attributes
     ranked = (counted.ranks if counted else Ranks.chosen(train, codes)).codes
     ranked = ranked[ranked < codes.n_symbols]
-    targets = np.array(() if codes.has_actions or is_catalogue else problem.options.targets, int)
+    targets = np.array(
+        problem.options.targets if names_symbols and not codes.has_actions else (), int
+    )
     ranked = np.append(ranked, np.setdiff1d(targets, ranked))
-    is_named = (np.arange(len(ranked)) < MOST_NAMED * (not is_catalogue)) | np.isin(ranked, targets)
+    is_named = (np.arange(len(ranked)) < MOST_NAMED * names_symbols) | np.isin(ranked, targets)
     classes = np.where(
         np.append(is_named, False), np.append(is_named, 0).cumsum() - 1, is_named.sum()
     )

@@ -14,8 +14,8 @@ POSITIONS = 1_500_000  # which count a way that one episode in a thousand takes 
 
 
 def with_paths(problem: Problem, solution: Solved) -> Solved:
-    """A catalogue's episodes share no ways."""
-    if solution.predictor.is_catalogue and not problem.options.targets:
+    """Among so many symbols that only candidates are ranked, episodes share no ways."""
+    if solution.predictor.symbols.ranks_candidates and not problem.options.targets:
         return solution
     stride, episodes = problem.codes.stride, first_events(problem.sample, POSITIONS)
     share = len(episodes.symbols) / max(len(problem.sample.symbols), 1)

@@ -26,6 +26,7 @@ class Problem:
     holdout: Holdout[Episodes]
     options: SolveOptions
     pool: Executor  # each job runs on one thread, so their number cannot change any rounding
+    ranks_items: bool  # it calls for a `Catalogue`, and not for a `Blend`
 
     @property
     def effort(self) -> Effort:

@@ -8,7 +8,7 @@ the data and not with the randomness of a new search.
 
 import math
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -62,7 +62,7 @@ def warm_solution(problem: Problem, start: WarmStart[Predictor]) -> Solved | str
     if any(recipe[name] != value for name, value in _preconditions(problem).items()):
         return "the targets or the held-out episodes are not those of the served model"
     earlier = start.trial, start.predictor
-    if start.trial.is_catalogue:
+    if problem.ranks_items:  # as it did for the served model, whose basis and flags are the same
         (trial, final), figures = _catalogues(problem, start, earlier)
         held_out, unseen = holdout.checked, None
     else:
@@ -136,7 +136,7 @@ def _blends(problem: Problem, start: WarmStart, earlier: Pair) -> tuple[Pair, di
 
 def _catalogues(problem: Problem, start: WarmStart, earlier: Pair) -> tuple[Pair, dict[str, Any]]:
     """The ranker sees no item's name, so it serves for new items as well."""
-    catalogues = [each.symbols for each in earlier if isinstance(each.symbols, Catalogue)]
+    catalogues = [cast(Catalogue, each.symbols) for each in earlier]
     commons = [each.common for each in catalogues]
     commons, spectra = _members(commonest_problem(problem), start, commons)
     items, ngrams, bigrams, figures = counted_parts(problem, has_curve=False)

@@ -3,7 +3,7 @@
 This is the one place that knows the kinds of member.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -68,6 +68,9 @@ class Blend:
     # anomaly scale was instead measured on the whole blend.
     judged_whole: bool = False
 
+    ranks_candidates = has_long_memory = False
+    item_counts = None
+
     @cached_property
     def size(self) -> int:
         return sum(member.size for member in self.members) + (WINDOW if self.gate else 0)
@@ -90,11 +93,6 @@ class Blend:
     def approximate(self) -> Linear | None:
         refined = [each for each in self._voting if isinstance(each.member, Refined)]
         return max(refined, key=lambda each: each.weight).linear if refined else None
-
-    @property
-    def judges_apart(self) -> bool:
-        """Whether a step's nonconformity comes from the members alone."""
-        return bool(self._judges)
 
     def start(self, started: bool = True) -> np.ndarray:
         window = [self.window.start(started)] if self.window else []
@@ -127,6 +125,9 @@ class Blend:
         if self.gate or not self.codes.has_end:  # a gate's members work in single precision
             normalise(chances)
         return Dense(self.codes, chances)
+
+    def for_nonconformity(self) -> "Blend":
+        return replace(self, gate=None) if self._judges else self
 
     def last_codes(self, states: np.ndarray) -> np.ndarray:
         if self.window:

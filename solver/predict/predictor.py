@@ -75,11 +75,6 @@ class Predictor:
     def codes(self) -> Codes:
         return self.symbols.codes
 
-    @property
-    def is_catalogue(self) -> bool:
-        """Whether its symbols are too many to list the chance of each at every step."""
-        return isinstance(self.symbols, Catalogue)
-
     @cached_property
     def states_at_once(self) -> int:
         """How many may be given to `next` without taking much memory."""

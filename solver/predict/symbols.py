@@ -45,6 +45,22 @@ class SymbolModel(Protocol):
         """The chances that `next` holds for one state, by which callers bound their batches."""
 
     @property
+    def ranks_candidates(self) -> bool:
+        """Whether a step ranks a few likely symbols, and leaves the many others a common share.
+
+        Listing the likeliest then costs no more than scoring one event, and spelling out every
+        symbol's chance costs far more.
+        """
+
+    @property
+    def has_long_memory(self) -> bool:
+        """Whether it knows which symbols came long ago, so that the summary need not count them."""
+
+    @property
+    def item_counts(self) -> np.ndarray | None:
+        """Each symbol's events in the log, if it is a table of items and has no states to draw."""
+
+    @property
     def window(self) -> Window | None:
         """Its last events, if it keeps them."""
 
@@ -65,6 +81,9 @@ class SymbolModel(Protocol):
         """As `move`, and answer the query on the way."""
 
     def next(self, states: np.ndarray) -> Next: ...
+
+    def for_nonconformity(self) -> "SymbolModel":
+        """A model with the same `Chances.judges`, and without the parts that have no say there."""
 
     def last_codes(self, states: np.ndarray) -> np.ndarray:
         """The code that each past ends with: a symbol, the start's mark, or -1 if not known."""

@@ -38,6 +38,7 @@ from spectrail.solver.predict.members.member import Query, VectorMember, Walk
 from spectrail.solver.predict.members.ngrams import NgramModel
 from spectrail.solver.predict.members.window import Window
 from spectrail.solver.predict.symbols import Chances
+from spectrail.solver.statistics.pairs import SEEN
 
 _POSITIONS_AT_ONCE = 96  # their features, 8 kB each, stay in the cache
 _TRANSPOSED_AT_ONCE = 1_024  # positions, so that the scratch copy takes 8 MB
@@ -56,6 +57,11 @@ class Catalogue:
     size = HISTORY + 2  # the events looked at, and the two before that they may follow
     n_options = REST + 1
     exact = approximate = best_linear = None
+    ranks_candidates = has_long_memory = True
+
+    @property
+    def item_counts(self) -> np.ndarray:
+        return self.items.facts[:-1, SEEN]
 
     @cached_property
     def window(self) -> Window:
@@ -78,6 +84,9 @@ class Catalogue:
     def next(self, states: np.ndarray) -> Ranked:
         pasts = self.window.follow(Walk.standing(states))
         return Ranked.concatenate([ranked for _, ranked in self._ranked(pasts)])
+
+    def for_nonconformity(self) -> "Catalogue":
+        return self
 
     def last_codes(self, states: np.ndarray) -> np.ndarray:
         return self.window.last_codes(states)

@@ -27,7 +27,7 @@ def sessions(count, items, seed):
 def test_the_type_tells_the_next_item(items, is_catalogue):
     flags = {"observation": "item", "field": ["aisle", "coin", "type"], "effort": "quick"}
     model = spectrail.fit(sessions(4_000, items, 0), **flags)
-    assert model.contents.predictor.is_catalogue == is_catalogue
+    assert model.contents.predictor.symbols.ranks_candidates == is_catalogue
     view, buy = ([{"item": 60, "type": kind, "aisle": 0, "coin": 1}] for kind in ("view", "buy"))
     assert [model.recommend(history)[0][0] for history in (view, buy)] == [61, 77]
     chances = model.predict(buy)

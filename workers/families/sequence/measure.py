@@ -12,7 +12,6 @@ from spectrail.solver.core.calibration import Evidence
 from spectrail.solver.core.columns import attribute_column
 from spectrail.solver.core.episodes import Episodes
 from spectrail.solver.core.holdout import Losses, first_events
-from spectrail.solver.predict.blend import Blend
 from spectrail.solver.predict.predictor import Predictor
 from spectrail.solver.predict.scan import scan, with_covariates_only
 from spectrail.solver.statistics.fields.schema import FIELD, field_column
@@ -110,10 +109,7 @@ def _for_nonconformity(predictor: Predictor, batch: Episodes) -> Predictor:
     """Without the parts that have no say in nonconformity, and take most of a scan's time."""
     if with_covariates_only(predictor, batch).events:
         return predictor
-    symbols = predictor.symbols
-    if isinstance(symbols, Blend) and symbols.judges_apart:
-        symbols = replace(symbols, gate=None)
-    return replace(predictor, symbols=symbols, adjustment=None)
+    return replace(predictor, symbols=predictor.symbols.for_nonconformity(), adjustment=None)
 
 
 def _by_episode(nats: np.ndarray, batch: Episodes, skipped: np.ndarray | None = None) -> Losses:

@@ -79,7 +79,7 @@ def purchases(options, work):
         train, train.features(train, flags), np.flatnonzero(before), came, "binary"
     )
     theirs = peer.predict(test.features(train, flags).iloc[moments])
-    ours, theirs = (outcomes.log_loss(each, bought[moments]) for each in (ours, theirs))
+    ours, theirs = (outcomes.nats(each, bought[moments]).mean() for each in (ours, theirs))
     yield "Will a shop's visitor buy?", f"Log loss {ours:.3f}", f"LightGBM: {theirs:.3f}"
 
 

@@ -114,8 +114,8 @@ def _fields(folder: Path) -> None:
     jumps = random.integers(2, size=len(rows))
     symbols = (rows + 16 * (jumps.cumsum() - jumps)) % 120
     log = pa.table({"episode": rows // 8, "observation": symbols, "jumps": jumps > 0})
-    model = spectrail.fit(log, field="jumps", effort="quick")
-    model.predict([{"observation": 1, "jumps": True}])
+    lifted: Any = spectrail.fit(log, field="jumps", effort="quick")
+    lifted.predict([{"observation": 1, "jumps": True}])
 
 
 def _decisions(folder: Path) -> None:

@@ -38,6 +38,7 @@ HIDDEN = 32  # for each USUAL_GOALS, or part of that
 STEP_SHARE = 0.15  # of a head's steps, for each network
 REFITS = 4  # of a target, whose mean is served: one alone owes much to the luck of its descent
 LEAST_LOSS = 0.05  # nats; goals weigh more as their loss is smaller, down to here
+FEWEST_LIVES = 3  # for an age's own mean life; past the last such age, its mean holds
 _ROWS_FOR_WEIGHTS = 10_000  # enough to estimate each goal's loss, which only scales it
 
 
@@ -54,13 +55,28 @@ def fit_outcomes(problem: Problem, trial: Predictor) -> tuple[Outcomes, Outcomes
     light = replace(trial, symbols=Blend(trial.codes, (member,), np.ones(1)))
     left = train.position_offsets[1:][train.owners] - np.arange(len(train.owners))
     edges = edges_for(np.quantile(left, 0.99))
-    # Where lives end by a certain age, the prior's long tail would overstate the longest of them.
-    if trial.codes.has_end and edges[-1] < left.max() < 2 * edges[-1]:
-        edges = np.append(edges, left.max())
+    tail = _mean_residual_life(problem.holdout.parts[0], edges[-1])
     groups = [[goal] for goal in goals[:named]] + [goals[named:]] * bool(goals[named:])
     pairs = [_fitted(problem, light, group, edges, (train, held_out)) for group in groups]
     tried, served = (Network.side_by_side(each) for each in zip(*pairs, strict=True))
-    return Outcomes(tried, observations, edges), Outcomes(served, observations, edges)
+    return Outcomes(tried, observations, edges, tail), Outcomes(served, observations, edges, tail)
+
+
+def _mean_residual_life(episodes: Episodes, least: int) -> np.ndarray:
+    """Ages s, and the mean steps left at each among the episodes that have at least `least` left.
+
+        least + Σ_i max(length_i - s - least, 0) / (how many of those episodes ended)
+
+    A linear system's lives have a geometric tail. Real ones do not: a machine fails by a certain
+    age, and a visit of a thousand clicks is a robot's that will make thousands more.
+    """
+    lengths, ended = (each[episodes.started] for each in (episodes.lengths, episodes.ended))
+    found: list[tuple[float, float]] = []
+    for age in [0, *2 ** np.arange(int(lengths.max(initial=1)).bit_length())]:
+        excess = lengths - age - least
+        if (ends := ended[excess >= 0].sum()) >= (FEWEST_LIVES if found else 1):
+            found.append((age, least + excess.clip(0).sum() / ends))
+    return np.array(found, float).reshape(-1, 2).T.copy()
 
 
 def _observations(problem: Problem, trial: Predictor, train: Episodes) -> np.ndarray:

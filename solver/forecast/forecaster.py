@@ -227,9 +227,12 @@ class Forecaster:
                 assert predictor.outcomes
                 groups = [fitted[goal] for goal in common]
                 network = outputs_for(predictor.outcomes.network, groups, self._edges)
-                found.append(
-                    Values(common, Prior.of(predictor, common, self._edges, within), network)
+                prior, tail = (
+                    Prior.of(predictor, common, self._edges, within),
+                    predictor.outcomes.tail,
                 )
+                has_tail = common[-1].is_end and tail.size
+                found.append(Values(common, prior, network, tail=tail if has_tail else None))
             return found + [self._drawn(goal, within) for goal in goals[len(common) :]]
 
         return self._once(("values", tuple(goals), within), solve)

@@ -9,8 +9,8 @@ a mass, and a network corrects those masses:
     steps left = P(no end) Σ_k share_k E_linear(T - 1 | range k)
 
 So a chance never falls as w grows, and with nothing learnt the linear system's answer stands. For
-the common symbols and the end, the solve fits the network to real episodes. For the rest,
-`drawn.py` fits one to the model's own.
+the common symbols and the end, the solve fits the network to real episodes, which also say how long
+the longest lives last. For the rest, `drawn.py` fits one to the model's own.
 """
 
 import math
@@ -29,6 +29,7 @@ from spectrail.solver.forecast.linear import FirstPassage
 from spectrail.solver.predict.members.chains import FOR_EVER
 from spectrail.solver.predict.next import Next
 from spectrail.solver.predict.predictor import Predictor, Situation
+from spectrail.solver.predict.summary import STEPS
 from spectrail.solver.predict.symbols import Linear
 
 RANGES = 10  # of steps, beside the endless one and never; each is under twice the last up to 1,000
@@ -94,10 +95,14 @@ class Values:
     prior: Prior
     network: Network | None  # its outputs are each goal's shifts and then its trust, in turn
     inputs: Callable[[Situation], np.ndarray] | None = None  # else the summary's features
+    tail: np.ndarray | None = None  # as in `Outcomes`, where the last goal is the end
 
     def __call__(self, situation: Situation, following: Next) -> np.ndarray:
         """(states, goals). `following` is the next step: the situation's, or after a silence."""
         prior = self.prior(situation.states)
+        if self.tail is not None:
+            ages = self.prior.predictor.summaries(situation.states)[:, STEPS]
+            prior[:, -1, 1, -2] = prior[:, -1, 0, -2] * np.interp(ages, *self.tail)
         if self.network:
             outputs = self.network(self.inputs(situation) if self.inputs else situation.features)
         else:

@@ -54,13 +54,16 @@ class Outcomes:
     network: Network
     observations: np.ndarray
     edges: np.ndarray  # int64: the last step of each range of steps, but for the endless one
+    tail: np.ndarray  # (2, n): ages, and the mean steps left at each if the end is in that range
 
     def pack(self) -> Packed:
         arrays = {"outcome_observations": self.observations, "outcome_edges": self.edges}
+        arrays["outcome_tail"] = self.tail
         return Packed({}, arrays | self.network.to_arrays("outcome"))
 
     @classmethod
     def unpack(cls, packed: Packed) -> "Outcomes":
         arrays = packed.arrays
         network = Network.from_arrays(arrays, "outcome")
-        return cls(network, arrays["outcome_observations"], arrays["outcome_edges"])
+        names = "outcome_observations", "outcome_edges", "outcome_tail"
+        return cls(network, *(arrays[name] for name in names))

@@ -77,8 +77,8 @@ class NgramKeys:
             patterns = [[high << used | rest >> unused, 0] for high, rest in patterns]
             newest_shift += used
         marks = self.codes.other, self.codes.end
-        layout = np.array(patterns, np.uint64), self._bits, newest_shift
-        size = _spell(*episodes, *marks, *layout, words, low)
+        in_words = np.array(patterns, np.uint64)
+        size = _spell(*episodes, *marks, in_words, self._bits, newest_shift, words, low)
         return words[:size], low[:size]
 
     def tally(self, words: np.ndarray, low: np.ndarray) -> Counted:

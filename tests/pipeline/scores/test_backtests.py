@@ -178,3 +178,13 @@ def test_a_target_too_rare_for_the_sample_is_learnt(tmp_path, monkeypatch, is_sh
     assert model.reach(["offer", "a", "b"], "buy") == pytest.approx(0.02, rel=0.3)
     assert model.reach(["c", "a", "b"], "buy") < 0.001
     assert model.paths("buy")["share"] == pytest.approx(0.002, rel=0.2)
+
+
+def test_a_visit_that_is_already_long_has_a_robots_steps_left():
+    """Lengths are Pareto's, so the steps left grow with the steps so far."""
+    random = np.random.default_rng(4)
+    lengths = np.ceil(8 * random.pareto(2.5, 30_000)).astype(int)
+    model = spectrail.fit([["page"] * length for length in lengths], effort="quick")
+    for age in (5, 100):
+        truth = (lengths[lengths >= age] - age).mean()
+        assert model.expected_steps(["page"] * age) == pytest.approx(truth, rel=0.25)

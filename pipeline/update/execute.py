@@ -153,7 +153,7 @@ def _reason_for_a_new_basis(
     """If one is needed, and may be chosen."""
     # Another store's basis never claimed to name only what this log has.
     erased = None if plan.settings.basis_from else _erased(plan, mirrored)
-    reason = erased or _aged(plan, before, mirrored) or _confused(plan, mirrored, runner)
+    reason = erased or _aged(before, mirrored) or _confused(plan, mirrored, runner)
     if reason is None:
         return None
     catalog, served, settings = mirrored.catalog, before.served, plan.settings
@@ -176,7 +176,7 @@ def _reason_for_a_new_basis(
     return None
 
 
-def _aged(plan: Plan, before: Manifest, mirrored: Mirrored) -> str | None:
+def _aged(before: Manifest, mirrored: Mirrored) -> str | None:
     if mirrored.total.digest == before.sketched.digest:
         return None
     catalog = mirrored.catalog

@@ -189,15 +189,6 @@ def reach_in_time(
     return float(min(in_time + _tail(table, left, shares), 1)), float(min(ever, 1))
 
 
-def expected_steps(predictor: Predictor, state: np.ndarray) -> float:
-    goal = Goal(predictor.codes)
-    walk = islice(follow(predictor, state, goal.allowed), MOST_STEPS)
-    mass, ending, _ = np.array([_flows(step, goal) for step in walk]).T
-    going_on, later = mass - ending, slice(len(mass) // 2, None)
-    odds = going_on[later].sum() / max(ending[later].sum(), 1e-300)
-    return float(going_on.sum() + going_on[-1] * odds)
-
-
 @dataclass(frozen=True)
 class Drawn:
     """One step of the futures that are still going on."""

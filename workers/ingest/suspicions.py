@@ -283,7 +283,9 @@ class Suspicions:
 class _Sample:
     """The events of every so many ids, with a value for each event in each array."""
 
-    def __init__(self, pieces: Pieces, begins: np.ndarray, files: np.ndarray, changed: np.ndarray):
+    def __init__(
+        self, pieces: Pieces, begins: np.ndarray, files: np.ndarray, changed: np.ndarray
+    ) -> None:
         owners = np.cumsum(begins) - 1
         stride = min(len(pieces.symbols) // _SAMPLED + 1, owners[-1] + 1)
         chosen = np.flatnonzero(owners % stride == 0)

@@ -97,6 +97,20 @@ def test_a_backtest_is_that_of_asking_after_every_event(buyers, within, monkeypa
     assert [row["reach"] for row in rows] == pytest.approx(after_each, abs=1e-4)
 
 
+def test_running_visits_do_not_raise_the_observed_rate(buyers, monkeypatch):
+    monkeypatch.setattr("spectrail.workers.episodes.stream.STRETCH", 16)
+    log = timed(visits(300, seed=6))
+    lasts = log.group_by("episode").aggregate([("time", "max")])
+    times = lasts["time_max"].to_numpy()
+    ended = lasts["episode"].filter(times <= times.max() - np.timedelta64(12, "h"))
+    found = spectrail.evaluate(buyers, log, target="buy", idle="12h")
+    assert found["running"] == 300 - len(ended) > 100
+    whole = log.filter(pc.is_in(log["episode"], ended))
+    expected = spectrail.evaluate(buyers, whole, target="buy", idle="none")["outcome"]
+    for name in ("events", "observed_rate", "predicted_rate"):
+        assert found["outcome"][name] == pytest.approx(expected[name])
+
+
 def test_evaluate_knows_a_log_that_was_trained_on(folder, tmp_path):
     spectrail.export(folder / "store", tmp_path / "model")
     for model in (folder / "store", tmp_path / "model"):

@@ -38,6 +38,9 @@ class Target:
 class Backtester:
     """Takes every event before the target first comes, where the outcome is known.
 
+    With no horizon that is only in episodes that have ended. A running one can show that the target
+    came but never that it did not, so counting those that did would overstate the observed rate.
+
     An episode may go on from one call to the next. Its chances then wait for their outcome: the
     last `within` of them, or with no horizon only their sums under either outcome.
     """
@@ -66,18 +69,20 @@ class Backtester:
         has_come = firsts < offsets[1:]
         if resumes and self._has_come:
             firsts[0], has_come[0] = 0, True
-        elif resumes and self._either and (has_come[0] or episodes.ended[0]):
+        if resumes and self._either and episodes.ended[0]:
             self.sums += self._either[int(has_come[0])]
         owners, at = np.repeat(np.arange(len(episodes)), np.diff(offsets)), np.arange(len(chances))
         steps = firsts[owners] - at  # until the target, or until just after the last event
         came = has_come[owners] & (steps <= (within or np.inf))
-        is_known = came | episodes.ended[owners] | (steps > (within or np.inf))
+        is_known = episodes.ended[owners]
+        if within:
+            is_known = is_known | came | (steps > within)
         self.sums += Backtest.of(chances[kept := (steps > 0) & is_known], came[kept])
 
         waits = chances[(steps > 0) & ~is_known & (owners == len(episodes) - 1)]
         earlier = self._either if resumes and len(episodes) == 1 else None
         self._has_come, self._waiting, self._either = goes_on and bool(has_come[-1]), waits, None
-        if goes_on and within is None and not self._has_come:
+        if goes_on and within is None:
             never, comes = earlier or (Backtest(), Backtest())
             self._either = never + Backtest.of(waits, False), comes + Backtest.of(waits, True)
             self._waiting = np.zeros(0)

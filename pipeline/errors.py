@@ -33,6 +33,10 @@ class BadFileError(InputError):
         return f"{self.url}: {self.cause}"
 
 
+class UnreadableError(ValueError):
+    """A fault in a file's contents, raised where the file's name is not known."""
+
+
 class DamagedError(SpectrailError):
     """A stored object is missing or fails its checksum."""
 

@@ -10,8 +10,8 @@ import pyarrow as pa
 
 from spectrail.data.read.order import holds_clocks, time_keys
 from spectrail.data.values import arrays, dates, names, numerals, typed
-from spectrail.data.values.arrays import UnreadableError
 from spectrail.data.values.times import DAY
+from spectrail.errors import UnreadableError
 
 _TRIED = 32  # values, before all are parsed
 _SHOWN = 60  # characters

@@ -15,9 +15,8 @@ from spectrail.data.read.batches import ids_of, tie_keys
 from spectrail.data.read.selection import Days, Selection, open_selection, row_numbers
 from spectrail.data.sources.files import LogFile
 from spectrail.data.values import arrays, names
-from spectrail.data.values.arrays import UnreadableError
 from spectrail.data.values.layout import Layout
-from spectrail.errors import BadFileError
+from spectrail.errors import BadFileError, UnreadableError
 
 PLACES = 12  # read across the log, so that one odd file does not speak for all
 EVENTS = 1 << 16  # and up to four times as many beside a few other columns

@@ -14,10 +14,10 @@ from spectrail.data.formats.lines import HEAD_BYTES, LONGEST_ROW, Lines
 from spectrail.data.formats.quoting import ESCAPE, NO_QUOTE, Quoting
 from spectrail.data.formats.source import Chunk, Source, numbered
 from spectrail.data.values import arrays, numerals
-from spectrail.data.values.arrays import UnreadableError
 from spectrail.data.values.findings import Finding, report
 from spectrail.data.values.layout import ReadSettings
 from spectrail.data.values.names import key
+from spectrail.errors import UnreadableError
 
 _TOTALS = re.compile(
     rb'(?:^|(?<=[\r\n]))"?(?:Grand [Tt]otal|Totals?|TOTAL):?"?[,;\t|][-+.,;\t|" \de]*(?![^\r\n])'

@@ -13,9 +13,9 @@ import pyarrow.json
 from spectrail.data.formats.lines import Lines
 from spectrail.data.formats.source import Chunk, Source, numbered
 from spectrail.data.values import arrays
-from spectrail.data.values.arrays import UnreadableError
 from spectrail.data.values.canonical import canonical
 from spectrail.data.values.names import key
+from spectrail.errors import UnreadableError
 
 Path = tuple[str, ...]
 

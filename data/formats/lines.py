@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from spectrail.data.sources.bytes import open_bytes
 from spectrail.data.sources.files import LogFile
-from spectrail.data.values.arrays import UnreadableError
+from spectrail.errors import UnreadableError
 
 LONGEST_ROW = 1 << 26  # bytes
 HEAD_BYTES = 1 << 16  # judged at a file's start and beside a cut: hundreds of usual rows

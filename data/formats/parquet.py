@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from spectrail.data.formats.source import CHUNK_BYTES, Chunk, Source
 from spectrail.data.sources.snapshots import TableColumn
 from spectrail.data.values import arrays
-from spectrail.data.values.arrays import UnreadableError
+from spectrail.errors import UnreadableError
 
 MAGIC = b"PAR1"
 ENCRYPTED_MAGIC = b"PARE"

@@ -18,9 +18,9 @@ from spectrail.data.sources.bytes import faults_of, open_bytes, open_for_arrow
 from spectrail.data.sources.files import LogFile
 from spectrail.data.sources.snapshots import DeletedRows
 from spectrail.data.values import arrays, dates, names
-from spectrail.data.values.arrays import UnreadableError
 from spectrail.data.values.layout import ReadSettings
 from spectrail.data.values.typed import Spelling
+from spectrail.errors import UnreadableError
 from spectrail.storage.remote import is_remote
 
 _CELLS = 1 << 24  # in one chunk of a wide table

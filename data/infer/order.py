@@ -16,11 +16,10 @@ import pyarrow.compute as pc
 from spectrail.data.infer.survey import Sample, Survey
 from spectrail.data.read.order import holds_clocks, time_keys
 from spectrail.data.values import arrays, dates, names, numerals, typed
-from spectrail.data.values.arrays import UnreadableError
 from spectrail.data.values.canonical import number_of
 from spectrail.data.values.layout import Layout, ReadSettings
 from spectrail.data.values.times import DAY, parse_duration
-from spectrail.errors import InputError
+from spectrail.errors import InputError, UnreadableError
 
 log = logging.getLogger("spectrail")
 

@@ -18,7 +18,6 @@ from spectrail.data.read.order import holds_bare_clocks, holds_clocks
 from spectrail.data.read.where import parse_condition
 from spectrail.data.sources import paths
 from spectrail.data.values import arrays, names
-from spectrail.data.values.arrays import UnreadableError
 from spectrail.data.values.canonical import number_of
 from spectrail.data.values.findings import Finding, Remedy, report
 from spectrail.data.values.layout import (
@@ -30,7 +29,7 @@ from spectrail.data.values.layout import (
     several,
 )
 from spectrail.data.values.numerals import matches
-from spectrail.errors import InputError
+from spectrail.errors import InputError, UnreadableError
 
 log = logging.getLogger("spectrail")
 

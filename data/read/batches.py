@@ -15,8 +15,8 @@ from spectrail.data.read.order import order_keys, time_values
 from spectrail.data.read.selection import Days, Selected, Selection, open_selection, row_numbers
 from spectrail.data.sources.files import LogFile
 from spectrail.data.values import arrays, numerals, typed
-from spectrail.data.values.arrays import UnreadableError
 from spectrail.data.values.layout import Layout
+from spectrail.errors import UnreadableError
 
 BATCH_ROWS = 1 << 20  # tens of megabytes, beside which Python's cost for a batch is nothing
 THEN, UNIQUE = "then", "unique"  # the names of a batch's columns; the first is numbered

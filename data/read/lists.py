@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 
 from spectrail.data.formats.table import in_column
 from spectrail.data.values import arrays
-from spectrail.data.values.arrays import UnreadableError
 from spectrail.data.values.findings import Finding, Remedy
+from spectrail.errors import UnreadableError
 
 _TRIED = 200  # values
 # What may stand between items: a mark or an arrow, with any spaces about it, or else spaces alone.

@@ -6,11 +6,11 @@ import numpy as np
 import pyarrow as pa
 
 from spectrail.data.values import arrays, dates, typed
-from spectrail.data.values.arrays import UnreadableError
 from spectrail.data.values.durations import parse_durations
 from spectrail.data.values.layout import Layout
 from spectrail.data.values.numerals import matches
 from spectrail.data.values.times import DAY
+from spectrail.errors import UnreadableError
 
 # A time's key is in nanoseconds from 1701 to 2239. Beyond, it goes on in microseconds, so that
 # placeholders such as 9999-12-31 still sort.

@@ -17,9 +17,9 @@ from spectrail.data.read.order import order_keys, with_clock
 from spectrail.data.read.where import Condition, parse_condition
 from spectrail.data.sources.files import LogFile
 from spectrail.data.values import arrays, names, typed
-from spectrail.data.values.arrays import UnreadableError
 from spectrail.data.values.layout import NO_SYMBOL, ONLY_SYMBOL, Layout
 from spectrail.data.values.times import DAY
+from spectrail.errors import UnreadableError
 
 Days = tuple[int, int]  # the first and the last, counted from 1970
 _SIFTED_ROWS = 1 << 14  # the fewest read at once where a filter may drop most

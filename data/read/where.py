@@ -14,9 +14,8 @@ import pyarrow.compute as pc
 
 from spectrail.data.read.order import time_keys
 from spectrail.data.values import arrays, dates, names, typed
-from spectrail.data.values.arrays import UnreadableError
 from spectrail.data.values.canonical import canonical, integer_of, number_of, spellings
-from spectrail.errors import InputError
+from spectrail.errors import InputError, UnreadableError
 
 _QUOTED = r"'[^']*'|\"[^\"]*\"|`[^`]*`"
 _CONDITION = re.compile(

@@ -11,8 +11,7 @@ from typing import IO, Any
 import pyarrow as pa
 
 from spectrail.data.sources.files import LogFile
-from spectrail.data.values.arrays import UnreadableError
-from spectrail.errors import BadFileError, SpectrailError
+from spectrail.errors import BadFileError, SpectrailError, UnreadableError
 from spectrail.storage.remote import connect, explain, first_line, is_remote
 
 SMALL_FILE = 1 << 18  # bytes; read in one call

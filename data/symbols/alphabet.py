@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from spectrail.data.symbols.naming import Naming
 from spectrail.data.symbols.vocabulary import Bins, Vocabulary
 from spectrail.data.values.canonical import is_null
 from spectrail.errors import InputError
@@ -16,6 +15,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
     from spectrail.data.symbols.lookup import IntegerLookup
+    from spectrail.data.symbols.naming import Naming
 
 MAX_BINS = 1000  # finer ranges leave too few events in each; --field keeps the number itself
 
@@ -66,7 +66,7 @@ class Alphabet:
         max_symbols: int | Callable[[np.ndarray], int],
         bins: int | None,
         weights: np.ndarray | None = None,
-        naming: Naming = Naming.NOTHING,
+        naming: "Naming | None" = None,
         owners: np.ndarray | None = None,
     ) -> "Alphabet":
         """The commonest symbols first. Columns of more than `bins` distinct numbers are binned.
@@ -74,11 +74,12 @@ class Alphabet:
         `weights` and `owners` have an entry for each row of the batches; see naming.py.
         """
         from spectrail.data.symbols.census import take_census
+        from spectrail.data.symbols.naming import Naming
 
         if bins is not None and not 2 <= bins <= MAX_BINS:
             raise InputError(f"--bins must be from 2 to {MAX_BINS:,}, not {bins:,}.")
         most = max_symbols if callable(max_symbols) else lambda counts: max_symbols
-        return cls(**take_census(batches, most, bins, weights, naming, owners))
+        return cls(**take_census(batches, most, bins, weights, naming or Naming.NOTHING, owners))
 
     def resized(self, size: int, more: Sequence[Any] = ()) -> "Alphabet":
         """With only its first `size` symbols, and then `more`. Not for bins."""

@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from spectrail.data.symbols.numeric import MOST_STRAYS, as_floats, is_whole, numbers_in
 from spectrail.data.values import arrays, dates, names
 from spectrail.data.values.numerals import as_numbers, without_markers
-from spectrail.errors import InputError
+from spectrail.errors import InputError, UnreadableError
 
 Spelling = dict[str, Any]
 
@@ -65,7 +65,7 @@ def spelling_of(name: str, chunks: Sequence[pa.Array], date_format: str | None) 
         spelling["day_first"] = dates.shown_day_first(distinct)
         try:
             dates.parse_dates(distinct, date_format, lambda: spelling["day_first"])
-        except arrays.UnreadableError as error:
+        except UnreadableError as error:
             raise InputError(f"In column {name!r}, {error}.") from None
     elif not any(arrays.is_time(chunk.type) for chunk in chunks):
         return None
@@ -168,7 +168,7 @@ def _times(array: pa.Array, spelling: Spelling) -> pa.Array:
     elif "digits" in spelling and arrays.is_number(array.type):
         times = _times(arrays.as_text(array), spelling)
     elif arrays.value_type(array.type) == pa.string():
-        with suppress(arrays.UnreadableError):  # the day and the month cannot be told apart
+        with suppress(UnreadableError):  # the day and the month cannot be told apart
             times = dates.parse_dates(
                 arrays.decoded(array), spelling["format"], lambda: spelling["day_first"]
             )

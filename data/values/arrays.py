@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from spectrail.data.values.canonical import TRUTHS, WHOLE, bytes_text, canonical
+from spectrail.errors import UnreadableError
 
 types = pa.types
 _DTYPES = {  # by id, since hashing a type is slow
@@ -23,10 +24,6 @@ _NOT_YET_PLAIN = {pa.uint64().id, pa.float32().id, pa.float64().id}
 _ALREADY_PLAIN = {pa.string().id, pa.bool_().id, *_DTYPES} - _NOT_YET_PLAIN
 _TO_INT64 = pc.CastOptions.unsafe(pa.int64())
 _FIRST_ACCENT_BYTE = 0xCC  # in UTF-8
-
-
-class UnreadableError(ValueError):
-    """A fault in a file's contents, raised where the file's name is not known."""
 
 
 def to_numpy(array: pa.Array) -> np.ndarray:

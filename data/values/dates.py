@@ -13,8 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from spectrail.data.values import arrays
-from spectrail.data.values.arrays import UnreadableError
 from spectrail.data.values.numerals import matches
+from spectrail.errors import UnreadableError
 
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _MONTH = rf"(?P<name>{'|'.join(_MONTHS)})[a-z]*\.?"

@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from functools import lru_cache
 from itertools import chain
 
-from spectrail.data.values.arrays import UnreadableError
+from spectrail.errors import UnreadableError
 
 USERS = "user_id user uid visitor_id customer_id client_id user_pseudo_id"
 # For each flag, tiers of names. The first tier with any match decides, and must have only one.

@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from spectrail.data.values import arrays
-from spectrail.data.values.arrays import UnreadableError
 from spectrail.data.values.canonical import NUMBER
+from spectrail.errors import UnreadableError
 
 _NO_VALUE = r"(?i)^\s*(|\?|#?n/?a|nan|nat|null|<na>|\\N|#(div/0|value|ref|num)!)\s*$"
 _NO_ORDER = rf"{_NO_VALUE}|^(-|none|0000-00-00[ 0:.]*)$"  # these may be symbols, but never times

@@ -9,10 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from spectrail.data.values import arrays, dates, numerals
-from spectrail.data.values.arrays import UnreadableError
 from spectrail.data.values.canonical import NUMBER, canonical
 from spectrail.data.values.durations import parse_durations
 from spectrail.data.values.numerals import matches
+from spectrail.errors import UnreadableError
 
 EPOCH_UNITS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}  # as --date-format takes them
 EPOCH_FORMATS = (*EPOCH_UNITS, "epoch")  # the last tells each number's unit by its size

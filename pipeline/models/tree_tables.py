@@ -13,7 +13,7 @@ from spectrail.data.symbols.times import time_parts
 from spectrail.data.values import arrays
 from spectrail.data.values.canonical import canonical
 from spectrail.data.values.numerals import as_numbers
-from spectrail.errors import InputError
+from spectrail.errors import InputError, UnreadableError
 from spectrail.models.arguments import is_single
 from spectrail.solver.core.rows import Rows
 from spectrail.solver.tree.models.grid import Grid
@@ -56,7 +56,7 @@ def plain_columns(table: pa.Table, names: list[str]) -> dict[str, pa.Array]:
         if places:
             try:
                 columns[name] = arrays.plain(table[name].combine_chunks())
-            except arrays.UnreadableError as error:
+            except UnreadableError as error:
                 raise InputError(f"Column {name!r} cannot be used: {error}.") from error
     return columns
 

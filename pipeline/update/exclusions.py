@@ -15,10 +15,9 @@ from spectrail.data.read.excluded import Excluded, row_keys
 from spectrail.data.read.selection import Selected
 from spectrail.data.sources.files import LogFile, NoLogsError, list_logs
 from spectrail.data.values import arrays, ids, names, typed
-from spectrail.data.values.arrays import UnreadableError
 from spectrail.data.values.findings import Finding, Remedy, report
 from spectrail.data.values.layout import Layout, ReadSettings
-from spectrail.errors import BadFileError, InputError
+from spectrail.errors import BadFileError, InputError, UnreadableError
 from spectrail.options.settings import Settings
 from spectrail.runner.runner import Runner, in_batches
 from spectrail.state.catalog import Catalog

@@ -7,7 +7,7 @@ import pytest
 from fixtures import freeze_release as frozen
 from fixtures.freeze import FLAGS, answers, write_night
 from fixtures.freeze_release import HOME
-from support.matching import assert_matches
+from support.matching import assert_matches, without
 from support.stores import day_folder, fresh_digest
 
 import spectrail
@@ -33,7 +33,9 @@ def test_a_saved_tracker_is_restored(released, tmp_path, name):
     for model in map(spectrail.load, sources):
         for tracker in (model.restore(pinned["saved"]), model.track(pinned["history"])):
             answers = frozen.tracker_answers(tracker, pinned["event"], pinned["action"])
-            assert_matches(answers, pinned["answers"])
+            assert_matches(answers, without(pinned["answers"], "reach", "expected_steps"))
+            # Those two are estimates, which the release made in another way.
+            assert_matches(answers, pinned["answers"], rel=0.1)
 
 
 def test_a_saved_tracker_is_refused_by_another_model(released):

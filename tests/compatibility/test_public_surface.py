@@ -5,13 +5,14 @@ import re
 
 import pytest
 from fixtures import freeze_format_2 as second
+from fixtures import freeze_format_3 as third
 from fixtures import freeze_release as frozen
 from fixtures.freeze_release import HOME
 from support.services import run
 
 import spectrail
 
-FIRST, SECOND = SURFACES = [json.loads(each.SURFACE.read_text()) for each in (frozen, second)]
+FIRST, *LATER = SURFACES = [json.loads(e.SURFACE.read_text()) for e in (frozen, second, third)]
 COMMANDS = {
     f"{name}-{number}": (name, usage)
     for number, surface in enumerate(SURFACES, 1)
@@ -21,7 +22,7 @@ COMMANDS = {
 
 @pytest.fixture
 def released(no_fsync):
-    with frozen.unpacked("gap"), second.unpacked(*second.DESCRIBED):
+    with frozen.unpacked("gap"), second.unpacked(*second.DESCRIBED), third.unpacked():
         yield
 
 
@@ -52,7 +53,7 @@ def test_the_exported_names_remain():
 
 
 def test_members_and_their_parameters_remain(released):
-    owners = frozen.owners() | second.owners()
+    owners = frozen.owners() | second.owners() | third.owners()
     for owner_name, members in (each for s in SURFACES for each in s["members"].items()):
         for name, parameters in members.items():
             member = getattr(owners[owner_name], name)
@@ -70,8 +71,9 @@ def test_the_keywords_for_logs_remain(released, tmp_path, name):
 
 
 def test_the_keywords_for_flags_and_the_servers_questions_remain():
-    assert not lost(SECOND["flags"], second.keywords())
-    assert not lost(SECOND["routes"], second.routes())
+    for surface in LATER:
+        assert not lost(surface["flags"], second.keywords())
+        assert not lost(surface["routes"], second.routes())
 
 
 @pytest.fixture(scope="module")
@@ -100,7 +102,10 @@ def test_help_does_not_excuse_an_unknown_flag():
     assert run("status", "--no-such-flag", "--help").returncode == 2
 
 
-@pytest.mark.parametrize("ask", [frozen.function_keys, frozen.command_keys, second.new_keys])
+@pytest.mark.parametrize(
+    "ask",
+    [frozen.function_keys, frozen.command_keys, second.new_keys, third.outcome_and_field_keys],
+)
 def test_results_keep_their_keys(released, tmp_path, ask):
     found, pinned = ask(tmp_path), [s[ask.__name__] for s in SURFACES if ask.__name__ in s]
     assert pinned and not {key for each in pinned for key in lost(each, found)}

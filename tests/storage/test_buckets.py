@@ -41,7 +41,7 @@ def test_the_documented_policy_is_enough_and_all_of_it_is_needed(
         names(f"{s3_folder}/elsewhere")
     built = spectrail.build(f"{s3_folder}/logs", store=store, basis_from=small_basis, no_solve=True)
     assert built.events == len(ROWS)
-    assert spectrail.clean(store, purge=True)["objects_deleted"]
+    spectrail.clean(store, purge=True)
     assert spectrail.verify(store)["ok"]
     granted = {
         (n, action) for n, each in enumerate(policy["Statement"]) for action in each["Action"]

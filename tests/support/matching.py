@@ -17,3 +17,10 @@ def assert_matches(found, pinned, where="result", rel=1e-5):
         assert found == pytest.approx(pinned, rel=rel, abs=rel / 10), where
     else:
         assert found == pinned, where
+
+
+def without(pinned, *keys):
+    """Less these keys, at any depth."""
+    if isinstance(pinned, dict):
+        return {key: without(each, *keys) for key, each in pinned.items() if key not in keys}
+    return [without(each, *keys) for each in pinned] if isinstance(pinned, list) else pinned

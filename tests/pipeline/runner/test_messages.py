@@ -4,7 +4,6 @@ import logging
 import tempfile
 import threading
 
-import numpy as np
 import pyarrow as pa
 import pytest
 from support.stores import QUICK, rows_of, write
@@ -50,7 +49,8 @@ def test_results_list_warnings_and_errors_say_the_table(tmp_path):
     )
     results = [spectrail.build(logs, store, **QUICK).to_json(), spectrail.evaluate(store, logs)]
     for result in [*results, spectrail.score(store, logs, tmp_path / "scores")]:
-        assert [warning[:13] for warning in result["warnings"]] == ["Dropped 1 row"]
+        own = [each for each in result["warnings"] if "was trained on this log" not in each]
+        assert [warning[:13] for warning in own] == ["Dropped 1 row"]
     assert spectrail.build(store=store).warnings == []
     nameless = pa.table({"a": [1], "b": [2]})
     nested = pa.table({"episode": [[1]], "step": [1], "observation": ["a"]})
@@ -64,4 +64,4 @@ def test_results_list_warnings_and_errors_say_the_table(tmp_path):
     with pytest.raises(spectrail.InputError, match="not a SequenceModel"):
         spectrail.export(spectrail.load(store), tmp_path / "model.zip")
     with pytest.raises(spectrail.InputError, match="must be paths"):
-        spectrail.build(np.eye(2), tmp_path / "other")
+        spectrail.build(42, tmp_path / "other")

@@ -112,7 +112,7 @@ def test_a_cluster_survives_a_killed_worker_and_names_one_that_is_unfit(flags, t
             wait_for(lambda: not holds_results(client, doomed.pid))
             doomed.kill()
             assert build.wait(300) == 0
-        assert len(receipts(store)) == UNITS + 1
+        assert len(receipts(store)) == UNITS  # the one that was read twice has been freed
         assert_holds(store, episodes_in(ROWS))
         assert spectrail.status(store)["served_version"] == 1
 
@@ -155,7 +155,7 @@ def test_logs_and_store_on_s3(s3_folder, small_basis, tmp_path):
         flags = {"no_solve": night < 2, **QUICK}  # a model is hundreds of requests to moto
         result = spectrail.build(logs, store=store, basis_from=small_basis, window="2d", **flags)
         assert (result.events_read, result.served_version) == (2000, 1 if night == 2 else None)
-    assert spectrail.clean(store, purge=True)["bytes_freed"] > 0
+    assert spectrail.clean(store, purge=True)["bytes_freed"] == 0  # the builds did that
     assert spectrail.verify(store)["ok"]
     spectrail.export(store, f"{s3_folder}/model.zip")
     assert spectrail.load(f"{s3_folder}/model.zip").predict() == spectrail.load(store).predict()

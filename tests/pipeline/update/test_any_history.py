@@ -247,7 +247,10 @@ def machine(kind, basis):
             for key in ("digest", "events", "episodes", "running"):
                 assert result[key] == fresh[key], key
             if not kind.flags and len(kind.symbols) == 4:
-                assert_holds(self.store, *plain_episodes(rows, **self.shaping))
+                shaping = self.shaping
+                if not (shaping["idle"] or shaping["end_symbol"]):  # the lent basis inferred one
+                    shaping = shaping | {"idle": job_of(basis).layout.usual_idle / 1e9}
+                assert_holds(self.store, *plain_episodes(rows, **shaping))
 
         def present(self):
             days = {day for day, _ in self.files.values()}

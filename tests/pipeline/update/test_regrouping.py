@@ -42,6 +42,7 @@ def shuffled(ids):
 def test_merged_runs_keep_the_order_of_files_and_rows(small_basis, tmp_path, rounds):
     logs, store, rows = tmp_path / "logs", tmp_path / "store", shuffled(range(80))
     flags = {"store": store, "basis_from": small_basis, "no_solve": True, "unit_events": 70}
+    flags["accept"] = "placeholder-id"  # the giant
     write_parts(logs, rows[:450], 35)
     spectrail.build(logs, **flags)
     assert len(rounds) > 1

@@ -25,6 +25,7 @@ from spectrail.solver.core.episodes import Episodes
 logger = logging.getLogger("spectrail")
 
 HARDLY_TRIED = 0.02  # an action's share of a situation; less where there are many actions
+_NO_SYMBOLS = list | tuple | dict | np.ndarray
 _FEWEST_TO_PARTITION = 500  # chances, below which a whole sort is quicker
 
 
@@ -112,8 +113,12 @@ class Codebook:
         else:
             places = np.flatnonzero(chances >= np.partition(chances, -top)[-top])
             order = places[(-chances[places]).argsort(kind="stable")[:top]]
-        names = map(self.outcomes.__getitem__, order.tolist())
-        return dict(zip(names, chances[order].tolist(), strict=True))
+        names, values = self._names.take(order).tolist(), chances.take(order).tolist()
+        return dict(zip(names, values, strict=True))
+
+    @cached_property
+    def _names(self) -> np.ndarray:
+        return np.fromiter(self.outcomes, object)
 
     def chance_of_other(self, chances: np.ndarray) -> float:
         return float(chances[self.other : -1 : self._codes.stride].sum())
@@ -192,7 +197,7 @@ class Codebook:
 
     def observation_code(self, symbol: Any) -> int:
         known = self._coder.observations
-        if known.width == 1 and isinstance(symbol, list | tuple | dict | np.ndarray):
+        if known.width == 1 and isinstance(symbol, _NO_SYMBOLS):
             raise InputError(
                 f"A history is one episode's symbols, and {symbol!r:.60} is no symbol. Ask about "
                 "one episode at a time, or use `spectrail.score` for many."

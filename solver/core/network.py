@@ -14,7 +14,7 @@ from typing import Protocol
 
 import numpy as np
 
-from spectrail.jit import REORDER, kernel
+from spectrail.jit import REORDER, Arrays, kernel
 from spectrail.solver.core.contracts import Mapper
 
 UNAVAILABLE = -1e4  # the prior logit of an option that has nothing to offer
@@ -46,6 +46,8 @@ class Network:
 
     def __call__(self, inputs: np.ndarray) -> np.ndarray:
         """float32 (rows, inputs) to float32 (rows, outputs)."""
+        if len(inputs) == 1:  # a live step, where each call costs more than its arithmetic
+            return forward(np.ascontiguousarray(inputs, np.float32), self.for_kernels)
         for weights, bias, least in self._split:
             inputs = inputs.dot(weights)
             _activate(inputs, bias, least)
@@ -94,6 +96,10 @@ class Network:
     def from_arrays(cls, arrays: dict[str, np.ndarray], name: str) -> "Network":
         count = sum(key.startswith(f"{name}_layer") for key in arrays)
         return cls(tuple(np.array(arrays[f"{name}_layer{number}"]) for number in range(count)))
+
+    @cached_property
+    def for_kernels(self) -> Arrays:
+        return tuple(np.array(layer, np.float32, order="C") for layer in self.layers)
 
     @cached_property
     def _split(self) -> list[tuple[np.ndarray, np.ndarray, float]]:
@@ -330,6 +336,20 @@ def _standardise(
         given, into = inputs[rows[at // options], at % options], out[at]
         for feature in range(np.uint64(len(mean))):
             into[feature] = (given[feature] - mean[feature]) * scale[feature]
+
+
+@kernel(fastmath=REORDER)
+def forward(inputs: np.ndarray, layers: Arrays) -> np.ndarray:
+    """Of one row. Most inputs and half of the hidden units are zero, and are passed over."""
+    values = inputs[0]
+    for depth, layer in enumerate(layers):
+        sums = layer[-1].copy()
+        for below, value in enumerate(values):
+            if value != 0 and not (depth and value < 0):
+                for unit in range(np.uint64(len(sums))):
+                    sums[unit] += value * layer[below, unit]
+        values = sums
+    return values.reshape(1, -1)
 
 
 @kernel()

@@ -72,8 +72,11 @@ def fit_blend(problem: Problem) -> Solved:
     tuning = first_events(held_out, effort.tuning_events)
     views = views_of(problem)
 
-    if method in ("best", "markov"):
-        markov = pool.submit(fit_markov, codes, (train, sample), tuning, effort, views)
+    def markov_and_its_chances() -> tuple[Part, np.ndarray]:
+        part = fit_markov(codes, (train, sample), tuning, effort, views)
+        return part, chances_of(part.trial, tuning)
+
+    markov = [pool.submit(markov_and_its_chances)] if method in ("best", "markov") else []
     rank = None if method == "refined" else options.rank
     is_whole_model = method == "cpsr" and not dense.pools
     ranks = ranks_up_to(dense.dim, effort.ranks) if is_whole_model else effort.ranks
@@ -90,8 +93,7 @@ def fit_blend(problem: Problem) -> Solved:
         tried = refiner.candidates(
             options.spread or pool.map, options.rank if method == "refined" else None
         )
-    parts = [markov.result()] if method in ("best", "markov") else []
-    rivals = [chances_of(part.trial, tuning) for part in parts if tried]
+    parts, rivals = [each.result()[0] for each in markov], [each.result()[1] for each in markov]
     chosen = _choose(tried, rivals, effort.most_refined if rivals else 1, tuning, pool.map)
 
     def finish(job: tuple[HmmCandidate, float]) -> Part:
@@ -118,7 +120,7 @@ def fit_blend(problem: Problem) -> Solved:
         parts.append(Part(f"cpsr, rank {len(final.c0)}", trial, final, method != "markov", tuned))
     parts += finished
 
-    chances = np.array([chances_of(part.trial, tuning) for part in parts])
+    chances = np.array(list(pool.map(lambda part: chances_of(part.trial, tuning), parts)))
     weights = _weigh(parts, chances, tuning)
     *ngrams, figures = counted.result() if method == "best" else (None, None, {})
     members = zip(*((part.trial, part.final) for part in parts), strict=True)

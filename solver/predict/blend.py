@@ -198,7 +198,10 @@ class Blend:
 
         The members' chances of what is asked are left apart, and all else is added up.
         """
-        if self.gate and self.window:
+        is_live = rows == 1 and not (len(query.widths) or len(walk.symbols))
+        if self.gate and self.window and is_live and not self.gate.counts:
+            shares = self.gate.decide(walk.states, self.window.column, query, named)
+        elif self.gate and self.window:
             pasts = self.window.follow(walk)
             first = query.asked[:, 0].copy() if len(query.widths) else np.zeros(rows, np.int32)
             weighed = self.gate.weigh(pasts, first)

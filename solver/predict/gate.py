@@ -8,18 +8,27 @@ length of context, if it has them; the recency caches; and a certain end.
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from spectrail.jit import kernel
+from spectrail.jit import Arrays, kernel
 from spectrail.solver.core.codes import Codes
-from spectrail.solver.core.network import UNAVAILABLE, Choices, Network, softmax_into
-from spectrail.solver.core.pasts import Pasts
+from spectrail.solver.core.network import UNAVAILABLE, Choices, Network, forward, softmax_into
+from spectrail.solver.core.pasts import WINDOW, Pasts
 from spectrail.solver.predict.members import recency
 from spectrail.solver.predict.members.member import Query
 from spectrail.solver.predict.members.ngrams import NgramModel
-from spectrail.solver.predict.members.recency import AGREEING, CACHES, RUN, TOTALS, VARIETY
+from spectrail.solver.predict.members.recency import (
+    AGREEING,
+    CACHES,
+    RUN,
+    TOTALS,
+    VARIETY,
+    add_matches,
+    count_matches,
+)
+from spectrail.solver.predict.members.window import pasts_along
 
 # Stored gates were fitted with these, so they are part of the format.
 NAMED = 24  # the commonest symbols, which the gate tells apart when they come last
@@ -83,6 +92,13 @@ class Gate:
             if self.counts:
                 self.counts.add_mixture(weighed.contexts, by_length, query, named)
 
+    def decide(self, state: np.ndarray, column: int, query: Query, named: np.ndarray) -> np.ndarray:
+        """`weigh` and `add_experts` in one call, since a live step is mostly the cost of its calls.
+
+        It gives the shares of a gate without counts, for one state with its window at `column`.
+        """
+        return _decide(state, column, query.place, named, *self._for_deciding)
+
     def choices(self, pasts: Pasts, of_members: np.ndarray) -> Choices:
         """What it is fitted to, given the members' (positions, votes) chances of the outcomes."""
         outcomes = pasts.outcomes
@@ -115,6 +131,36 @@ class Gate:
     @cached_property
     def _end_rates(self) -> np.ndarray:
         return np.array(self.end_rates, float)
+
+    @cached_property
+    def _for_deciding(self) -> tuple[Any, ...]:
+        tables = recency.WEIGHTS, self.network.for_kernels, self._priors, self._end_rates
+        return WINDOW, self.codes.other, self.codes.end, *tables
+
+
+@kernel()
+def _decide(
+    state: np.ndarray,
+    column: int,
+    place: np.ndarray,
+    named: np.ndarray,
+    size: int,
+    other: int,
+    end: int,
+    fading: np.ndarray,
+    layers: Arrays,
+    priors: np.ndarray,
+    end_rates: np.ndarray,
+) -> np.ndarray:
+    no_events, zeros = np.zeros(1, np.int32), np.zeros(2, np.int64)
+    text, at, depth = pasts_along(no_events, zeros, state, zeros, column, size, end)
+    evidence = count_matches(text, at, depth, other, no_events, 1, fading)[1]
+    no_counts = np.zeros((0, 0), np.int32), np.zeros(0, np.uint8), np.zeros(0)
+    inputs = _inputs(evidence, text, at, depth, min(NAMED, end), *no_counts)
+    logits = forward(inputs, layers)
+    shares, scaled, ending = _weigh(logits, priors, evidence, end_rates, text, at, depth)
+    add_matches(text, at, depth, other, fading, scaled, ending, place, named)
+    return shares
 
 
 @kernel()

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from spectrail.jit import kernel
 from spectrail.solver.core.contracts import Packed
 from spectrail.solver.core.network import Network
 
@@ -29,9 +30,8 @@ class Adjustment:
 
     def factors(self, features: np.ndarray) -> np.ndarray:
         """float32 (rows, outputs)"""
-        shifts = self.network(features)
-        np.minimum(shifts, LARGEST_SHIFT, out=shifts)
-        return np.exp(np.maximum(shifts, -LARGEST_SHIFT, out=shifts), out=shifts)
+        _clip(shifts := self.network(features))
+        return np.exp(shifts, shifts)
 
     def pack(self) -> Packed:
         meta = {"splits_repeats": self.splits_repeats, "sees_times": self.sees_times}
@@ -67,3 +67,11 @@ class Outcomes:
         network = Network.from_arrays(arrays, "outcome")
         names = "outcome_observations", "outcome_edges", "outcome_tail"
         return cls(network, *(arrays[name] for name in names))
+
+
+@kernel()
+def _clip(shifts: np.ndarray) -> None:
+    """In place. For one row, NumPy's takes longer than the network."""
+    flat = shifts.reshape(-1)
+    for at in range(np.uint64(len(flat))):
+        flat[at] = min(max(flat[at], np.float32(-LARGEST_SHIFT)), np.float32(LARGEST_SHIFT))

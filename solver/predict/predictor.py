@@ -41,6 +41,7 @@ SYMBOL_MODELS: dict[str, Any] = {"blend": Blend, "catalogue": Catalogue}
 CHANCES_AT_ONCE = 1_000_000  # 8 MB
 MOST_STATES_AT_ONCE = 1_024  # of about 5 kB each
 LEAST_CHANCE = 1e-300  # so that a surprisal is finite
+_NO_REPEAT = np.full(1, -1)
 
 
 class Events(NamedTuple):
@@ -292,7 +293,7 @@ class Predictor:
         if self.adjustment.splits_repeats:
             repeated = self.repeatable(self.symbols.last_codes(states))
         else:
-            repeated = np.full(len(states), -1)
+            repeated = _NO_REPEAT if len(states) == 1 else np.full(len(states), -1)
         return plain.scaled(self.classes, self.adjustment.factors(features), repeated)
 
     @cached_property

@@ -13,6 +13,8 @@ from spectrail.jit import Arrays, kernel
 from spectrail.records import stored_as
 from spectrail.solver.predict.members.chains import SparseChain
 from spectrail.solver.predict.members.member import (
+    NO_ANSWER,
+    NOTHING,
     Answer,
     Query,
     Walk,
@@ -20,6 +22,8 @@ from spectrail.solver.predict.members.member import (
     operators_of,
 )
 from spectrail.solver.strings.matcher import ROOT, Matcher, first_child_from, longest_match
+
+LISTED_CHANCES = 1 << 18  # 2 MB, which a cache can hold; they take a few milliseconds to list
 
 
 @stored_as("prefix last suffix share backoff")
@@ -47,7 +51,9 @@ class Markov:
         return np.array([self.matcher.start(started)], float)
 
     def scan(self, walk: Walk, column: int, query: Query, answer: Answer) -> None:
-        _scan(*walk, column, *query, *answer, *self._tables)
+        if (listed := self._listed.get(key := query.named.tobytes())) is None:
+            listed = self._listed[key] = self._listed_for(query)
+        _scan(*walk, column, *query, *answer, listed, *self._tables)
 
     def in_single_precision(self) -> "Markov":
         return self
@@ -125,6 +131,20 @@ class Markov:
         return *self.matcher.links, *self._weights, self._chances
 
     @cached_property
+    def _listed(self) -> dict[bytes, np.ndarray]:
+        """By the codes that a query names, of which a predictor has only a few sets."""
+        return {}
+
+    def _listed_for(self, query: Query) -> np.ndarray:
+        """(first nodes, named): answers for the shortest contexts, which have most children."""
+        count = min(LISTED_CHANCES // len(query.named), len(self.last)) if len(query.named) else 0
+        listed, nodes = np.zeros((count, len(query.named))), np.arange(count, dtype=float)
+        asking = NOTHING._replace(named=query.named, place=query.place)
+        answer = Answer(NO_ANSWER.asked, listed, np.ones(count))
+        _scan(*Walk.standing(nodes.reshape(-1, 1)), 0, *asking, *answer, listed[:0], *self._tables)
+        return listed
+
+    @cached_property
     def _commonest(self) -> dict[tuple[int, int, int], np.ndarray]:
         return {}
 
@@ -165,6 +185,7 @@ def _scan(
     of_asked: np.ndarray,
     of_named: np.ndarray,
     weights: np.ndarray,
+    listed: np.ndarray,
     first: np.ndarray,
     last: np.ndarray,
     suffix: np.ndarray,
@@ -200,6 +221,10 @@ def _scan(
                     of_asked[row, each] = total
                 weight, context = weights[row] if len(named) else 0.0, node
                 while weight > 0:  # the root's backoff is zero
+                    if context < len(listed):
+                        for code in range(np.uint64(len(named))):
+                            of_named[row, code] += weight * listed[context, code]
+                        break
                     child, done = first[context], first[context + 1] - (context == ROOT)
                     while child < done and last[child] <= highest:
                         if place[last[child]] >= 0:

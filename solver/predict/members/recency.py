@@ -27,7 +27,7 @@ CACHES = len(MATCHED)
 TOTALS, AGREEING, RUN, VARIETY = 0, CACHES, 2 * CACHES, 2 * CACHES + 1
 
 _LANES = 8  # the sums over ages run to a whole number of vectors
-_WEIGHTS = np.maximum(FADING[:, None] ** np.arange(WINDOW + _LANES), 1e-12)  # (caches, age)
+WEIGHTS = np.maximum(FADING[:, None] ** np.arange(WINDOW + _LANES), 1e-12)  # (caches, age)
 _LONGEST = int(MATCHED[-1])
 _BITS = 1 << np.arange(CACHES)
 _COUNTED_AFTER = tuple(np.int32(_BITS @ (n == MATCHED)) for n in range(_LONGEST + 1))
@@ -39,7 +39,7 @@ def look_up(
     pasts: Pasts, other: int, low: np.ndarray, width: int = 1
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each cache's (positions, caches) weight on `width` codes from `low` on, and the evidence."""
-    return _look_up(*pasts.arrays, other, low, width, _WEIGHTS)
+    return count_matches(*pasts.arrays, other, low, width, WEIGHTS)
 
 
 def add_mixture(
@@ -49,7 +49,7 @@ def add_mixture(
 
     The last named code is the end, which gets `ending`.
     """
-    _add_mixture(*pasts.arrays, other, _WEIGHTS, scaled, ending, query.place, into)
+    add_matches(*pasts.arrays, other, WEIGHTS, scaled, ending, query.place, into)
 
 
 @kernel(forceinline=True)
@@ -78,7 +78,7 @@ def _look_back(
 
 
 @kernel(fastmath=REORDER)
-def _look_up(
+def count_matches(
     text: np.ndarray,
     places: np.ndarray,
     depths: np.ndarray,
@@ -118,7 +118,7 @@ def _look_up(
 
 
 @kernel(fastmath=REORDER)
-def _add_mixture(
+def add_matches(
     text: np.ndarray,
     places: np.ndarray,
     depths: np.ndarray,

@@ -33,7 +33,9 @@ class Window:
     def follow(self, walk: Walk) -> Pasts:
         """As `move`, and give the past of each distinct position."""
         symbols, offsets, states, trail, shared = walk
-        found = _pasts(symbols, offsets, states, shared, self.column, self.size, self.codes.end)
+        found = pasts_along(
+            symbols, offsets, states, shared, self.column, self.size, self.codes.end
+        )
         if len(symbols) or len(trail):
             self.move(walk)
         return Pasts(*found)
@@ -69,7 +71,7 @@ def _shift(window: np.ndarray, symbols: np.ndarray, into: np.ndarray) -> None:
 
 
 @kernel()
-def _pasts(
+def pasts_along(
     symbols: np.ndarray,
     offsets: np.ndarray,
     states: np.ndarray,

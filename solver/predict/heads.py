@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from spectrail.jit import kernel
+from spectrail.jit import Arrays, kernel
 from spectrail.solver.core.contracts import Packed
-from spectrail.solver.core.network import Network
+from spectrail.solver.core.network import Network, forward
 
 LARGEST_SHIFT = 20.0  # of a logit, so that no input can make a chance exactly zero
 
@@ -30,8 +30,10 @@ class Adjustment:
 
     def factors(self, features: np.ndarray) -> np.ndarray:
         """float32 (rows, outputs)"""
-        _clip(shifts := self.network(features))
-        return np.exp(shifts, shifts)
+        if len(features) == 1:
+            return _factors_of_one(features, self.network.for_kernels)
+        shifts = self.network(features)
+        return np.exp(shifts.clip(-LARGEST_SHIFT, LARGEST_SHIFT, shifts), shifts)
 
     def pack(self) -> Packed:
         meta = {"splits_repeats": self.splits_repeats, "sees_times": self.sees_times}
@@ -70,8 +72,9 @@ class Outcomes:
 
 
 @kernel()
-def _clip(shifts: np.ndarray) -> None:
-    """In place. For one row, NumPy's takes longer than the network."""
-    flat = shifts.reshape(-1)
-    for at in range(np.uint64(len(flat))):
-        flat[at] = min(max(flat[at], np.float32(-LARGEST_SHIFT)), np.float32(LARGEST_SHIFT))
+def _factors_of_one(features: np.ndarray, layers: Arrays) -> np.ndarray:
+    """In one call, since a live step is mostly the cost of its calls."""
+    shifts, largest = forward(features, layers), np.float32(LARGEST_SHIFT)
+    for output in range(shifts.shape[1]):
+        shifts[0, output] = np.exp(min(max(shifts[0, output], -largest), largest))
+    return shifts

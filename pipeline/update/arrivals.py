@@ -28,7 +28,10 @@ def with_tonight(plan: Plan, mirrored: Mirrored) -> Arrivals:
     if not before or before.shape != plan.shape:
         return [[now, 0]]
     arrivals, fresh = before.arrivals, mirrored.catalog.fresh_files(plan.place.generation)
-    if not fresh or mirrored.total.digest == before.digest:
+    # A day that is mended or gets late rows is no new delivery. A file with no date grows by them.
+    known = plan.catalog.files
+    is_new = any(name not in known or known[name].day is None for name in fresh)
+    if not is_new or mirrored.total.digest == before.digest:
         if plan.request.until is None:
             _check_silence(arrivals, now, plan.catalog)
         return arrivals

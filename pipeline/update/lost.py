@@ -1,6 +1,7 @@
 """Noticing a symbol that has all but vanished from the new data, as when its tracking broke."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -22,11 +23,16 @@ MOST_LULLS = 1 / 5  # of the symbols, in a file that is like the rest of the log
 _MOST_NAMED = 3  # lost symbols in the message, which stays one sentence
 
 
-def lost_symbols(catalog: Catalog, served_generation: int, alphabet: Any) -> str | None:
+def lost_symbols(
+    catalog: Catalog, served_generation: int, alphabet: Any, targets: Sequence[int]
+) -> str | None:
     """Why a version must be held back, if a part that is not yet served lacks a steady symbol.
 
     A *part* is a date partition, or else the files that one build met first. Once a version that
     has learnt the loss is promoted, the symbol is no longer steady, so nothing more is held back.
+
+    An outcome often has lulls, as purchases do at weekends. So one of the `targets` is also lost
+    if a part has none of it, for the first time.
     """
     learnt, new = _parts(catalog, served_generation)
     if not learnt or not new:
@@ -39,10 +45,13 @@ def lost_symbols(catalog: Catalog, served_generation: int, alphabet: Any) -> str
     in_files = _lulls(_row_ranges(catalog, served_generation), usual)
     in_files = in_files[in_files.mean(axis=1) < MOST_LULLS]
     had_a_lull = _lulls(earlier, usual).any(axis=0) | in_files.any(axis=0)
-    is_steady = ~had_a_lull & (counts.sum(axis=0) >= FEWEST_USUAL)
+    is_known = counts.sum(axis=0) >= FEWEST_USUAL
+    was_absent = (_lulls(earlier, usual) & (counts == 0)).any(axis=0)
+    must_come = np.isin(np.arange(len(usual)), targets) & ~was_absent
     for part in (each for each in new if each[0] >= min(FEWEST_EVENTS, events.sum() / 10)):
         expected, found = part[0] * usual, part[1:]
-        is_lost = is_steady & (expected >= FEWEST_EXPECTED) & (found < LOST_SHARE * expected)
+        is_scarce = (~had_a_lull & (found < LOST_SHARE * expected)) | (must_come & (found == 0))
+        is_lost = is_known & (expected >= FEWEST_EXPECTED) & is_scarce
         if codes := np.flatnonzero(is_lost).tolist():
             said = [
                 f"{found[code]:,} events of {alphabet.value_of(code)!r:.80} where about "

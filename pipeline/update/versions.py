@@ -83,6 +83,7 @@ def run_solver(
     judged: bool,
 ) -> tuple["Solved", Lineage]:
     """With `judged`, as a build does: it is held to the served model, and may start from that."""
+    from spectrail.data.symbols.patterns import target_codes
     from spectrail.runner.runner import usable_cores
     from spectrail.update.age import parts_of_the_night
     from spectrail.update.basis import job_for
@@ -137,7 +138,9 @@ def run_solver(
     lineage = replace(lineage, can_continue=warmth.can_continue)
     if served and incumbent and any(span.symbols for span in catalog.spans):
         generation = store.manifest(served.manifest).generation
-        if lost := lost_symbols(catalog, generation, job.coder.observations):
+        symbols = job.coder.observations
+        targets = target_codes(settings.target or (), symbols)
+        if lost := lost_symbols(catalog, generation, symbols, targets):
             reasons = filter(None, [solved.held_back, lost])
             solved = replace(solved, held_back="; and ".join(reasons))
     return solved, lineage

@@ -155,6 +155,8 @@ def test_a_small_night_and_a_long_silence_get_a_warning(build, tmp_path, monkeyp
     assert "No new data has come for 3d, where it usually comes every 24h" in warnings_on(8)
     write_day(tmp_path, 9, 25)
     assert not warnings_on(9)
+    write_day(tmp_path, 9, 26)  # mended, which adds little
+    assert not warnings_on(9)
 
 
 def test_a_night_with_failed_blocks_in_a_real_system_log_is_held_back(shared_data, tmp_path):

@@ -140,6 +140,20 @@ def test_a_symbol_that_has_had_lulls_or_is_merely_unlucky_holds_nothing_back(nig
     assert night(3, without("search", visits(6, seed=3))).held_back is None
 
 
+def test_a_target_with_lulls_is_lost_when_it_first_fails_to_come_at_all(night, tmp_path):
+    def lull(seed):
+        buyer = ["search", "product", "cart", "checkout", "receipt"]
+        return [buyer, *without("receipt", visits(600, seed))]
+
+    write_files(long_table(lull(9), 90_000), tmp_path / "logs" / day_folder(0))
+    night(1, visits(2_000, seed=0), max_flagged=1, target="receipt")
+    assert night(2, lull(2)).held_back is None
+    lost = night(3, without("receipt", visits(600, seed=3)))
+    assert lost.served_version == 2 and "0 events of 'receipt'" in lost.held_back
+    spectrail.promote(tmp_path / "store", lost.latest_version)
+    assert night(4, without("receipt", visits(600, seed=4))).held_back is None
+
+
 def test_the_files_of_a_first_build_show_which_symbols_come_in_bursts(tmp_path):
     def add(name, episodes):
         write_files(long_table(episodes, 10_000 * len(name)), tmp_path / "logs" / name)

@@ -42,15 +42,19 @@ def evaluate(
         return say_json(result)
     terms = wording.terms(result["family"])
     if "bits_per_event" in result:
-        say(f"{_size(result)}. Bits per event, lower is better:")
+        heading = "Bits per event, lower is better"
         key, baseline = "bits_per_event", "bigram baseline"
     else:
-        say(f"{_size(result)}. Mean log-likelihood in nats a {terms.item}, higher is better:")
+        heading = f"Mean log-likelihood in nats a {terms.item}, higher is better"
         key, baseline = "log_likelihood", terms.baseline
     rows = {"model": key, "Kneser-Ney baseline": f"kneser_ney_{key}", baseline: f"baseline_{key}"}
     if share := result.get("pooled_share"):
         rows[f"model, paying to name the {share:.2%} that it pools"] = f"full_{key}"
-    say_table((name, f"{result[k]:.4f}") for name, k in rows.items() if result.get(k) is not None)
+    if result.get("fields") and wording.is_certain(result[key] * terms.nats):
+        say(f"{_size(result)}.")
+    else:
+        say(f"{_size(result)}. {heading}:")
+        say_table((n, f"{result[k]:.4f}") for n, k in rows.items() if result.get(k) is not None)
     if (timed := result.get("time_log_likelihood")) is not None:
         say("", f"Log-likelihood of symbol and gap, higher is better: {timed:.4f} nats an event.")
     if fields := result.get("fields"):
@@ -127,7 +131,9 @@ def score(
         say(f"Flagged {result['flagged']:,}; false alarms alone would give about {expected:,.0f}.")
     if target:
         _show_likeliest(_goal(target, within), result)
-    if (false_alarm_rate or not target) and (shown := list(map(_described, result["strangest"]))):
+    has_symbols = loaded.family != "sequence" or loaded.contents.layout.has_symbols
+    shown = [_described(row, has_symbols) for row in result["strangest"]]
+    if shown and (false_alarm_rate or not target):
         scale = "a surprise of 7 nats is about" if events else "an anomaly of 3 is"
         is_scaled = not (events and "worst field" in shown[0])  # a density has the log's units
         say("", f"The strangest{f' ({scale} one in a thousand)' * is_scaled}:")
@@ -152,7 +158,7 @@ def _size(result: dict[str, Any]) -> str:
         return f"{result['rows']:,} rows"
     unknown = result["unknown_events"]
     note = f" ({unknown:,} with a rare or unseen symbol)" if unknown else ""
-    return f"{result['events']:,} events{note} in {result['episodes']:,} episodes"
+    return f"{result['events']:,} events{note} in {wording.counted(result['episodes'], 'episode')}"
 
 
 def _goal(target: list[str], within: int | None) -> str:
@@ -184,7 +190,14 @@ def _show_backtest(goal: str, outcome: dict[str, Any]) -> None:
 def _show_likeliest(goal: str, result: dict[str, Any]) -> None:
     said = f"The mean chance of {goal} is {percent(result['mean_reach'])}"
     if result["rows"] == result["episodes"]:
-        said += f", so about {result['mean_reach'] * result['rows']:,.1f} should get there"
+        # An episode that has ended has no chance left, so it is no part of the mean.
+        expected, running = result["mean_reach"] * result["rows"], result.get("running")
+        if running:
+            said = (
+                f"Of {wording.counted(running, 'running episode')}, the mean chance of {goal} is "
+                f"{percent(expected / running)}"
+            )
+        said += f", so about {expected:,.1f} should get there"
     say(f"{said}.")
     shown = [
         {"reach": percent(row["reach"]), **_names(row)}
@@ -202,13 +215,13 @@ def _names(row: dict[str, Any]) -> dict[str, Any]:
     return names | ({"start": row["start"][:19]} if isinstance(row.get("start"), str) else {})
 
 
-def _described(row: dict[str, Any]) -> dict[str, Any]:
+def _described(row: dict[str, Any], has_symbols: bool) -> dict[str, Any]:
     names = _names(row)
     field = {"worst field": row["worst_field"] or ""} if "worst_field" in row else {}
     if "surprise" in row:
         event = {
             key: "(other)" if row[key] is None else row[key]
-            for key in ("step", "symbol", "expected")
+            for key in (("step", "symbol", "expected") if has_symbols else ("step",))
         }
         return {"surprise": f"{row['surprise']:.1f}", **names, **event, **field}
     symbol = row["worst_symbol"]
@@ -218,5 +231,6 @@ def _described(row: dict[str, Any]) -> dict[str, Any]:
         symbol = tuple(symbol.values()) if isinstance(symbol, dict) else symbol
         unnamed = "(end)" if row["worst_step"] == row["events"] else "(other)"
         step = f"{row['worst_step']}: {unnamed if symbol is None else symbol}"
+        step = step if has_symbols or symbol is None else str(row["worst_step"])
         worst = {"events": f"{row['events']:,}", "worst step": step}
     return {"anomaly": f"{row['anomaly']:.1f}", **names, **worst, **field}

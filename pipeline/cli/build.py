@@ -95,7 +95,10 @@ def _summarise(result: dict[str, Any], store: str) -> None:
     if served is None:
         say("", f"Next: spectrail solve {quoted}")
     elif result["solved"] and not result["held_back"]:
-        say("", "Next:", f"  spectrail predict {quoted} {_QUESTIONS.get(family, '[SYMBOL...]')}")
+        question = f"predict {quoted} {_QUESTIONS.get(family, '[SYMBOL...]')}"
+        if "field_log_likelihood" in (result["figures"] or {}):
+            question = f"forecast {quoted} --history @RECORDS.json"
+        say("", "Next:", f"  spectrail {question}")
         say(*[f"  spectrail plan {quoted}"] * bool(rewards))
         say(f"  spectrail evaluate {quoted} OTHER_LOGS")
         say(f"  spectrail report {quoted} --out report.html")

@@ -34,7 +34,7 @@ def paths(
     say(f"{percent(found['share'])} of {whose} reach {goal}.")
     stages = [(s["symbol"], percent(s["share"]), percent(s["reach"])) for s in found["funnel"]]
     _show(
-        "The funnel, of the steps that most of those pass:",
+        "The funnel, or the steps that at least half of them pass, in their usual order:",
         ("", "of all episodes", f"go on to {goal}"),
         stages,
     )

@@ -269,6 +269,11 @@ def events_of(
     if symbols and len(model.contents.layout.observation) > 1:
         example = json.dumps([model.contents.layout.observation])
         raise InputError(f"This model has compound symbols. Give lists: --history '{example}'.")
+    if symbols and not model.contents.layout.has_symbols:
+        raise InputError(
+            "This model's events have only fields. Give a JSON list of records: --history "
+            "@RECORDS.json."
+        )
     if history is not None and history.startswith("@"):
         try:
             history = Path(history[1:]).expanduser().read_text("utf-8-sig")
@@ -288,7 +293,10 @@ def _json_list(text: str, flag: str) -> list[Any]:
     except ValueError:
         value = None
     if not isinstance(value, list):
-        raise InputError(f"""{flag} must be a JSON list such as '["a", "b"]', not {text!r:.80}.""")
+        records = """ or, of records, '[{"price": 3}]'""" if flag == "--history" else ""
+        raise InputError(
+            f"""{flag} must be a JSON list such as '["a", "b"]'{records}, not {text!r:.80}."""
+        )
     return value
 
 

@@ -1,5 +1,6 @@
 """Figures as people read them."""
 
+import math
 import shlex
 from typing import TYPE_CHECKING, Any
 
@@ -42,6 +43,11 @@ def left_out(result: dict[str, Any]) -> list[tuple[str, str]]:
     return nulls + [("Skipped", url) for url in result["skipped_files"]]
 
 
+def is_certain(nats: float | None) -> bool:
+    """Whether a loss shows as 0.000 bits, as that of symbols does where events have only fields."""
+    return nats is not None and nats < 0.0005 * math.log(2)
+
+
 def quality(result: dict[str, Any]) -> str:
     family = result["family"]
     if result["loss"] is None:
@@ -54,7 +60,10 @@ def quality(result: dict[str, Any]) -> str:
         f"{terms(family).loss(result['loss'])} on held-out data, where {rivals} (lower is better)"
     )
     if (fields := figures.get("field_log_likelihood")) is not None:
-        said += f"; the fields have a log-likelihood of {fields:.3f} nats an event"
+        of_fields = f"the fields have a log-likelihood of {fields:.3f} nats an event"
+        if is_certain(result["loss"]):
+            return f"{of_fields} on held-out data (higher is better)"
+        said += f"; {of_fields}"
     if not figures.get("pooled_share"):
         return said
     return (
@@ -77,9 +86,9 @@ def outcome(found: dict[str, Any]) -> str:
     if not found["events"]:
         return f"{found['target']}: no outcome is known yet in the new data"
     said = (
-        f"{found['target']}: the served model foresaw {100 * found['predicted_rate']:.3g}% and "
-        f"{100 * found['observed_rate']:.3g}% came; log loss {found['log_loss']:.3g}, where a "
-        f"constant rate gets {found['baseline_log_loss']:.3g}"
+        f"{found['target']} came after {100 * found['observed_rate']:.3g}% of the new events, and "
+        f"the served model foresaw {100 * found['predicted_rate']:.3g}%; log loss "
+        f"{found['log_loss']:.3g}, where a constant rate gets {found['baseline_log_loss']:.3g}"
     )
     return said if found["auc"] is None else f"{said}; AUC {found['auc']:.3f}"
 
@@ -92,6 +101,8 @@ def drift(found: dict[str, Any], family: str) -> str:
             f"data, against its usual {loss(found['usual_loss'], family)}"
         )
     said = [scored, f"{found['unknown_share']:.1%} unknown symbols"]
+    if is_certain(found["loss"]) and is_certain(found["usual_loss"]):
+        del said[0]
     if (flagged := found.get("flagged_share")) is not None:
         said.append(f"{flagged:.1%} flagged, where 1% is usual")
     return "; ".join(said)

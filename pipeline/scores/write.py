@@ -77,11 +77,6 @@ def score(
         check_count("top", top)
     elif symbols_only:
         raise InputError("--symbols-only is about the likeliest next symbols. Add --top K.")
-    if false_alarm_rate is not None:
-        _check_rate(false_alarm_rate, contents.calibration.items)
-    elif flagged_only:
-        raise InputError("--flagged-only needs a threshold. Add --false-alarm-rate, such as 0.01.")
-    goal = target_of(loaded, target, within)
     if events and loaded.family != "sequence":
         raise InputError("--events is for sequences, and this is a tree model.")
     if events and (top or states or false_alarm_rate or now is not None):
@@ -89,6 +84,11 @@ def score(
             "--events writes a row for each event, and --top, --states, --now and "
             "--false-alarm-rate are about whole episodes. Score twice, and join on the episode."
         )
+    if false_alarm_rate is not None:
+        _check_rate(false_alarm_rate, contents.calibration.items)
+    elif flagged_only:
+        raise InputError("--flagged-only needs a threshold. Add --false-alarm-rate, such as 0.01.")
+    goal = target_of(loaded, target, within)
     until = math.nan if now is None else time_value(now, contents.layout)
     steps_left = None
     if loaded.family == "sequence" and not (contents.layout.has_symbols or events):

@@ -107,8 +107,12 @@ def test_using_a_model(after_the_tutorial):
 
 
 def test_the_guide_to_outcomes_lists_only_visits_that_are_still_going_on(empty_folder):
-    assert "search > product > cart > checkout > receipt" in followed("guides/outcomes.md")
+    printed = followed("guides/outcomes.md")
+    assert "search > product > cart > checkout > receipt" in printed
     visits = read_scores("open", "reach")
+    chances = [row["reach"] for row in visits if not row["ended"]]
+    assert f"Of {len(chances)} running episodes" in printed
+    assert f"is {sum(chances) / len(chances):.1%}, so about {sum(chances):.1f} should" in printed
     assert {row["reach"] for row in visits if row["ended"]} == {0}
     assert visits[-1]["reach"] > 0.6 and visits[-1]["start"].minute > 50
     model, pages, times = spectrail.load("buyers"), ["search", "product", "cart"], [0, 40, 90]

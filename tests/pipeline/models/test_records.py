@@ -205,6 +205,20 @@ def engines(count, seed):
     return pd.DataFrame(columns | {"load": np.take([0.25, 0.62, 0.84], load), "left": left})
 
 
+def test_commands_say_nothing_of_symbols_where_events_have_only_fields(tmp_path):
+    log, store = tmp_path / "log.parquet", tmp_path / "store"
+    engines(20, 0).to_parquet(log)
+    flags = "--observation", "none", "--field", "heat", "--ends", "open", "--effort", "quick"
+    built = printed("build", log, "--store", store, *flags)
+    assert "spectrail forecast" in built and "bits" not in built
+    evaluated = printed("evaluate", store, log)
+    assert "heat" in evaluated and "bigram" not in evaluated
+    assert ": event" not in printed("score", store, log, "--out", tmp_path / "a")
+    assert "expected" not in printed("score", store, log, "--out", tmp_path / "b", "--events")
+    with pytest.raises(spectrail.InputError, match="--history"):
+        printed("forecast", store, "history.json")
+
+
 def test_the_steps_left_are_read_through_regimes_that_only_a_setting_shows():
     model = spectrail.fit(engines(150, 0), observation="none", field="heat,load", effort="quick")
     fresh = engines(100, 1)

@@ -99,6 +99,9 @@ class EventCoder:
         date_format = settings.date_format if settings else None
         attributes = {n: choose_alphabet(n, batches, date_format) for n in batches[0].attributes}
         fields = choose_fields(batches, date_format)
+        for name, values in (*attributes.items(), *fields.items()):
+            if values is not None and not values.is_binned:
+                report([near_twins(values, f"In column {name!r}, the values")], accepted)
         return cls(observations, actions, timing, is_catalogue, attributes, fields)
 
     def to_json(self) -> dict[str, Any]:

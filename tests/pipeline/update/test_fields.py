@@ -151,3 +151,14 @@ def test_a_null_part_is_neither_the_word_none_nor_an_unknown_value(bins):
     assert not alphabet.is_new(columns).any()
     unseen = pa.array(["z", "z", None]), pa.array([None, 2.5, None])
     assert alphabet.encode(unseen).tolist() == [5, 5, -1]
+
+
+@pytest.mark.parametrize("role", ["field", "attribute"])
+def test_a_category_that_is_spelt_in_two_ways_is_pointed_out(tmp_path, role):
+    cities = ["New York", "New\xa0York", "Paris"]
+    rows = [
+        f"{visit},{step},page{step},{cities[visit % 3]}" for visit in range(60) for step in (0, 1)
+    ]
+    (log := tmp_path / "log.csv").write_text("\n".join(["episode,step,event,city", *rows]), "utf-8")
+    said = " ".join(spectrail.build(log, tmp_path / "a", no_solve=True, **{role: "city"}).warnings)
+    assert "In column 'city'" in said and "'New\\xa0York'" in said

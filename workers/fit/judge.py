@@ -15,11 +15,15 @@ from spectrail.workers.task.job import Job
 from spectrail.workers.task.receipts import Counts
 
 FEWEST_TO_JUDGE = 200  # events or rows
+FEWEST_FOR_A_SHARE = 10  # held-out items; a scale of fewer flags many ordinary ones
 MOST_COMPARED = 50_000  # which show the differences that hold a version back many times over
 # The rules of docs/reference/builds.md. A hold stops a nightly job, so each margin is wide enough
 # that only a broken night should pass it.
 BROKEN_SHARE, BROKEN_RISE = 0.5, 0.3  # null or unknown: most of the night, and far above the usual
 DRIFT_TIMES, DRIFT_NATS = 1.5, 0.2  # over the usual loss; the nats protect a log of very low loss
+# Of the events, and over the usual share. A forecast soon follows a sensor's new level, so even a
+# change of unit makes only a quarter of them strange.
+STRANGE_SHARE, STRANGE_TIMES = 0.1, 5
 STUCK_SHARE = 0.95  # of the night that is one value
 WORSE_SHARE, WORSE_NATS = 0.05, 0.035  # over the served model's loss; the second is 0.05 bits
 
@@ -73,6 +77,7 @@ class Judge:
             learnt_since = (unknown & ~still).sum() / max(unknown.size, 1)
         self._unknown_share = min(incumbent.night.unknown_share + float(learnt_since), 1.0)
         self._novelty = max(self._unknown_share - incumbent.usual.unknown_share, 0)
+        self._strange = measure.strange_share(served, recoded)
         losses = measure.scorer(served, self._coder, recoded)
         self._loss, self._known = losses(None).mean, losses(unknown)
         scale = Calibration.from_json(version.group.meta["info"]["calibration"])
@@ -95,12 +100,13 @@ class Judge:
     def drift(self) -> dict[str, Any] | None:
         if not self._incumbent.night.events:
             return None
+        tonight = self._alarms[0]
         return {
             "events": self._incumbent.night.events,
             "loss": self._loss,
             "usual_loss": self._incumbent.loss,
             "unknown_share": self._unknown_share,
-            "flagged_share": self._alarms[0].share,
+            "flagged_share": tonight.share if tonight.held_out >= FEWEST_FOR_A_SHARE else None,
         }
 
     def reason_to_hold_back(self, new: Trial) -> str | None:
@@ -112,7 +118,25 @@ class Judge:
         # A small night may be one bot, and can do the model little harm.
         if night.events >= min(5 * FEWEST_TO_JUDGE, usual.events // 10):
             reason = reason or self._blank() or self._unlike_usual() or self._stuck()
-        return reason or self._too_many_flags() or self._clearly_worse(new)
+        reason = reason or self._too_many_flags() or self._strange_fields()
+        return reason or self._clearly_worse(new)
+
+    def _strange_fields(self) -> str | None:
+        """A long series has too few stretches in a night for its flags to show a broken sensor."""
+        events = min(self._incumbent.night.events, self._fresh.scored)
+        if events < FEWEST_TO_JUDGE:
+            return None
+        # Stretches that grew also have old events, which are seldom strange.
+        now = min(self._strange * self._fresh.scored / events, 1)
+        if now <= STRANGE_SHARE:
+            return None
+        usual = self._measure.strange_share(self._trial.predictor, self._trial.held_out)
+        if now <= STRANGE_TIMES * usual * self._fresh.scored / events:
+            return None
+        return (
+            f"{now:.0%} of the new events have a field far from what the served model expects, "
+            f"against {usual:.0%} as a rule; `score` names it"
+        )
 
     def _too_many_flags(self) -> str | None:
         most = self._incumbent.most_flagged

@@ -136,6 +136,7 @@ def as_episodes(
     episodes, fresh = replace(episodes, ended=episodes.ended & whole.ended), fresh[owner]
     if job.layout.gap is not None and pieces.order is not None and len(pieces.order):
         fresh &= pieces.order[episodes.offsets[1:] - 1] >= fresh_from[owner]
+    fresh_from, firsts = fresh_from[owner], episodes.offsets[:-1]
     episodes = to_learn_from(episodes, uncut)
     if not cuts_long:
         return episodes, fresh
@@ -148,8 +149,13 @@ def as_episodes(
     if cuts:
         episodes = replace(episodes, events=carried_on(dict(episodes.events), episodes.offsets))
     offsets = np.sort(np.concatenate([episodes.offsets, *cuts]))
-    episodes, owner = _cut(episodes, offsets, cuts_are_ends=False)
-    return episodes, fresh[owner]
+    parts_of, owner = _cut(episodes, offsets, cuts_are_ends=False)
+    fresh = fresh[owner]
+    if cuts and pieces.order is not None:  # of an episode that grew, only the new parts are fresh
+        lasts = firsts[owner] + offsets[1:] - episodes.offsets[owner] - 1
+        is_part = parts_of.lengths < episodes.lengths[owner]
+        fresh &= ~is_part | (pieces.order[lasts] >= fresh_from[owner])
+    return parts_of, fresh
 
 
 def _cut(

@@ -99,6 +99,9 @@ class Measure(Protocol[Predictor_contra, Coder_contra, Batch]):
     def blank_share(self, batch: Batch) -> float:
         """Of nulls that drop no row, so that the counts do not show them."""
 
+    def strange_share(self, predictor: Predictor_contra, batch: Batch) -> float:
+        """Of the events with a field far from what was expected, which the losses do not show."""
+
     def sameness(self, batch: Batch) -> float:
         """The share of the events with the commonest symbol, or of cells with their column's."""
 

@@ -182,3 +182,18 @@ def test_a_build_deletes_nothing_else_in_its_folder(night, tmp_path):
     for day in range(2):
         night(day, visits(50, seed=day), no_solve=True)
     assert len(pq.read_table(theirs)) == 1
+
+
+def test_one_long_series_is_held_back_on_the_night_that_its_unit_changes(tmp_path):
+    random, steps = np.random.default_rng(0), np.arange(288 * 16)
+    celsius = 60 + 5 * np.sin(steps * np.pi / 144) + random.normal(0, 0.3, len(steps))
+    heat = np.where(steps < 288 * 15, celsius, 1.8 * celsius + 32)
+    log = pa.table({"time": (300 * steps + 1_728_000_000).astype("M8[s]"), "heat": heat})
+    flags = {"episode": "none", "order": "time", "observation": "none", "field": "heat"}
+    results = [
+        spectrail.build(tmp_path / "logs", tmp_path / "store", ends="open", effort="quick", **flags)
+        for day, _ in enumerate(by_day(log, tmp_path / "logs"))
+        if day >= 12
+    ]
+    *usual, changed = (each.held_back for each in results)
+    assert usual == [None] * 3 and "a field far from what the served model expects" in changed

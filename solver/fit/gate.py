@@ -24,6 +24,9 @@ from spectrail.solver.statistics.ngrams import NgramCounts
 
 FEWEST_POSITIONS = 2_000  # to fit on and to judge on; with fewer, a gain cannot be told from noise
 COST = 1e-3  # nats a position, since the gate makes every step slower
+# Nats a position. Among thousands of symbols the CPSR takes half of a scan, and though it helps a
+# blend with fixed weights, it may add nothing beside the gate's counts.
+LEAST_OF_THE_CPSR = 1e-4
 HIDDEN = (32,)  # wider gates were no better on the public logs
 BATCH = 512  # positions a step; twice a head's, since the gate has few weights and each is cheap
 MOST_PASSES = 24  # over the positions, so that a small log is not learnt by heart
@@ -63,6 +66,9 @@ def with_gate(problem: Problem, solution: Solved) -> Solved:
     voters = {c.name: slice(c.member, c.member + 1) for c in solution.candidates if c.weight}
     kept = Choices(choices.inputs[checked], choices.priors[checked], choices.chances[checked])
     experts = _described(network, kept, voters | unfitted.gate.experts, float(nats.mean()))
+    for expert in experts[: len(voters)] if len(voters) > 1 else ():
+        if expert.name.startswith("cpsr") and (expert.adds or 0) < LEAST_OF_THE_CPSR:
+            return with_gate(problem, _without_vote(solution, voters[expert.name].start))
     others = [candidate for candidate in solution.candidates if not candidate.weight]
     return replace(
         solution,
@@ -71,6 +77,24 @@ def with_gate(problem: Problem, solution: Solved) -> Solved:
         unseen=check,
         candidates=[Candidate("gated blend", float(nats.mean())), *experts, *others],
     )
+
+
+def _without_vote(solution: Solved, voter: int) -> Solved:
+    """That member is then only carried."""
+
+    def silenced(predictor: Predictor) -> Predictor:
+        blend = predictor.symbols
+        assert isinstance(blend, Blend)
+        weights = blend.weights.copy()
+        weights[np.flatnonzero(weights)[voter]] = 0
+        return replace(predictor, symbols=replace(blend, weights=weights / weights.sum()))
+
+    candidates = [
+        replace(c, weight=c.weight * (c.member != voter), member=c.member - (c.member > voter))
+        for c in solution.candidates
+    ]
+    whole, trial = silenced(solution.predictor), silenced(solution.trial)
+    return replace(solution, predictor=whole, trial=trial, candidates=candidates)
 
 
 def gate_has_counts(problem: Problem) -> bool:

@@ -70,7 +70,7 @@ class Pauses:
         if not is_whole:  # a part of the log has more edges than the whole
             share = min(share, 2 * float(np.mean(lasts - firsts)) / duration)
         idle = min(_long_pause(np.sort(pauses[pauses > 0])), _MOST_OF_THE_LOG * duration)
-        return cls(share, idle, len(lasts))
+        return cls(float(share), float(idle), len(lasts))
 
     def are_many_running(self, share: float = MANY_RUNNING) -> bool:
         return self.running_share >= max(share, _FEWEST_RUNNING / self.episodes)

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from support.clicks import cases, long_table, visits, write_files
-from support.stores import QUICK, day_folder, fresh_digest
+from support.stores import QUICK, day_folder, fresh_digest, job_of
 
 import spectrail
 from spectrail.workers.fit.alarms import Alarms, Limit
@@ -45,6 +45,14 @@ def test_an_inferred_idle_duration_is_saved_and_the_mirror_holds_under_it(tmp_pa
     off = spectrail.build(store=store, idle="none", rebase="now", no_solve=True)
     assert (off.running, off.idle) == (0, None)
     assert spectrail.build(store=store, idle="auto", rebase="now", no_solve=True).running
+
+
+def test_an_idle_duration_is_inferred_from_a_pilot_that_is_part_of_the_log(tmp_path, monkeypatch):
+    monkeypatch.setattr("spectrail.workers.fit.pilot.PILOT_EVENTS", 4_000)
+    write_files(long_history(0)[0].sort_by("time"), tmp_path / "logs", row_group_size=1_000)
+    built = spectrail.build(tmp_path / "logs", tmp_path / "store", no_solve=True, dim=4)
+    assert built.events > 20_000 and built.running == 0
+    assert job_of(tmp_path / "store").layout.usual_idle > 0
 
 
 def long_history(seed):

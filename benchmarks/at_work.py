@@ -23,8 +23,8 @@ SERVER = """
 import sys
 from spectrail.server import run
 
-def with_empty_route(follower, create=run.create_app):
-    app = create(follower)
+def with_empty_route(*given, create=run.create_app):
+    app = create(*given)
     @app.post("/empty")
     async def empty():
         return {}

@@ -75,7 +75,7 @@ def scoring(model, log, folder, copies):
         "as logged": (log, {}),
         "--top 5 --states": (log, {"top": 5, "states": True}),
         "shuffled, text ids": (folder / "shuffled", {}),
-        f"{copies} copies": (folder / "copies", {"ids_per_file": True}),
+        f"{copies} copies": (folder / "copies", {"ids_per_file": True, "accept": "copies"}),
     }
     rows = []
     for name, (logs, flags) in cases.items():

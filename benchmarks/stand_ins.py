@@ -81,7 +81,7 @@ def install(real_file: Path, count: int) -> list[Graph]:
     files = [LogFile(str(real_file), f"{number}.parquet", 1, "0") for number in range(count)]
     request.list_logs = lambda *_, **__: files
     audit.find_faults = lambda *_: {}  # the units are not there
-    checks.findings_in = lambda *_: []  # nor are the rows, of which it reads a bounded few
+    checks._preview = lambda _: None  # nor are the rows, of which it reads a bounded few
     for name, module in TASKS.items():
         setattr(module, name, globals()[name])
     graphs, run = [], runner._Threads.run

@@ -49,10 +49,14 @@ def test_an_inferred_idle_duration_is_saved_and_the_mirror_holds_under_it(tmp_pa
 
 def test_an_idle_duration_is_inferred_from_a_pilot_that_is_part_of_the_log(tmp_path, monkeypatch):
     monkeypatch.setattr("spectrail.workers.fit.pilot.PILOT_EVENTS", 4_000)
-    write_files(long_history(0)[0].sort_by("time"), tmp_path / "logs", row_group_size=1_000)
-    built = spectrail.build(tmp_path / "logs", tmp_path / "store", no_solve=True, dim=4)
-    assert built.events > 20_000 and built.running == 0
-    assert job_of(tmp_path / "store").layout.usual_idle > 0
+    # As if the pilot's many edges had cut every episode. Their lengths must then bound that share.
+    monkeypatch.setattr("spectrail.workers.episodes.idle._count_longer", lambda *_: 10**6)
+    steps = np.arange(30_000)  # a visit of ten clicks begins every second, and lasts a minute
+    times = (1_728_000_000 + steps // 10 + 7 * (steps % 10)).astype("M8[s]")
+    log = pa.table({"episode": steps // 10, "time": times, "observation": steps % 3})
+    write_files(log.sort_by("time"), tmp_path / "logs", row_group_size=1_000)
+    spectrail.build(tmp_path / "logs", tmp_path / "store", no_solve=True, dim=4)
+    assert 7e9 <= job_of(tmp_path / "store").layout.usual_idle < 60e9
 
 
 def long_history(seed):

@@ -11,6 +11,7 @@ import pkgutil
 import shutil
 import tempfile
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -40,7 +41,8 @@ def compile_kernels(announce: Callable[[str], None]) -> dict[str, Any]:
     for name in WITH_KERNELS:
         package = importlib.import_module(f"spectrail.{name}")
         for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
-            importlib.import_module(module.name)
+            with suppress(ModuleNotFoundError):  # a reader of an extra, which has no kernel
+                importlib.import_module(module.name)
     log = logging.getLogger("spectrail")
     level = log.level
     log.setLevel(logging.ERROR)  # what is said of the simulated logs concerns nobody
@@ -80,6 +82,9 @@ def _many_symbols(folder: Path) -> None:
     pq.write_table(pa.table({"episode": episodes, "observation": symbols}), day / "part.parquet")
     spectrail.build(folder / "logs", folder / "store", effort="quick", unit_events=EVENTS)
     _use(folder)
+    log = pa.table({"episode": episodes, "observation": symbols % 40})
+    few: Any = spectrail.fit(log, effort="quick")
+    few.predict([1, 2])  # its gate has no counts, and so a live step of its own
     # With thousands of symbols, neither an n-gram nor the automaton has its compact form.
     spectrail.simulate("hmm", events=40 * EVENTS, symbols=5_000, out=folder / "more")
     spectrail.build(folder / "more", folder / "large", max_symbols=5_000, no_solve=True)

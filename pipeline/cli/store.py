@@ -64,7 +64,10 @@ def status(store: options.Store, as_json: AsJson = False) -> None:
         head = ("Version", "Built (UTC)", "Method", items, "Held out", "Baseline", "New data", "")
         say("")
         say_table([head, *(_version_row(each, family, served) for each in shown)], indent=0)
-        say(f"Losses are in {wording.terms(family).loss_unit}.")
+        if _of_fields(shown[-1]) is None:
+            say(f"Losses are in {wording.terms(family).loss_unit}.")
+        else:
+            say("Held out is the fields' log-likelihood, in nats an event (higher is better).")
     if result["held_back"]:
         say("", wording.held_back(result, store))
 
@@ -72,14 +75,23 @@ def status(store: options.Store, as_json: AsJson = False) -> None:
 def _version_row(version: dict[str, Any], family: str, served: int | None) -> list[str]:
     standing = ["held back"] * bool(version["held_back"]) + ["not kept"] * (not version["kept"])
     losses = version["loss"], version["baseline_loss"], (version["drift"] or {}).get("loss")
+    cells = [wording.loss(each, family) for each in losses]
+    if (of_fields := _of_fields(version)) is not None:
+        cells = [f"{of_fields:.3f}", "-", "-"]
     return [
         str(version["version"]),
         _time(version["created"]),
         version["method"],
         f"{version['events']:,}",
-        *(wording.loss(each, family) for each in losses),
+        *cells,
         "served" if version["version"] == served else ", ".join(standing),
     ]
+
+
+def _of_fields(version: dict[str, Any]) -> float | None:
+    """Their log-likelihood, where the events have nothing else to predict."""
+    figures = version["figures"] or {}
+    return figures.get("field_log_likelihood") if wording.is_certain(version["loss"]) else None
 
 
 def _time(moment: str) -> str:

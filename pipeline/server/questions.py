@@ -59,7 +59,7 @@ class Question(BaseModel):
 
 
 class TimedQuestion(Question):
-    times: Annotated[list[Scalar], Field(max_length=MOST_EVENTS)] | None = None
+    times: Annotated[list[Scalar | None], Field(max_length=MOST_EVENTS)] | None = None
     attributes: Cells | None = None
 
     @property

@@ -228,9 +228,9 @@ class Suspicions:
             )
         if counts["repeats"]:
             said = (
-                f"{counts['repeats']:,} rows repeat another exactly, with the same id, order and "
-                f"observation; some are in {_named(self.files['repeats'])}. They are scattered, as "
-                "double clicks are, so all were counted."
+                f"Rows that repeat another exactly, with the same id, order and observation: "
+                f"{counts['repeats']:,}; some are in {_named(self.files['repeats'])}. They are "
+                "scattered, as double clicks are, so all were counted."
             )
             return Finding("copies", said, is_small=True)
         return None

@@ -155,3 +155,12 @@ def test_a_wrong_clock_and_an_unknown_end_symbol_are_named(cut_off, tmp_path):
         spectrail.build(pa.concat_tables([log, late]), store=tmp_path, no_solve=True, **flags)
     result = spectrail.build(log, store=tmp_path, no_solve=True, **flags)
     assert "'clsoed' is none" in result.warnings[0]
+
+
+def test_the_thin_tail_of_the_slowest_episodes_is_no_stray_time(tmp_path):
+    """New cases stop coming after ten days. Two slow ones go on, with pauses of days."""
+    quick = [("abc", n * 864, n * 864 + 600, n * 864 + 1_200) for n in range(1_000)]
+    slow = [("abbbc", *(DAY * day + n for day in (9, 10, 11, 15, 19))) for n in range(2)]
+    log = write(tmp_path / "log.parquet", timed(*quick, *slow), times=True)
+    built = spectrail.build(log, tmp_path / "store", no_solve=True, idle="2d", dim=4)
+    assert (built.events, built.running) == (3_010, 2)

@@ -120,7 +120,8 @@ def fit_blend(problem: Problem) -> Solved:
         parts.append(Part(f"cpsr, rank {len(final.c0)}", trial, final, method != "markov", tuned))
     parts += finished
 
-    chances = np.array(list(pool.map(lambda part: chances_of(part.trial, tuning), parts)))
+    later = pool.map(lambda part: chances_of(part.trial, tuning), parts[len(rivals) :])
+    chances = np.array([*rivals, *later])
     weights = _weigh(parts, chances, tuning)
     *ngrams, figures = counted.result() if method == "best" else (None, None, {})
     members = zip(*((part.trial, part.final) for part in parts), strict=True)

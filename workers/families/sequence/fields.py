@@ -1,4 +1,4 @@
-"""How well each field is predicted on held-out episodes, for the build's figures and the report."""
+"""How well the fields are predicted, for the build's figures, the report and the night's judge."""
 
 from typing import Any
 
@@ -12,8 +12,9 @@ from spectrail.solver.predict.fields.model import FieldModel
 from spectrail.solver.predict.predictor import Predictor
 from spectrail.solver.statistics.fields.schema import field_column
 
-MOST_EVENTS = 20_000  # held-out, on which a version's figures for each field are measured
+MOST_EVENTS = 20_000  # on which the fields are measured; each needs their whole memory
 DRAWN_EVENTS, DRAWS = 500, 59  # the third lowest and highest of 59 draws bound a 90% interval
+STRANGE_NATS = 7.0  # about one value in a thousand is so far out
 
 
 def field_figures(predictor: Predictor, coder: EventCoder, batch: Episodes) -> dict[str, Any]:
@@ -34,6 +35,15 @@ def field_figures(predictor: Predictor, coder: EventCoder, batch: Episodes) -> d
     for place, figures in _of_numbers(model, before, batch).items():
         found[names[place]] |= figures
     return {"field_log_likelihood": -float(nats.sum()), "fields": found}
+
+
+def strange_share(predictor: Predictor, batch: Episodes) -> float:
+    """As in `Measure`."""
+    model = predictor.fields
+    if not (model and len((batch := cut_to_events(batch, MOST_EVENTS)).symbols)):
+        return 0.0
+    found = model.surprise(memories_before(model.memory, batch), batch)
+    return float((found.nonconformity > STRANGE_NATS).mean())
 
 
 def _of_numbers(

@@ -12,11 +12,11 @@ from spectrail.solver.core.calibration import Evidence
 from spectrail.solver.core.columns import attribute_column
 from spectrail.solver.core.episodes import Episodes
 from spectrail.solver.core.holdout import Losses, first_events
-from spectrail.solver.fit.fields.fit import cut_to_events, memories_before
 from spectrail.solver.predict.predictor import Predictor
 from spectrail.solver.predict.scan import scan, with_covariates_only
 from spectrail.solver.statistics.fields.schema import FIELD, field_column
 from spectrail.workers.families.sequence.fields import field_figures
+from spectrail.workers.families.sequence.fields import strange_share as strange_share
 from spectrail.workers.families.sequence.outcomes import foreseen as foreseen
 from spectrail.workers.families.sequence.steps import (
     beginnings,
@@ -27,8 +27,6 @@ from spectrail.workers.task.family import Scorer
 
 _NUMBERED = "attribute", FIELD  # columns that each coder numbers and codes in its own way
 MOST_EVENTS = 200_000  # which measure a loss to a few thousandths of a nat, in under a second
-MOST_FIELD_EVENTS = 20_000  # each needs the fields' whole memory
-STRANGE_NATS = 7.0  # about one value in a thousand is so far out
 
 
 def bounded(batch: Episodes) -> Episodes:
@@ -69,13 +67,6 @@ def unknown(batch: Episodes, coder: EventCoder) -> np.ndarray:
 
 def blank_share(batch: Episodes) -> float:
     return 0.0  # a null drops its row
-
-
-def strange_share(predictor: Predictor, batch: Episodes) -> float:
-    if not (predictor.fields and len((batch := cut_to_events(batch, MOST_FIELD_EVENTS)).symbols)):
-        return 0.0
-    found = predictor.fields.surprise(memories_before(predictor.fields.memory, batch), batch)
-    return float((found.nonconformity > STRANGE_NATS).mean())
 
 
 def sameness(batch: Episodes) -> float:

@@ -3,18 +3,16 @@
 python benchmarks/counts.py --data DIR --code DIR [--only curve catalogues] [--quick]
 """
 
-import argparse
 import logging
 import shutil
 import time
-from pathlib import Path
 
 import numba
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
-from harness import measure, scratch, table
+from harness import measure, parser_with_logs, scratch, table
 
 import spectrail
 
@@ -238,12 +236,7 @@ def million(options):
 def main():
     every = (curve, rich, far_future, long_symbols, catalogues, naming, every_token, million)
     sections = {section.__name__: section for section in every}
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--data", type=Path, help="the folder of sequences/ and catalogues/")
-    parser.add_argument("--code", type=Path, help="the folder of top8k/ and all/")
-    parser.add_argument("--only", nargs="+", choices=sections, default=list(sections))
-    parser.add_argument("--quick", action="store_true", help="small sizes, to try the script")
-    options = parser.parse_args()
+    options = parser_with_logs(__doc__, sections).parse_args()
     for name in options.only:
         sections[name](options)
 

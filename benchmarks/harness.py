@@ -7,7 +7,7 @@ import resource
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -44,6 +44,16 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         end="\n\n",
         flush=True,
     )
+
+
+def parser_with_logs(description: str, sections: Collection[str]) -> argparse.ArgumentParser:
+    """The command line of a benchmark whose sections read the public data or the code log."""
+    parser = argparse.ArgumentParser(description=description.splitlines()[0])
+    parser.add_argument("--data", type=Path, help="the folder of public data sets")
+    parser.add_argument("--code", type=Path, help="the folder that holds top8k/ and all/")
+    parser.add_argument("--only", nargs="+", choices=sections, default=list(sections))
+    parser.add_argument("--quick", action="store_true", help="tiny sizes, to try the script")
+    return parser
 
 
 def run_sections(description: str, *sections: Callable[[float], None]) -> None:

@@ -7,13 +7,12 @@ import argparse
 import logging
 import shutil
 import time
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
-from harness import measure, scratch, table
+from harness import measure, parser_with_logs, scratch, table
 
 import spectrail
 from spectrail.data.simulate.machines import KINDS, Machine, random_machine
@@ -209,11 +208,7 @@ def steadiness(options: argparse.Namespace) -> None:
 
 def main() -> None:
     sections = {each.__name__: each for each in (warm, steadiness, running, incident, shop)}
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--data", type=Path, help="the folder that holds sequences/ and outcomes/")
-    parser.add_argument("--code", type=Path, help="the folder that holds top8k/")
-    parser.add_argument("--only", nargs="+", choices=sections, default=list(sections))
-    parser.add_argument("--quick", action="store_true", help="tiny sizes, to try the script")
+    parser = parser_with_logs(__doc__, sections)
     parser.add_argument("--effort", help="as for build")
     parser.add_argument("--method", help="as for build")
     options = parser.parse_args()

@@ -5,11 +5,9 @@ python benchmarks/summary.py [--data DIR] [--code DIR] [--only sketching msnbc] 
 The rows that need the public data, or the code log, are left out without it.
 """
 
-import argparse
 import logging
 import shutil
 import time
-from pathlib import Path
 
 import accuracy
 import numpy as np
@@ -19,7 +17,7 @@ import peers
 import sensors
 import serving
 import speed
-from harness import measure, scratch, table
+from harness import measure, parser_with_logs, scratch, table
 from kneser_ney import best_kneser_ney
 from nightly import costed
 
@@ -130,12 +128,7 @@ NEEDS |= dict.fromkeys((purchases, motion, msnbc, diginetica, taxi, hdfs), "data
 
 def main():
     sections = {section.__name__: section for section in NEEDS}
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--data", type=Path, help="the folder of public data sets")
-    parser.add_argument("--code", type=Path, help="the folder that holds top8k/")
-    parser.add_argument("--only", nargs="+", choices=sections, default=list(sections))
-    parser.add_argument("--quick", action="store_true", help="tiny sizes, to try the script")
-    options = parser.parse_args()
+    options = parser_with_logs(__doc__, sections).parse_args()
     options.effort = "quick" if options.quick else "standard"
     logging.getLogger("spectrail").setLevel(logging.ERROR)
     rows, started = [], time.perf_counter()
